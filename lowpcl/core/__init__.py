@@ -1,0 +1,1 @@
+"""Values, output stages, presets and argument checks, shared by both back ends. numpy only."""

@@ -1,0 +1,157 @@
+"""Output stages: how an int32 accumulator becomes a stored integer.
+
+A stage scales the accumulator by its rounding rule, then clamps the result to `dtype` and to
+[min, max]. Multipliers and shifts are one number, or one per output column. A positive shift
+goes right. `lowpcl.reference.requantize` defines each rule.
+"""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeAlias
+
+import numpy as np
+
+from . import checks
+from .checks import FLOAT32, INT32, INT32_MAX, LIMITS, QUANTIZED_TYPES
+from .values import Frozen
+
+
+def quantize_multiplier(real: Any) -> tuple[Any, Any]:
+    """The (multiplier, shift) for which real is about multiplier * 2**(-31 - shift).
+
+    Works in float64, element by element. The multiplier is in [2**30, 2**31), except that 0
+    and anything below 2**-32 give (0, 0).
+
+    >>> quantize_multiplier(0.25)
+    (1073741824, 1)
+    >>> quantize_multiplier(2.5)
+    (1342177280, -2)
+    """
+    real = checks.as_reals("real", real, np.dtype(np.float64))
+    checks.require_all("real", real, real >= 0, "a multiplier cannot be negative")
+    fraction, exponent = np.frexp(real)
+    rounded = np.floor(fraction * 2.0**31 + 0.5).astype(np.int64)
+    carry = rounded >> 31  # a fraction just under 1 rounds up to 2**31, which int32 cannot hold
+    kept = exponent + carry >= -31
+    multiplier = np.where(kept, rounded >> carry, 0).astype(np.int32)
+    shift = np.where(kept, -(exponent + carry), 0).astype(np.int32)
+    return (multiplier, shift) if real.ndim else (int(multiplier), int(shift))
+
+
+class _Stage(Frozen):
+    _roundings: ClassVar[tuple[str, ...]]
+    multiplier: Any
+    dtype: Any
+    min: int | None
+    max: int | None
+    rounding: str
+
+    def _check_output(self, zero_point: Any = 0) -> int:
+        """Check the fields that all stages share, and return the zero point as an int."""
+        checks.check_choice("rounding", self.rounding, self._roundings)
+        self._set(dtype=checks.as_dtype("dtype", self.dtype, (*QUANTIZED_TYPES, INT32)))
+        limits = LIMITS[self.dtype]
+        for name in ("min", "max"):
+            if (bound := getattr(self, name)) is not None:
+                self._set(**{name: checks.as_integer(name, bound, *limits)})
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ValueError(f"min is {self.min} but max is {self.max}; make min <= max")
+        return checks.as_integer("zero_point", zero_point, *limits)
+
+    def _check_integers(self, shift: Any, lowest_shift: int) -> None:
+        multiplier = checks.as_integers("multiplier", self.multiplier, 0, INT32_MAX)
+        shift = checks.as_integers("shift", shift, lowest_shift, 31)
+        self._set(
+            multiplier=checks.scalar_or_vector("multiplier", multiplier),
+            shift=checks.scalar_or_vector("shift", shift),
+        )
+        if multiplier.size != 1 and shift.ndim:
+            checks.check_length("shift", shift, multiplier.size, "multipliers")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FixedPoint(_Stage):
+    """Scale by multiplier * 2**(-31 - shift) in integer arithmetic, then add the zero point.
+
+    0 <= multiplier < 2**31 and -31 <= shift <= 31 (from -30 under "single"). `rounding` is
+    "double", "double_saturating", "double_up" or "single".
+
+    >>> FixedPoint(*quantize_multiplier(0.25), zero_point=3).shift
+    1
+    """
+
+    _roundings: ClassVar = ("double", "double_saturating", "double_up", "single")
+    multiplier: Any
+    shift: Any
+    zero_point: int = 0
+    dtype: Any = "int8"
+    min: int | None = None
+    max: int | None = None
+    rounding: str = "double"
+
+    def __post_init__(self) -> None:
+        self._set(zero_point=self._check_output(self.zero_point))
+        self._check_integers(self.shift, -30 if self.rounding == "single" else -31)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FloatScale(_Stage):
+    """Scale by a real multiplier in floating point. Results saturate.
+
+    `rounding` is "float32", "float64" or "acl". The multiplier is rounded to float32, except
+    under "float64".
+    """
+
+    _roundings: ClassVar = ("float32", "float64", "acl")
+    multiplier: Any
+    zero_point: int = 0
+    dtype: Any = "int8"
+    min: int | None = None
+    max: int | None = None
+    rounding: str = "float32"
+
+    def __post_init__(self) -> None:
+        self._set(zero_point=self._check_output(self.zero_point))
+        precision = np.dtype(np.float64) if self.rounding == "float64" else FLOAT32
+        multiplier = checks.as_reals("multiplier", self.multiplier, precision)
+        checks.require_all("multiplier", multiplier, multiplier >= 0, "it cannot be negative")
+        self._set(multiplier=checks.scalar_or_vector("multiplier", multiplier))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class IntegerScale(_Stage):
+    """Add `offset`, multiply by a plain integer and shift right: gemmlowp's first stage.
+
+    0 <= multiplier < 2**31 and 0 <= shift <= 31. `rounding` is "floor" (ACL) or "nearest"
+    (gemmlowp).
+    """
+
+    _roundings: ClassVar = ("floor", "nearest")
+    multiplier: Any
+    shift: Any
+    offset: int = 0
+    dtype: Any = "int8"
+    min: int | None = None
+    max: int | None = None
+    rounding: str = "floor"
+
+    def __post_init__(self) -> None:
+        self._check_output()
+        self._set(offset=checks.as_integer("offset", self.offset))
+        self._check_integers(self.shift, 0)
+
+
+Stage: TypeAlias = FixedPoint | FloatScale | IntegerScale
+STAGE_KINDS = (FixedPoint, FloatScale, IntegerScale)
+ROUNDINGS = {rounding: kind for kind in STAGE_KINDS for rounding in kind._roundings}
+
+
+def bounds(stage: Stage) -> tuple[int, int]:
+    """The lowest and highest value that the stage can store."""
+    low, high = LIMITS[stage.dtype]
+    return low if stage.min is None else stage.min, high if stage.max is None else stage.max
+
+
+def check_stage(stage: Stage, columns: int) -> None:
+    checks.check_instance("stage", stage, *STAGE_KINDS)
+    checks.check_length("the stage's multiplier", stage.multiplier, columns, "columns")
+    checks.check_length("the stage's shift", getattr(stage, "shift", 0), columns, "columns")
