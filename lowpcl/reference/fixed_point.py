@@ -1,0 +1,50 @@
+"""The primitives of fixed-point arithmetic. Values travel as int64, where none can overflow."""
+
+from typing import Any
+
+import numpy as np
+
+from ..core import checks
+from ..core.checks import INT32_MAX, INT32_MIN, Array
+
+
+def wrap(x: Array) -> Array:
+    """x modulo 2**32, in the range of int32."""
+    return np.asarray(x).astype(np.int32).astype(np.int64)
+
+
+def round_away(x: Array) -> Array:
+    """The nearest whole number, with ties away from zero. Adding 0.5 first would round twice."""
+    whole = np.trunc(x)
+    with np.errstate(invalid="ignore"):  # an infinity has no fraction, and stays as it is
+        return np.asarray(whole + np.sign(x) * (np.abs(x - whole) >= 0.5))
+
+
+def high_mul(a: Array, b: Array) -> Array:
+    return np.asarray(np.minimum((a * b + 2**30) >> 31, INT32_MAX))
+
+
+def rounding_shift(x: Array, exponent: Array) -> Array:
+    return np.asarray(np.sign(x) * ((np.abs(x) + ((1 << exponent) >> 1)) >> exponent))
+
+
+def _int64(name: str, x: Any, low: int = INT32_MIN, high: int = INT32_MAX) -> Array:
+    return checks.as_integers(name, x, low, high).astype(np.int64)
+
+
+def saturating_rounding_doubling_high_mul(a: Any, b: Any) -> Array:
+    """a * b / 2**31 as int32, with ties toward plus infinity. Only -2**31 squared saturates.
+
+    >>> saturating_rounding_doubling_high_mul([-1, 1, 5], 2**30).tolist()
+    [0, 1, 3]
+    """
+    return high_mul(_int64("a", a), _int64("b", b)).astype(np.int32)
+
+
+def rounding_divide_by_pot(x: Any, exponent: Any) -> Array:
+    """x / 2**exponent as int32, with ties away from zero, for 0 <= exponent <= 31.
+
+    >>> rounding_divide_by_pot([-6, -5, 5, 6], 2).tolist()
+    [-2, -1, 1, 2]
+    """
+    return rounding_shift(_int64("x", x), _int64("exponent", exponent, 0, 31)).astype(np.int32)

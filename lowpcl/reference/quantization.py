@@ -1,0 +1,59 @@
+"""Between real numbers and stored integers."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from ..core.calibration import check_quantize
+from ..core.checks import LIMITS, Array, check_instance, on_host
+from ..core.products import check_compare, check_vector_size
+from ..core.values import QArray, QParams, broadcastable, with_params
+from .fixed_point import round_away
+
+
+def quantize(
+    x: Any,
+    to: QParams | None = None,
+    *,
+    dtype: Any = None,
+    symmetric: bool = False,
+    axis: int | None = None,
+    ties: str = "even",
+) -> QArray:
+    """Round x / scale in float32, add the zero point and saturate.
+
+    Without `to`, the parameters cover the range of x and 0, per channel if there is an `axis`.
+    `ties` is "even" or "away".
+
+    >>> quantize([0.5, 1.5, 2.5, 300], QParams(1.0, zero_point=1)).values.tolist()
+    [1, 3, 3, 127]
+    """
+    x, to = check_quantize(on_host("x", x), to, dtype, symmetric, axis, ties)
+    scale, zero_point = broadcastable(to, x.ndim)
+    with np.errstate(over="ignore"):  # an infinite quotient saturates like any other
+        steps = np.rint(x / scale) if ties == "even" else round_away(x / scale)
+    return with_params(np.asarray(np.clip(steps + zero_point, *LIMITS[to.dtype]), to.dtype), to)
+
+
+def dequantize(q: QArray) -> Array:
+    """scale * (q - zero_point), in float32.
+
+    >>> dequantize(QArray(np.array([130, 126], np.uint8), 0.5, 128)).tolist()
+    [1.0, -1.0]
+    """
+    check_instance("q", q, QArray)
+    scale, zero_point = broadcastable(q.params, len(q.shape))
+    with np.errstate(over="ignore"):
+        return np.asarray((on_host("q", q.values) - zero_point).astype(np.float32) * scale)
+
+
+def compare(a: Any, b: Any, op: str, *, vector_size: int | None = None) -> Array:
+    """Compare the float32 values that a and b stand for: "eq", "ne", "gt", "ge", "lt" or "le".
+
+    >>> compare(QArray(np.int8([1, 2]), 0.5), QArray(np.int8([2, 2]), 0.25), "eq").tolist()
+    [True, False]
+    """
+    check_vector_size(vector_size)
+    a, b = check_compare(a, b, op)
+    return np.asarray(getattr(operator, op)(dequantize(a), dequantize(b)))

@@ -1,0 +1,77 @@
+"""From int32 accumulators to stored integers: the nine rounding rules."""
+
+from typing import Any
+
+import numpy as np
+
+from ..core.checks import INT32_MAX, INT32_MIN, Array, on_host
+from ..core.products import check_requantize, check_vector_size
+from ..core.stages import FixedPoint, FloatScale, IntegerScale, Stage, bounds
+from .fixed_point import high_mul, round_away, rounding_shift, wrap
+
+
+def _fixed_point(acc: Array, stage: FixedPoint) -> Array:
+    multiplier, shift = np.asarray(stage.multiplier, np.int64), np.asarray(stage.shift, np.int64)
+    left, right = np.maximum(-shift, 0), np.maximum(shift, 0)
+    match stage.rounding:
+        case "double":
+            y = rounding_shift(high_mul(wrap(acc << left), multiplier), right)
+        case "double_saturating":
+            shifted = np.clip(acc << left, INT32_MIN, INT32_MAX)
+            y = rounding_shift(high_mul(shifted, multiplier), right)
+        case "double_up":
+            y = (high_mul(wrap(acc << left), multiplier) + ((1 << right) >> 1)) >> right
+        case _:  # "single"
+            y = (acc * multiplier + (1 << (30 + shift))) >> (31 + shift)
+    return wrap(y + stage.zero_point)
+
+
+def _float_scale(acc: Array, stage: FloatScale) -> Array:
+    with np.errstate(over="ignore"):  # an infinite product saturates like any other
+        if stage.rounding == "float64":
+            return round_away(acc * stage.multiplier) + stage.zero_point
+        scaled = acc.astype(np.float32) * stage.multiplier
+        if stage.rounding == "acl":
+            return round_away(scaled + np.float32(stage.zero_point)).astype(np.float64)
+        return np.asarray(np.rint(scaled), np.float64) + stage.zero_point
+
+
+def _integer_scale(acc: Array, stage: IntegerScale) -> Array:
+    shift = np.asarray(stage.shift, np.int64)
+    scaled = wrap(wrap(acc + stage.offset) * np.asarray(stage.multiplier, np.int64))
+    return scaled >> shift if stage.rounding == "floor" else rounding_shift(scaled, shift)
+
+
+def apply_stage(exact: Array, stage: Stage | None) -> Array:
+    """Wrap int64 accumulators to int32, then scale and clamp them if there is a stage."""
+    if stage is None:
+        return np.asarray(exact).astype(np.int32)
+    acc = wrap(np.atleast_1d(exact))
+    if isinstance(stage, FixedPoint):
+        y = _fixed_point(acc, stage)
+    elif isinstance(stage, FloatScale):
+        y = _float_scale(acc, stage)
+    else:
+        y = _integer_scale(acc, stage)
+    return np.asarray(np.clip(y, *bounds(stage)), stage.dtype).reshape(np.shape(exact))
+
+
+def add_bias(acc: Array, bias: Any) -> Array:
+    exact = acc.astype(np.int64)
+    return exact if bias is None else (exact + on_host("bias", bias)).reshape(acc.shape)
+
+
+def requantize(
+    acc: Any, stage: Stage, *, bias: Any = None, vector_size: int | None = None
+) -> Array:
+    """Apply an output stage to int32 accumulators, after adding `bias` to each row.
+
+    >>> from lowpcl import FixedPoint
+    >>> requantize([5, 10, -10, -6], FixedPoint(2**30, 1)).tolist()
+    [2, 3, -3, -2]
+    >>> requantize([5, 10, -10, -6], FixedPoint(2**30, 1, rounding="single")).tolist()
+    [1, 3, -2, -1]
+    """
+    check_vector_size(vector_size)
+    acc, epilogue = check_requantize(acc, stage, bias)
+    return apply_stage(add_bias(on_host("acc", acc), epilogue.bias), stage)
