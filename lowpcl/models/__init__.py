@@ -1,0 +1,1 @@
+"""Reading, writing and running .tflite graphs, over either set of operations."""

@@ -1,0 +1,88 @@
+"""The live runtimes, as functions from a model to its tensors."""
+
+import platform
+
+import flatbuffers
+import numpy as np
+import pytest
+
+from lowpcl.models.write import to_bytes
+
+TFLITE_LIKES = ("tflite-micro", "litert-reference", "litert-optimized", "xnnpack")
+
+
+def require_x86():
+    if platform.machine().lower() not in ("x86_64", "amd64"):
+        pytest.skip("the presets describe the runtimes' x86-64 builds")
+
+
+def _micro(data, inputs, tensors):
+    runtime = pytest.importorskip("tflite_micro.python.tflite_micro.runtime")
+    keep = runtime.InterpreterConfig.kPreserveAllTensors
+    interpreter = runtime.Interpreter.from_bytes(data, arena_size=1 << 23, intrepreter_config=keep)
+    for position, x in enumerate(inputs):
+        interpreter.set_input(x, position)
+    interpreter.invoke()
+    return [interpreter.GetTensor(index, 0)["tensor_data"].copy() for index in tensors]
+
+
+def _litert(data, inputs, tensors, like):
+    litert = pytest.importorskip("ai_edge_litert.interpreter")
+    schema = pytest.importorskip("ai_edge_litert.schema_py_generated")
+
+    # XNNPACK hides its inner tensors, so those that are asked for become outputs.
+    model, builder = schema.ModelT.InitFromPackedBuf(data), flatbuffers.Builder()
+    same_outputs = list(model.subgraphs[0].outputs) == list(tensors)
+    model.subgraphs[0].outputs, model.signatureDefs = list(tensors), None
+    builder.Finish(model.Pack(builder), b"TFL3")
+    resolver = {
+        "litert-reference": litert.OpResolverType.BUILTIN_REF,
+        "litert-optimized": litert.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
+        "xnnpack": litert.OpResolverType.BUILTIN,
+    }[like]
+    interpreter = litert.Interpreter(
+        model_content=data if same_outputs else bytes(builder.Output()),
+        experimental_op_resolver_type=resolver,
+        num_threads=1,
+    )
+    for detail, x in zip(interpreter.get_input_details(), inputs, strict=True):
+        interpreter.resize_tensor_input(detail["index"], x.shape)
+    interpreter.allocate_tensors()
+    for detail, x in zip(interpreter.get_input_details(), inputs, strict=True):
+        interpreter.set_tensor(detail["index"], x)
+    interpreter.invoke()
+    return [interpreter.get_tensor(index) for index in tensors]
+
+
+def live_tensors(data, like, inputs, tensors):
+    """The values of some tensors when the runtime `like` runs the bytes of a .tflite file."""
+    require_x86()
+    if like == "tflite-micro":
+        return _micro(data, inputs, tensors)
+    return _litert(data, inputs, tensors, like)
+
+
+def live_run(model, x, like):
+    return live_tensors(to_bytes(model), like, [x], model.outputs)[0]
+
+
+def live_onnx(operator, *inputs, **attributes):
+    """One node on ONNX Runtime."""
+    require_x86()
+    onnx, runtime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
+    helper, names = onnx.helper, [f"input{i}" for i in range(len(inputs))]
+    graph = helper.make_graph(
+        [helper.make_node(operator, names, ["y"], **attributes)],
+        "one node",
+        [],
+        [helper.make_empty_tensor_value_info("y")],
+        [
+            onnx.numpy_helper.from_array(np.asarray(v), n)
+            for v, n in zip(inputs, names, strict=True)
+        ],
+    )
+    sets = [helper.make_opsetid("", 19), helper.make_opsetid("com.microsoft", 1)]
+    model = helper.make_model(graph, opset_imports=sets, ir_version=9)
+    options = runtime.SessionOptions()
+    options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return runtime.InferenceSession(model.SerializeToString(), options).run(None, {})[0]
