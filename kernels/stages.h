@@ -1,0 +1,89 @@
+// Output stages: from an int32 accumulator to a stored integer. Equals lowpcl.reference.requantize.
+//
+//   OUT_TYPE  uchar, char, short or int
+//   ROUNDING  NO_STAGE, or a rule: DOUBLE, DOUBLE_SATURATING, DOUBLE_UP, SINGLE (FixedPoint);
+//             FLOAT32, ACL, FLOAT64 (FloatScale); FLOOR, NEAREST (IntegerScale)
+#include "floats.h"
+#include "leftovers.h"
+
+#define NO_STAGE 1
+#define DOUBLE 2
+#define DOUBLE_SATURATING 3
+#define DOUBLE_UP 4
+#define SINGLE 5
+#define FLOAT32 6
+#define ACL 7
+#define FLOAT64 8
+#define FLOOR 9
+#define NEAREST 10
+
+#ifndef OUT_TYPE
+#error "build with -DOUT_TYPE=<uchar, char, short or int>"
+#endif
+#if !(ROUNDING >= NO_STAGE && ROUNDING <= NEAREST)
+#error "build with -DROUNDING=<NO_STAGE, or a rounding rule in upper case>"
+#endif
+#if ROUNDING == FLOAT64
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#endif
+
+// The scale of each column is two words. A float32 multiplier is the bits of `multiplier`; a
+// float64 one has its low half there and its high half in `shift`.
+typedef struct {
+    VEC(int) multiplier, shift;
+} Scale;
+
+typedef struct {
+    int offset;    // the zero point, or IntegerScale's offset
+    int min, max;  // within OUT_TYPE
+} Output;
+
+#if ROUNDING == FLOAT32 || ROUNDING == ACL || ROUNDING == FLOAT64
+// Adds a zero point to whole numbers. Past 2^33 the sum saturates anyway, and long holds the rest.
+#define SATURATE(type, whole, zero_point, output)                                          \
+    CONVERT(int, bound_long(CONVERT(long, clamp(whole, (type)-0x1p33f, (type)0x1p33f)) +   \
+                            (long)(zero_point), (output).min, (output).max))
+#endif
+
+INLINE VEC(int) apply_stage(VEC(int) acc, Scale scale, Output output) {
+    const VEC(int) m = scale.multiplier, shift = scale.shift, offset = SPLAT(int, output.offset);
+
+#if ROUNDING == NO_STAGE
+    return acc;
+
+// Rounding keeps order, and up to 16 bits the bounds are exact floats. So a narrow output may be
+// clamped first, which keeps it in the range of the quick conversions.
+#elif ROUNDING == FLOAT32
+    const VEC(float) y = CONVERT(float, acc) * AS(float, m);
+    if (sizeof(OUT_TYPE) == 4) return SATURATE(float, rint(y), output.offset, output);
+    return nearest_even(bound_float(y, output.min - output.offset, output.max - output.offset)) + offset;
+#elif ROUNDING == ACL
+    const VEC(float) y = CONVERT(float, acc) * AS(float, m) + (float)output.offset;
+    if (sizeof(OUT_TYPE) == 4) return SATURATE(float, round(y), 0, output);
+    return nearest_away(bound_float(y, output.min, output.max));
+#elif ROUNDING == FLOAT64
+    const VEC(ulong) bits = CONVERT(ulong, AS(uint, shift)) << 32 | CONVERT(ulong, AS(uint, m));
+    return SATURATE(double, round(CONVERT(double, acc) * AS(double, bits)), output.offset, output);
+
+#else
+#if ROUNDING == DOUBLE
+    const VEC(int) y = wrapping_add(scale_double(acc, m, shift), offset);
+#elif ROUNDING == DOUBLE_SATURATING
+    const VEC(int) high = doubling_high_mul(saturating_shift_left(acc, left_part(shift)), m);
+    const VEC(int) y = wrapping_add(rounding_shift(high, right_part(shift)), offset);
+#elif ROUNDING == DOUBLE_UP
+    const VEC(int) high = doubling_high_mul(wrapping_shift_left(acc, left_part(shift)), m);
+    const VEC(int) y = wrapping_add(rounding_shift_up(high, right_part(shift)), offset);
+#elif ROUNDING == SINGLE
+    // The product is below 2^62 and the half at most 2^61, so their sum fits.
+    const VEC(long) total = CONVERT(long, shift + 31);
+    const VEC(long) product = CONVERT(long, acc) * CONVERT(long, m);
+    const VEC(int) y = wrapping_add(wrap((product + (SPLAT(long, 1) << (total - 1))) >> total), offset);
+#elif ROUNDING == FLOOR
+    const VEC(int) y = wrapping_mul(wrapping_add(acc, offset), m) >> shift;
+#else
+    const VEC(int) y = rounding_shift(wrapping_mul(wrapping_add(acc, offset), m), shift);
+#endif
+    return bound_int(y, output.min, output.max);
+#endif
+}

@@ -1,0 +1,66 @@
+// Vector types of a width that the build chooses, so that one text serves all widths.
+//
+// Options that every build has:
+//   LOCAL_SIZE   work-items in a group
+//   GPU, NVIDIA  defined on such devices; they change speed, never results
+// and here:
+//   VECTOR_SIZE  1, 2, 3, 4, 8 or 16
+//
+// A true comparison is 1 for scalars and -1 for vectors, so use comparisons only through ?:.
+
+#ifndef LOCAL_SIZE
+#error "build with -DLOCAL_SIZE=<work-items in a group>"
+#endif
+#if !(VECTOR_SIZE >= 1 && VECTOR_SIZE <= 4 || VECTOR_SIZE == 8 || VECTOR_SIZE == 16)
+#error "build with -DVECTOR_SIZE=<1, 2, 3, 4, 8 or 16>"
+#endif
+
+// A fused multiply-add rounds once where the reference rounds twice.
+#pragma OPENCL FP_CONTRACT OFF
+
+#define PASTE(a, b) a##b
+#define JOIN(a, b) PASTE(a, b)
+
+#if VECTOR_SIZE == 1
+#define VEC(type) type
+#else
+#define VEC(type) JOIN(type, VECTOR_SIZE)
+#endif
+#define CONVERT(type, x) JOIN(convert_, VEC(type))(x)
+#define AS(type, x) JOIN(as_, VEC(type))(x)
+#define SPLAT(type, x) ((VEC(type))((type)(x)))
+
+// vloadn and vstoren, with n = 1 allowed.
+#define vload1(offset, p) ((p)[offset])
+#define vstore1(value, offset, p) ((p)[offset] = (value))
+#define VLOAD(p) JOIN(vload, VECTOR_SIZE)(0, p)
+#define VSTORE(value, p) JOIN(vstore, VECTOR_SIZE)(value, 0, p)
+
+#define KERNEL __kernel __attribute__((reqd_work_group_size(LOCAL_SIZE, 1, 1))) void
+#define INLINE static inline __attribute__((always_inline))
+
+// A GPU keeps a private array in registers only if each index is a constant. On a CPU, forced
+// unrolling only lengthens the build.
+#ifdef GPU
+#define UNROLL _Pragma("unroll")
+#else
+#define UNROLL
+#endif
+
+INLINE long cdiv(long a, long b) { return (a + b - 1) / b; }
+
+// Takes the last digit, in base `base`, off an index. 64-bit division is slow, and rarely needed.
+INLINE long take_digit(long *index, long base) {
+    const long rest = (*index | base) >> 32 ? *index / base : (long)((uint)*index / (uint)base);
+    const long digit = *index - rest * base;
+    *index = rest;
+    return digit;
+}
+
+// Where a batch of matrices lies in its buffer, in elements. Columns are adjacent.
+typedef struct {
+    long offset, row, batch;
+} Layout;
+
+#define ROW(matrix, z, i) \
+    ((matrix) + (matrix##_layout.offset + (z) * matrix##_layout.batch + (i) * matrix##_layout.row))

@@ -1,0 +1,1 @@
+"""The OpenCL back end: devices, program building, memory, and a launcher per kernel family."""

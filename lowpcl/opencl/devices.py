@@ -1,0 +1,121 @@
+"""Finding devices, and choosing the one that calls on numpy arrays use."""
+
+import contextlib
+import functools
+import os
+import threading
+
+import pyopencl as cl
+
+from ..core.checks import check_instance
+from .features import is_simulator
+
+
+class DeviceError(RuntimeError):
+    """There is no OpenCL device, or it cannot do what was asked."""
+
+
+_lock = threading.RLock()
+_default_queue: cl.CommandQueue | None = None
+
+
+@functools.cache
+def _first_process() -> int:
+    return os.getpid()
+
+
+def check_process() -> None:
+    """A driver's threads do not survive a fork, so a forked child would wait for ever."""
+    if os.getpid() != _first_process():
+        raise DeviceError(
+            "this process was forked after OpenCL had started, and cannot use it; start workers "
+            "with multiprocessing.get_context('spawn'), or use lowpcl.reference in them"
+        )
+
+
+def _rank(device: cl.Device) -> tuple[bool, bool, bool, int]:
+    gpu = bool(device.type & cl.device_type.GPU)
+    own_memory = gpu and not device.host_unified_memory
+    return not is_simulator(device), gpu, own_memory, device.max_compute_units
+
+
+def devices() -> list[cl.Device]:
+    """Every OpenCL device, best first: GPUs, then CPUs, then the Oclgrind simulator."""
+    check_process()
+    found: list[cl.Device] = []
+    # The loader reports "no platforms" and "no devices" as errors.
+    with _lock, contextlib.suppress(cl.Error):
+        for platform in cl.get_platforms():
+            with contextlib.suppress(cl.Error):
+                found += platform.get_devices()
+    return sorted(found, key=_rank, reverse=True)
+
+
+def describe(device: cl.Device) -> str:
+    return f"{device.name.strip()} ({device.platform.name.strip()})"
+
+
+def _best_device() -> cl.Device:
+    found = devices()
+    if choice := os.environ.get("PYOPENCL_CTX"):
+        try:
+            return cl.choose_devices(interactive=False)[0]
+        except (RuntimeError, cl.Error) as error:
+            raise DeviceError(
+                f"PYOPENCL_CTX is {choice!r}, which selects no device ({error}); "
+                "unset it, or run `lowpcl doctor` to see the devices"
+            ) from None
+    if not found or is_simulator(found[0]):
+        raise DeviceError(
+            "no OpenCL device was found; run `lowpcl doctor` for the remedy, "
+            "or use lowpcl.reference, which needs none"
+        )
+    return found[0]
+
+
+def _device_named(name: str) -> cl.Device:
+    found = devices()
+    for device in found:
+        if name.lower() in describe(device).lower():
+            return device
+    kind = {"cpu": cl.device_type.CPU, "gpu": cl.device_type.GPU}.get(name.lower(), 0)
+    for device in found:
+        if device.type & kind and not is_simulator(device):
+            return device
+    raise DeviceError(f"no device is named {name!r}; there are {[describe(d) for d in found]}")
+
+
+@functools.cache
+def _queue_on(device: cl.Device) -> cl.CommandQueue:
+    """One queue a device, so that coming back to a device finds its programs built."""
+    profiling = cl.command_queue_properties.PROFILING_ENABLE
+    return cl.CommandQueue(cl.Context([device]), properties=profiling)
+
+
+def use_device(device_or_name_or_queue: cl.Device | str | cl.CommandQueue | None) -> cl.Device:
+    """Choose where calls on numpy arrays run from now on, in all threads. Returns that device.
+
+    Takes a device, part of its name or its platform's, "cpu", "gpu", or a queue of your own.
+    None restores the default: the device that PYOPENCL_CTX selects, or else the best one.
+    """
+    global _default_queue
+    choice = device_or_name_or_queue
+    check_process()
+    with _lock:
+        if choice is None:
+            choice = _best_device()
+        check_instance("the device", choice, cl.Device, str, cl.CommandQueue)
+        if isinstance(choice, str):
+            choice = _device_named(choice)
+        _default_queue = choice if isinstance(choice, cl.CommandQueue) else _queue_on(choice)
+        return _default_queue.device
+
+
+def default_queue() -> cl.CommandQueue:
+    if _default_queue is None:
+        check_process()
+        with _lock:
+            if _default_queue is None:
+                use_device(None)
+    assert _default_queue is not None
+    return _default_queue

@@ -1,0 +1,118 @@
+"""Building kernels, one to a program. Drivers and pyopencl keep built programs on disk."""
+
+import functools
+import posixpath
+import re
+import threading
+import warnings
+from collections.abc import Callable, Sequence
+from importlib import resources
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyopencl as cl
+
+from ..core.checks import DType
+from .devices import DeviceError, describe
+from .features import Features
+
+_C_TYPES = {"uint8": "uchar", "int8": "char", "int16": "short", "int32": "int", "float32": "float"}
+_build_lock = threading.Lock()
+
+
+class BuildError(DeviceError):
+    """The compiler refused a kernel."""
+
+
+class Variant(NamedTuple):
+    """One kernel with its structure fixed. Sizes and quantization parameters are never in here."""
+
+    file: str
+    name: str
+    defines: tuple[tuple[str, object], ...]
+    local_size: int | None = None  # None for the device's usual one
+    edit_binary: Callable[[bytes], bytes] | None = None
+
+
+def variant(file: str, name: str, **defines: int | str | DType) -> Variant:
+    """The kernel `name` in kernels/`file`. A dtype among the defines stands for its C type."""
+    return Variant(file, name, tuple(defines.items()))
+
+
+def read_kernel_file(file: str) -> str:
+    return resources.files("lowpcl.kernels").joinpath(file).read_text(encoding="utf-8")
+
+
+def inline_headers(text: str, folder: str = "") -> str:
+    """Replace each #include with the header, once. Drivers fail on include paths with a space."""
+    seen: set[str] = set()
+
+    def expand(text: str, folder: str) -> str:
+        def header(match: re.Match[str]) -> str:
+            beside = posixpath.join(folder, match[1])
+            file = (
+                beside if resources.files("lowpcl.kernels").joinpath(beside).is_file() else match[1]
+            )
+            if file in seen:
+                return ""
+            seen.add(file)
+            return expand(read_kernel_file(file), posixpath.dirname(file))
+
+        return re.sub(r'^#include "(.+)"$', header, text, flags=re.MULTILINE)
+
+    return expand(text, folder)
+
+
+@functools.cache
+def source_of(file: str) -> str:
+    return inline_headers(read_kernel_file(file), posixpath.dirname(file))
+
+
+def build(
+    context: cl.Context, device: cl.Device, source: str | bytes, options: Sequence[str]
+) -> Any:
+    """A program built from OpenCL C, or from a binary. A BuildError has the build log."""
+    try:
+        # Drivers write notes to the log of a good build, and pyopencl warns about any log.
+        with _build_lock, warnings.catch_warnings():
+            warnings.simplefilter("ignore", cl.CompilerWarning)
+            if isinstance(source, bytes):
+                return cl.Program(context, [device], [source]).build()
+            return cl.Program(context, source).build(list(options), [device])
+    except cl.Error as error:
+        raise BuildError(f"a kernel did not build on {describe(device)}:\n{error}") from None
+
+
+class Kernel:
+    """A built variant, which any thread may launch."""
+
+    def __init__(self, queue: cl.CommandQueue, features: Features, variant: Variant) -> None:
+        self.name, self.source = variant.name, source_of(variant.file)
+        self.local_size = variant.local_size or features.local_size
+        defines = (
+            f"-D{name}={_C_TYPES[value.name] if isinstance(value, np.dtype) else value}"
+            for name, value in (*variant.defines, ("LOCAL_SIZE", self.local_size))
+        )
+        self.options = (f"-D{self.name.upper()}", *defines, *features.build_options(), "-w")
+        program = build(queue.context, queue.device, self.source, self.options)
+        if variant.edit_binary:
+            binary = program.binaries[program.devices.index(queue.device)]
+            program = build(queue.context, queue.device, variant.edit_binary(binary), ())
+        self._kernel: Any = cl.Kernel(program, self.name)
+        self._typed = False
+        self._lock = threading.Lock()  # a kernel object holds its arguments between calls
+
+    def enqueue(
+        self, queue: cl.CommandQueue, items: int, args: Sequence[Any], wait_for: list[cl.Event]
+    ) -> cl.Event:
+        """An int is passed as a long, a float as a float, bytes as a struct and None as null."""
+        local = self.local_size
+        with self._lock:
+            if not self._typed:
+                kinds = {int: np.int64, float: np.float32, bytes: np.void}
+                self._kernel.set_scalar_arg_dtypes([kinds.get(type(arg)) for arg in args])
+                self._typed = True
+            event: cl.Event = self._kernel(
+                queue, (items + -items % local,), (local,), *args, wait_for=wait_for or None
+            )
+        return event
