@@ -1,0 +1,1 @@
+"""Timing, peers, tuning and result files."""

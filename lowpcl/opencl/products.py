@@ -1,0 +1,165 @@
+"""matmul, matmul_reshaped and prepare."""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+from ..core import products
+from ..core.blocks import Blocks, cdiv, check_reshaped
+from ..core.checks import INT32, Array, Shape, Tensor
+from ..core.products import Epilogue, Product
+from ..core.stages import Stage
+from ..core.values import as_operand, zero_points_along
+from . import dispatch
+from .blocked import Blocked
+from .calls import Call
+from .epilogue import EpilogueArgs
+from .programs import BuildError
+from .strategy import Problem
+from .transfers import to_host
+from .views import View, matrix_batches
+from .weights import Prepared, Weights
+
+
+def prepare(b: Any, *, queue: cl.CommandQueue | None = None) -> Prepared:
+    """A snapshot of matmul's b, packed and summed once, for use in many products.
+
+    Any strategy takes it; one that reads another layout packs that on first use. Later changes
+    to b do not reach it. It is a QArray, so `lowpcl.reference` takes it too.
+
+    >>> weights = prepare(np.int8([[1, 2], [3, 4]]))
+    >>> matmul(np.int8([[1, 1]]), weights).tolist()
+    [[4, 6]]
+    """
+    b = as_operand("b", b, min_rank=2)
+    zero_points_along("b", b, -1, "one, or one per column")
+    with Call(b.values, queue=queue) as call:
+        call.target.check_size("b", b.values.nbytes)
+        snapshot = to_host(b.values).copy()
+        snapshot.flags.writeable = False
+        prepared = object.__new__(Prepared)
+        prepared.__dict__.update(
+            values=snapshot, params=b.params, queue=call.target.queue, _forms={}
+        )
+        weights = Weights(call, snapshot, prepared)
+        weights.column_sums()
+        weights.packed_for(dispatch.default_layout(call.features))
+    return prepared
+
+
+def _check_in_parts(
+    call: Call, shape: Shape, parts: Iterable[Any], launch: Callable[[Any, View], None], bias: Any
+) -> None:
+    """The exact check for overflow: sum, in int64, parts of K that cannot overflow alone."""
+    part = call.empty(shape, INT32)
+    exact: Array = np.zeros(shape, np.int64) + (0 if bias is None else bias)
+    for terms in parts:
+        launch(terms, part)
+        exact += call.download(part)
+    products.check_accumulators(exact)
+
+
+def _check_overflow(call: Call, product: Product, a: View, strategy: str, blocks: Any) -> None:
+    epilogue = product.epilogue
+    bias = None if epilogue.bias is None else to_host(epilogue.bias)
+    if products.cannot_overflow(product, bias):
+        return
+    zero_points = epilogue.a_zero_point, epilogue.b_zero_point
+    step = products.safe_terms(product.a.dtype, product.b.dtype, *zero_points)
+    chosen = dispatch.choose(call, product, strategy, blocks)
+
+    def launch(start: int, out: View) -> None:
+        left, right = a.slice(-1, start, start + step), product.b[..., start : start + step, :]
+        k = left.shape[-1]
+        part = Product(
+            left, right, product.batch, product.m, product.n, k, Epilogue(k, *zero_points), ()
+        )
+        args = EpilogueArgs(call, part.epilogue)
+        dispatch.multiply(call, part, chosen, left, Weights(call, right), args, out)
+
+    shape = (*product.batch, product.m, product.n)
+    _check_in_parts(call, shape, range(0, product.k, step), launch, bias)
+
+
+def matmul(
+    a: Any,
+    b: Any,
+    *,
+    bias: Any = None,
+    stage: Stage | None = None,
+    strategy: str = "auto",
+    blocks: Blocks | None = None,
+    overflow: str = "raise",
+    out: Tensor = None,
+) -> Tensor:
+    """(a - a's zero point) @ (b - b's zero point) + bias, as int32 or through `stage`.
+
+    a and b are uint8 or int8, as QArrays or plain arrays, and b may be prepared. a may have a
+    zero point for each row, and b one for each column. Batches broadcast as in numpy.matmul.
+    The result lives where a lives.
+
+    `strategy` is "auto", "native", "reshaped_only_rhs" or "reshaped" (which take `blocks`), or
+    the name of a tuned kernel. An accumulator that leaves int32 raises OverflowError, unless
+    `overflow` is "wrap".
+
+    >>> from lowpcl import FixedPoint, QArray
+    >>> a = QArray(np.uint8([[130, 126]]), zero_point=128)
+    >>> b = QArray(np.uint8([[5], [1]]), zero_point=3)
+    >>> matmul(a, b).tolist(), matmul(a, b, stage=FixedPoint(2**30, 1)).tolist()
+    ([[8]], [[2]])
+    """
+    product = products.check_matmul(a, b, bias, stage, strategy, blocks, overflow, out)
+    prepared = b if isinstance(b, Prepared) else None
+    with Call(product.a, prepared or product.b, product.epilogue.bias) as call:
+        dtype, shape = product.epilogue.dtype, (*product.batch, product.m, product.n)
+        call.target.check_size("the result", math.prod(shape) * dtype.itemsize)
+        args = EpilogueArgs(call, product.epilogue)
+        left, weights = call.matrix("a", product.a), Weights(call, product.b, prepared)
+        if overflow == "raise":
+            _check_overflow(call, product, left, strategy, blocks)
+        result = call.output(product.result_shape, dtype, out)
+        if len(result.shape) < len(shape):  # give back the axes that 1-D operands lack
+            result = result if len(as_operand("b", b).shape) > 1 else result.with_axis(0)
+            result = result if len(result.shape) == len(shape) else result.with_axis(1)
+        while True:
+            chosen = dispatch.choose(call, product, strategy, blocks)
+            try:
+                dispatch.multiply(call, product, chosen, left, weights, args, result)
+                return call.result()
+            except BuildError as error:
+                if isinstance(chosen, Blocked):
+                    raise
+                dispatch.reject(call, chosen, error)
+
+
+def matmul_reshaped(
+    lhs: Any, rhs: Any, *, shape: tuple[int, int, int], blocks: Blocks, overflow: str = "raise"
+) -> Tensor:
+    """The raw int32 product of reshape_lhs(a, ...) and reshape_rhs(b, ..., transpose=True).
+
+    `shape` is (M, N, K), and `blocks` holds the sizes that both were packed with.
+    """
+    lhs, rhs, (m, n, k), batch = check_reshaped(lhs, rhs, shape, blocks, overflow)
+    with Call(lhs, rhs) as call:
+        args = EpilogueArgs(call, Epilogue())
+        left, right = call.matrix("lhs", lhs), call.matrix("rhs", rhs)
+
+        def launch(steps: range, out: View) -> None:
+            terms = len(steps) * blocks.k0
+            for target, a, b in matrix_batches(batch, out, left, right):
+                a = a.slice(-1, steps.start * blocks.k0 * blocks.m0 * blocks.v0)
+                b = b.slice(-1, steps.start * blocks.k0 * blocks.n0 * blocks.h0)
+                problem = Problem(target, a, b, terms, args.defines, args())
+                Blocked("reshaped", blocks).launch_packed(call, problem)
+
+        steps, safe = range(cdiv(k, blocks.k0)), products.safe_terms(lhs.dtype, rhs.dtype)
+        result = call.output((*batch, m, n), INT32)
+        if overflow == "raise" and k > safe:
+            size = safe // blocks.k0
+            parts = (steps[start : start + size] for start in steps[::size])
+            _check_in_parts(call, result.shape, parts, launch, None)
+        launch(steps, result)
+        return call.result()
