@@ -192,7 +192,8 @@ def check_add(a: Any, b: Any, to: QParams, activation: str | None, like: Like) -
     a, b, to = check_input("a", a), check_input("b", b), check_to(to, None)
     shape = checks.broadcast(a=a.shape, b=b.shape)
     run, repeated = _inner_run(a.shape, b.shape)
-    cases = (to.dtype.name, *["scalar"] * (repeated in ("a", "b")))
+    wide = 255 * (float(a.params.scale) + float(b.params.scale)) / float(to.scale) >= 2**15
+    cases = (*["wide"] * wide, to.dtype.name, *["scalar"] * (repeated in ("a", "b")))
     rule = as_preset(like).rule("add", *cases)
     if rule.rounding == "fused" and repeated == "a":
         a, b = b, a
@@ -215,10 +216,7 @@ def check_add(a: Any, b: Any, to: QParams, activation: str | None, like: Like) -
             terms = [Term(22, round(math.ldexp(ratio, bits)) << 9) for ratio in ratios]
             return IntegerSum(terms[0], terms[1], make_stage(2.0**-bits, "single", to, low, high))
         unit = 2 * float(scales.max())
-        terms = [  # a repeated operand is scaled once, outside the vector loop
-            _tflite_term(float(s) / unit, "double" if once and rounding == "single" else rounding)
-            for s, once in zip(scales, (repeated == "a", repeated == "b"), strict=True)
-        ]
+        terms = [_tflite_term(float(scale) / unit, rounding) for scale in scales]
         real = unit / (2**20 * float(to.scale))
         return IntegerSum(terms[0], terms[1], make_stage(real, "double", to, low, high))
 
@@ -254,10 +252,12 @@ def check_pool2d(
     checks.check_choice("kind", kind, ("max", "average", "avg"))
     x, size = check_image(x, layout), as_pair("size", size)
     y, to = layout.index("H"), check_to(to, x.params)
-    rule = as_preset(like).rule("max_pool2d" if kind == "max" else "average_pool2d", x.dtype.name)
     window = check_window(x.shape[y : y + 2], size, size if stride is None else stride, padding)
     if any(max(ends) >= n for ends, n in zip(window.padding, size, strict=True)):
         raise ValueError(f"padding is {padding!r}; keep it below the size {size}")
+    gaps = any(step > n for step, n in zip(window.stride, size, strict=True))
+    operator = "max_pool2d" if kind == "max" else "average_pool2d"
+    rule = as_preset(like).rule(operator, *["gaps"] * gaps, x.dtype.name)
     _check_terms(math.prod(map(min, size, window.image)), "a window")
     low, high = activation_bounds(activation, to, rule.bounds)
     bounds = LIMITS[to.dtype] if low is None else (low, high)
@@ -347,12 +347,18 @@ def check_softmax(x: Any, beta: float, like: Like) -> Softmax:
 
 
 class Convert(NamedTuple):
-    """TFLite's QUANTIZE: stages for a QArray, or the names of roundings for float32 values."""
+    """A model's QUANTIZE or DEQUANTIZE. Steps between integers are stages, and others names."""
 
     x: Any
     steps: Split[Any]
     shape: Shape
-    to: QParams
+    to: Any
+
+
+def check_to_real(x: Any, like: Like) -> Convert:
+    x = check_input("x", x)
+    rule = as_preset(like).rule("dequantize", x.dtype.name)
+    return Convert(x, _split(rule, math.prod(x.shape), str), x.shape, None)
 
 
 def check_convert(x: Any, to: QParams, like: Like) -> Convert:

@@ -35,9 +35,10 @@ _CHOICES: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
     "mean": ((*SCALING_ROUNDINGS, "affine"), ("float64", "float32", "float32_offset")),
     "softmax": (("fixed_point", "float32"), ()),
     "quantize": (("away", "even", "reciprocal", "float64"), ()),
+    "dequantize": (("exact", "affine"), ()),
     "requantize": (SCALING_ROUNDINGS, (*MULTIPLIER_FORMS, "256ths")),
 }
-_CASES = ("uint8", "int8", "per_tensor", "per_channel", "scalar", "spatial", "cast")
+_CASES = ("uint8", "int8", "per_tensor", "per_channel", "scalar", "wide", "gaps", "spatial", "cast")
 
 
 @dataclass(frozen=True)
@@ -129,6 +130,7 @@ _TFLITE = {
     "softmax": Rule("fixed_point"),
     "quantize": Rule("away"),
     "requantize": Rule("double"),
+    "dequantize": Rule("exact"),
 }
 _OPTIMIZED = _TFLITE | {
     "fully_connected": Rule("double_up"),
@@ -137,20 +139,24 @@ _OPTIMIZED = _TFLITE | {
     "depthwise_conv2d/uint8": Rule("double"),
     "add": Rule("single", group=16, leftover="double"),
     "add/uint8": Rule("floor", group=8, leftover="double"),
-    "add/scalar": Rule("single", group=8, leftover="double"),
+    "add/scalar": Rule("floor", group=8, leftover="double"),
+    "add/wide": Rule("double", inexact="its vector code wraps results that pass 16 bits"),
     "mean/spatial": Rule("double_up", "float32_offset", group=16, leftover="double"),
     "softmax": Rule("float32"),
     "quantize": Rule("reciprocal", group=8, leftover="float64"),
     "requantize": Rule("double_up", group=16, leftover="double"),
+    "dequantize": Rule("affine", group=8, leftover="exact"),
 }
 _XNNPACK = {
     **dict.fromkeys(WEIGHTED, Rule("float32", "float32", bounds="even")),
     "add": Rule("weighted_sum", bounds="even"),
     "max_pool2d": Rule("exact", bounds="even"),
+    "max_pool2d/gaps": _OPTIMIZED["max_pool2d"],
     "mean": Rule("affine", "float32"),
     "quantize": Rule("reciprocal"),
     "requantize": Rule("single", "256ths"),
     "requantize/cast": _OPTIMIZED["requantize"],
+    "dequantize": Rule("exact"),
 }
 _ONNXRUNTIME = {
     **dict.fromkeys(WEIGHTED, Rule("float32", "float32", bounds="even")),
@@ -158,11 +164,13 @@ _ONNXRUNTIME = {
     "max_pool2d": Rule("exact", bounds="even"),
     "mean": Rule("float32", "float32"),
     "quantize": Rule("even"),
+    "dequantize": Rule("exact"),
 }
 _ACL = {
     **dict.fromkeys(WEIGHTED, Rule("double", "float32")),
     "average_pool2d": Rule("away", inexact="ACL truncates, differently in each layout"),
     "max_pool2d": Rule("exact"),
+    "dequantize": Rule("exact"),
 }
 _GEMMLOWP = dict.fromkeys(WEIGHTED, Rule("double_saturating", "float32"))
 _LITERT = "ai-edge-litert 2.4.1"

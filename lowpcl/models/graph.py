@@ -90,6 +90,7 @@ _CHECKS: dict[str, Callable[..., Any]] = {
     "pad": operators.check_pad,
     "softmax": layers.check_softmax,
     "quantize": layers.check_convert,
+    "dequantize": layers.check_to_real,
 }
 
 
@@ -113,15 +114,13 @@ def call(
             x, options["layout"] = relabel(x, to), "NHWC"
         case "pad":
             x, options = relabel(x, to), dict(layer.options)
-        case "softmax":
+        case "softmax" | "dequantize":
             del options["to"]
-        case "dequantize":
-            options = {}
     return functions[layer.operator](x, *others, **options)
 
 
 def plan(layer: Layer, operands: Sequence[Any], to: Any, like: layers.Like = "tflite-micro") -> Any:
-    """The checked call of any layer but reshape and dequantize: a plan of `core.layers`."""
+    """The checked call of any layer but reshape: a plan of `core.layers`."""
     return call(_CHECKS, layer, operands, to, like)
 
 
@@ -146,8 +145,6 @@ def _result(layer: Layer, tensors: Mapping[int, TensorInfo], to: Any) -> tuple[S
     if weighted and any(tensors[index].data is None for index in layer.inputs[1:]):
         raise ValueError("its weights or bias are computed; make them constants")
     operands = [tensors[index].stand_in() for index in layer.inputs]
-    if layer.operator == "dequantize":
-        return check_input("x", operands[0]).shape, None
     if layer.operator == "reshape":
         x = operands[0] if to is None else relabel(operands[0], to)
         shape = reshape(x, check_shape("the result", layer.options["shape"])).shape

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..core.checks import on_host
 from ..core.layers import Like
-from ..reference import exponentials, layers, operators, quantization
+from ..reference import exponentials, layers, operators
 from .execute import Backend, constants
 from .graph import Layer, Model, plan
 
@@ -22,7 +22,7 @@ _BACKEND = Backend(
         "pad": operators.pad,
         "softmax": exponentials.softmax,
         "quantize": layers.convert,
-        "dequantize": quantization.dequantize,
+        "dequantize": layers.to_real,
     },
     lambda model, inputs: (constants(model), [on_host("x", x) for x in inputs]),
     np.array,  # a copy, as a reshape alone would share the caller's memory

@@ -241,3 +241,17 @@ def convert(x: Any, *, to: QParams, like: Like = "tflite-micro") -> QArray:
         return saturate(steps + plan.to.zero_point, plan.to).values
 
     return with_params(plan.steps.apply(compute, np.copyto), plan.to)
+
+
+def to_real(x: QArray, *, like: Like = "tflite-micro") -> Any:
+    """A model's DEQUANTIZE layer. "affine" scales the value and the zero point separately."""
+
+    def compute(how: str) -> Array:
+        if how == "exact":
+            return np.asarray(dequantize(x), order="C")
+        scale, zero_point = x.params.scale, np.float32(x.params.zero_point)
+        with np.errstate(over="ignore", invalid="ignore"):
+            real = on_host("x", x.values).astype(np.float32) * scale - zero_point * scale
+        return np.asarray(real, order="C")
+
+    return layers.check_to_real(x, like).steps.apply(compute, np.copyto)
