@@ -1,0 +1,1 @@
+"""Why two results differ: explain, identify, probe, diff and export."""
