@@ -1,0 +1,185 @@
+"""Trying candidates against observed values."""
+
+import math
+from collections.abc import Collection, Iterable, Iterator
+from itertools import accumulate, product
+from operator import mul
+from typing import Any
+
+import numpy as np
+
+from ..core import checks
+from ..core.checks import INT32, INT32_MAX, INT32_MIN, LIMITS, Array, DType, Shape
+from ..core.layers import Weighted
+from ..core.presets import PRESETS, activation_bounds, weighted_rule
+from ..core.values import QArray
+from ..reference.layers import accumulators
+from ..reference.stages import apply_stage
+from . import faults
+from .findings import Candidate, Example, Identification, distinct, rules
+from .subjects import Terms, stage_at
+
+_GROUPS = (2, 4, 8, 16, 32, 64)  # how many channels vector code may take at a time
+_SAMPLE = 512  # outputs on which a fault is tried before it is tried on all
+_NEAR = 3  # how many faults that fail are scored in full, to show as misses
+Keys = Collection[tuple[str, ...]] | None
+
+
+def check_same_order(name: str, given: Shape, shape: Shape) -> None:
+    """Axes may be merged, as in a flat dump, but not swapped."""
+    ends = {1, *accumulate(shape, mul)}
+    if math.prod(given) != math.prod(shape) or not ends.issuperset(accumulate(given, mul)):
+        raise ValueError(
+            f"{name} has shape {given}; pass shape {shape}, or its {math.prod(shape)} values flat"
+        )
+
+
+class Evidence:
+    """Observed values and their accumulators, if they have any, as [rows, channels]."""
+
+    def __init__(self, observed: Any, shape: Shape, dtype: DType, acc: Array | None = None) -> None:
+        values = observed.values if isinstance(observed, QArray) else observed
+        values = checks.as_integers("observed", values, *LIMITS[dtype]).astype(dtype)
+        check_same_order("observed", values.shape, shape)
+        self.shape, self.acc = shape, acc
+        self.observed = values.reshape(math.prod(shape[:-1]), math.prod(shape[-1:]))
+
+    def score(self, candidate: Candidate, predicted: Array) -> Candidate:
+        wrong = np.flatnonzero(predicted.reshape(self.observed.shape) != self.observed)
+        examples = tuple(
+            Example(
+                tuple(int(i) for i in np.unravel_index(at, self.shape)),
+                None if self.acc is None else int(self.acc.flat[at]),
+                int(self.observed.flat[at]),
+                int(predicted.flat[at]),
+            )
+            for at in wrong[:3]
+        )
+        return candidate._replace(wrong=wrong.size, examples=examples)
+
+    def conclude(self, scored: Iterable[Candidate], advice: str = "") -> Identification:
+        ranked = sorted(scored, key=lambda c: (c.wrong, not c.presets, bool(c.fault)))
+        fits = sum(not c.wrong for c in ranked)
+        return Identification(self.observed.size, (*ranked[:fits],), (*ranked[fits:],), advice)
+
+
+def predict(acc: Array, candidates: Iterable[Candidate]) -> dict[Any, Array]:
+    """Each distinct stage's results. Without a stage, they are the accumulators themselves."""
+    stages = distinct(c.stage for c in candidates)
+    return {stage: acc if stage is None else apply_stage(acc, stage) for stage in stages}
+
+
+class LayerSearch:
+    """Plain rules first. If none fits, each known fault under each rule.
+
+    `among` limits the candidates to those with these keys. `scaled` is False when the
+    observed values are accumulators.
+    """
+
+    def __init__(
+        self, layer: Weighted, activation: Any, observed: Any, scaled: bool, among: Keys = None
+    ) -> None:
+        self.layer, self.scaled, self.among = layer, scaled, among
+        self.evidence = Evidence(observed, layer.shape, layer.to.dtype if scaled else INT32)
+        self.exact = self.evidence.acc = accumulators(layer).reshape(self.evidence.observed.shape)
+        self.plain = [Candidate("", "")]
+        self.presets: dict[tuple[Any, ...], tuple[str, ...]] = {}
+        if scaled:
+            self.plain = list(self._rules(activation))
+        self.predicted = predict(self.exact, self.plain)
+
+    def _rules(self, activation: str | None) -> Iterator[Candidate]:
+        layer, channels = self.layer, self.layer.shape[-1]
+        limits = {t: tuple(activation_bounds(activation, layer.to, t)) for t in ("away", "even")}
+        for name in PRESETS:
+            rule = weighted_rule(name, layer.operator, layer.w.params.scale, layer.to)
+            grouped = channels - channels % rule.group if rule.leftover else channels
+            split = (rule.leftover, grouped) if 0 < grouped < channels else ()
+            rounding = rule.rounding if grouped else rule.leftover
+            key = (rounding, rule.multiplier, *limits[rule.bounds], *split)
+            self.presets[key] = (*self.presets.get(key, ()), name)
+        for low, high in distinct(limits.values()):
+            detail = "" if (low, high) == limits["away"] else f"clamps to {low} and {high}"
+            for c in rules(layer.x.params.scale, layer.w.params.scale, layer.to, low, high):
+                presets = self.presets.get((c.rounding, c.multiplier, low, high), ())
+                yield c._replace(detail=detail, presets=presets)
+
+    def _wanted(self, candidate: Candidate) -> bool:
+        return self.among is None or candidate.key in self.among
+
+    def _leftovers(self, presets_only: bool) -> Iterator[Candidate]:
+        """One rule on whole groups of channels, and another on the rest."""
+        channels, observed = self.layer.shape[-1], self.evidence.observed
+        wrong = {stage: (y != observed).sum(0) for stage, y in self.predicted.items()}
+        counted = [(c, self.predicted[c.stage], wrong[c.stage]) for c in self.plain]
+        for grouped in {channels - channels % group for group in _GROUPS} - {0, channels}:
+            sizes = checks.either([g for g in _GROUPS if channels - channels % g == grouped])
+            for (main, y, errors), (rest, other, others) in product(counted, repeat=2):
+                if main is rest or (main.multiplier, main.detail) != (rest.multiplier, rest.detail):
+                    continue
+                assert main.stage
+                key = (*main.key[:2], main.stage.min, main.stage.max, rest.rounding, grouped)
+                candidate = main._replace(
+                    fault="leftover_channels",
+                    detail=f"{rest.rounding} after groups of {sizes}",
+                    leftover=rest.rounding,
+                    presets=self.presets.get(key, ()),
+                )
+                fits = not (presets_only or errors[:grouped].any() or others[grouped:].any())
+                if (fits or candidate.presets) and self._wanted(candidate):
+                    joined = np.hstack([y[:, :grouped], other[:, grouped:]])
+                    yield self.evidence.score(candidate, joined)
+
+    def _faults(self) -> Iterator[Candidate]:
+        """Most faults fail on a sample that is rich in the outputs which no plain rule gives."""
+        observed, terms, rng = (
+            self.evidence.observed,
+            Terms.of(self.layer),
+            np.random.default_rng(0),
+        )
+        odd = min((np.flatnonzero(y != observed) for y in self.predicted.values()), key=len)
+        size = min(_SAMPLE, 2**21 // max(len(terms.w), 1)) // 2 + 1
+        picks = [rng.choice(pool, size) for pool in (odd if odd.size else 1, observed.size)]
+        rows, channels = np.divmod(np.unique(picks), observed.shape[1])
+        few, few_exact = terms.at(rows, channels), self.exact[rows, channels][None]
+        few_stages = [c.stage and stage_at(c.stage, channels) for c in self.plain]
+
+        trials, found = [], list(faults.in_the_sums(self.layer, self.exact))
+        for fault in found + (list(faults.in_the_stage(self.layer)) if self.scaled else []):
+            acc = fault.sums(few, few_exact)
+            for c, stage in zip(self.plain, few_stages, strict=True):
+                if fault.channel is not None:
+                    stage = stage_at(c.stage, fault.channel)
+                    c = c._replace(stage=stage)
+                detail = ", ".join(filter(None, (fault.detail, c.detail)))
+                c = c._replace(fault=fault.name, detail=detail, presets=())
+                if self._wanted(c) and (stage is None or c.rounding in fault.roundings):
+                    y = acc if stage is None else fault.finish(acc, stage)
+                    trials.append((np.count_nonzero(y != observed[rows, channels]), fault, c))
+
+        trials.sort(key=lambda trial: trial[0])
+        to_beat = np.isin(rows * observed.shape[1] + channels, odd).sum() / 2
+        sums: dict[faults.Fault, Array] = {}
+        results: dict[Any, Array] = {}
+        for rank, (wrong, fault, c) in enumerate(trials):
+            if wrong and (rank >= _NEAR or wrong > to_beat):
+                break
+            if fault not in sums:
+                sums[fault] = fault.sums(terms, self.exact)
+            if (fault, c.stage) not in results:
+                acc = sums[fault]
+                results[fault, c.stage] = acc if c.stage is None else fault.finish(acc, c.stage)
+            yield self.evidence.score(c, results[fault, c.stage])
+
+    def run(self, advice: str = "") -> Identification:
+        scored = []
+        if self.scaled and np.any((self.exact < INT32_MIN) | (self.exact > INT32_MAX)):
+            advice = "An accumulator does not fit int32, so no plain rule applies."
+            return self.evidence.conclude(self._faults(), advice)
+        for c in filter(self._wanted, self.plain):
+            scored.append(self.evidence.score(c, self.predicted[c.stage]))
+        solved = any(not c.wrong for c in scored)
+        scored += self._leftovers(presets_only=solved)
+        if all(c.wrong for c in scored):
+            scored += self._faults()
+        return self.evidence.conclude(scored, advice)
