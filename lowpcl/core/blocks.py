@@ -37,13 +37,13 @@ class Blocks:
     interleave: bool = False
 
     def __post_init__(self) -> None:
-        checks.check_choice("interleave", self.interleave, (False, True))
         self.__dict__.update(
             m0=checks.as_integer("m0", self.m0, 1, 8),
             n0=check_size("n0", self.n0, VECTOR_SIZES[1:]),
             k0=check_size("k0", self.k0, VECTOR_SIZES[1:]),
             v0=checks.as_integer("v0", self.v0, 1),
             h0=checks.as_integer("h0", self.h0, 1),
+            interleave=checks.as_flag("interleave", self.interleave),
         )
 
 
@@ -81,16 +81,16 @@ def check_reshape_lhs(
     a: Any, m0: int, k0: int, v0: int, interleave: bool, transpose: bool
 ) -> tuple[Tensor, Packing]:
     m0, v0 = checks.as_integer("m0", m0, 1, 8), checks.as_integer("v0", v0, 1)
-    return _movable("a", a), Packing(m0, check_size("k0", k0), v0, bool(interleave), not transpose)
+    flags = checks.as_flag("interleave", interleave), not checks.as_flag("transpose", transpose)
+    return _movable("a", a), Packing(m0, check_size("k0", k0), v0, *flags)
 
 
 def check_reshape_rhs(
     b: Any, n0: int, k0: int, h0: int, interleave: bool, transpose: bool
 ) -> tuple[Tensor, Packing]:
     n0, h0 = check_size("n0", n0, VECTOR_SIZES[1:]), checks.as_integer("h0", h0, 1)
-    return _movable("b", b), Packing(
-        n0, check_size("k0", k0), h0, bool(interleave), bool(transpose)
-    )
+    flags = checks.as_flag("interleave", interleave), checks.as_flag("transpose", transpose)
+    return _movable("b", b), Packing(n0, check_size("k0", k0), h0, *flags)
 
 
 def check_reshaped(

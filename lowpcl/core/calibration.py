@@ -32,7 +32,7 @@ def check_quantize(
 ) -> tuple[Array, QParams]:
     """x as float32, and the parameters to quantize it with."""
     checks.check_choice("ties", ties, ("even", "away"))
-    x = checks.as_reals("x", x)
+    x, symmetric = checks.as_reals("x", x), checks.as_flag("symmetric", symmetric)
     if to is None:
         return x, choose_params(x, dtype, symmetric, axis)
     checks.check_instance("to", to, QParams)

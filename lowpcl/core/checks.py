@@ -33,8 +33,13 @@ def either(choices: Collection[object]) -> str:
 
 
 def check_choice(name: str, value: object, choices: Collection[object]) -> None:
-    if not isinstance(value, str | int | np.integer | None) or value not in choices:
+    if not isinstance(value, str | int | np.integer | np.bool_ | None) or value not in choices:
         raise ValueError(f"{name} is {value!r}; use {either(choices)}")
+
+
+def as_flag(name: str, value: object) -> bool:
+    check_choice(name, value, (False, True))
+    return bool(value)
 
 
 def check_instance(name: str, value: object, *kinds: type) -> None:

@@ -12,6 +12,7 @@ import numpy as np
 
 from . import checks
 from .checks import FLOAT32, INT32, INT32_MAX, LIMITS, QUANTIZED_TYPES
+from .tables import Table
 from .values import Frozen
 
 
@@ -66,6 +67,25 @@ class _Stage(Frozen):
         )
         if multiplier.size != 1 and shift.ndim:
             checks.check_length("shift", shift, multiplier.size, "multipliers")
+
+    def _repr_html_(self) -> str:
+        """Each column's parameters, beside the real factor that they stand for."""
+        this: Any = self
+        columns = {"multiplier": np.atleast_1d(self.multiplier)}
+        if not isinstance(self, FloatScale):
+            multiplier, shift = np.broadcast_arrays(columns["multiplier"], this.shift)
+            real = multiplier * 2.0 ** -(shift + 31 * isinstance(self, FixedPoint))
+            columns = {"multiplier": multiplier, "shift": shift}
+            columns["scales by"] = np.array([f"{factor:.6g}" for factor in real])
+        rows = [(i, *row) for i, row in enumerate(zip(*columns.values(), strict=True))]
+        rows = [("all", *rows[0][1:])] if len(rows) == 1 else rows
+        rows = rows if len(rows) <= 9 else [*rows[:6], ("...",), *rows[-2:]]
+        added = "offset" if isinstance(self, IntegerScale) else "zero_point"
+        title = (
+            f"{type(self).__name__}: {self.rounding} rounding, {added.replace('_', ' ')} "
+            f"{getattr(self, added)}, {self.dtype} from {' to '.join(map(str, bounds(this)))}"
+        )
+        return Table(("column", *columns), rows, title).html()
 
 
 @dataclass(frozen=True, eq=False, repr=False)

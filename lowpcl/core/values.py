@@ -7,6 +7,7 @@ import numpy as np
 
 from . import checks
 from .checks import BYTE_TYPES, LIMITS, QUANTIZED_TYPES, Array, DType, Shape, Tensor
+from .tables import Table
 
 
 class Frozen:
@@ -62,8 +63,8 @@ class QParams(Frozen):
         self, scale: Any, zero_point: Any = 0, dtype: Any = "int8", axis: int | None = None
     ) -> None:
         dtype = checks.as_dtype("dtype", dtype, QUANTIZED_TYPES)
-        scale = checks.as_reals("scale", scale)
-        checks.require_all("scale", scale, scale > 0, "pass a positive float32")
+        given, scale = scale, checks.as_reals("scale", scale)
+        checks.require_all("scale", np.asarray(given), scale > 0, "pass a positive float32")
         zero_point = checks.as_integers("zero_point", zero_point, *LIMITS[dtype])
         for name, value in (("scale", scale), ("zero_point", zero_point)):
             if axis is None and value.size != 1:
@@ -77,9 +78,9 @@ class QParams(Frozen):
 
 def check_axis(axis: int, shape: Shape) -> int:
     """`axis` counted from the front."""
-    return checks.as_integer(f"axis, for shape {shape},", axis, -len(shape), len(shape) - 1) % len(
-        shape
-    )
+    if not -len(shape) <= checks.as_integer("axis", axis) < len(shape):
+        raise ValueError(f"axis is {axis}, which shape {shape} lacks; use one of its axes")
+    return int(axis) % len(shape)
 
 
 def check_fits(params: QParams, shape: Shape) -> None:
@@ -144,6 +145,28 @@ class QArray:
             f"QArray({values}, scale={show(p.scale)}, zero_point={show(p.zero_point)}, "
             f"dtype={show(p.dtype)}{'' if p.axis is None else f', axis={p.axis}'})"
         )
+
+    def _repr_html_(self) -> str | None:
+        """The first few stored integers, each beside the real number that it stands for."""
+        if checks.on_device(self.values) or not self.values.size:
+            return None
+        p, rank = self.params, len(self.shape)
+        corner = (*[0] * (rank - 2), slice(6), slice(8))
+        q, scale, zero_point = (
+            np.atleast_2d(np.broadcast_to(x, self.shape))[corner]
+            for x in (self.values, *broadcastable(p, rank))
+        )
+        real = (q - zero_point) * scale.astype(np.float64)
+        rows = [
+            [f"{stored} → {value:.4g}" for stored, value in zip(*row, strict=True)]
+            for row in zip(q, real, strict=True)
+        ]
+        title = (
+            f"{p.dtype} {self.shape}, scale {show(p.scale)}, zero point {show(p.zero_point)}"
+            f"{'' if p.axis is None else f', along axis {p.axis}'}\n"
+            f"stored → real{'' if q.size == self.values.size else ', first elements only'}"
+        )
+        return Table((), rows, title).html()
 
 
 def with_params(values: Tensor, params: QParams) -> QArray:

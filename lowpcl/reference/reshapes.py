@@ -76,6 +76,7 @@ def matmul_reshaped(
     [[9]]
     """
     lhs, rhs, (m, n, k), _ = layouts.check_reshaped(lhs, rhs, shape, blocks, overflow)
+    k += -k % blocks.k0  # whole blocks are multiplied, and their zero fill adds nothing
     a = _unpack(on_host("lhs", lhs), layouts.lhs_packing(blocks), m, k)
     b = _unpack(on_host("rhs", rhs), layouts.rhs_packing(blocks), n, k)
     exact = exact_product(a, b.swapaxes(-1, -2))
