@@ -2,8 +2,11 @@ import zlib
 
 import numpy as np
 import pytest
+from support import current_target
 
 import lowpcl
+from lowpcl.core.products import STRATEGIES
+from lowpcl.opencl.dispatch import strategy_names
 
 
 @pytest.fixture(params=["reference", "opencl"])
@@ -16,3 +19,11 @@ def ops(request):
 def rng(request):
     """A generator seeded by the test's name."""
     return np.random.default_rng(zlib.crc32(request.node.name.encode()))
+
+
+@pytest.fixture(params=[name for name in STRATEGIES if name != "auto"])
+def strategy(request):
+    """Each strategy that the device can run."""
+    if request.param not in strategy_names(current_target().features):
+        pytest.skip("the device cannot run this strategy")
+    return request.param

@@ -9,6 +9,9 @@ import pytest
 
 import lowpcl
 from lowpcl.core.stages import ROUNDINGS
+from lowpcl.core.values import broadcastable
+from lowpcl.opencl.devices import default_queue
+from lowpcl.opencl.targets import target_of
 
 
 def data_path(name):
@@ -69,3 +72,67 @@ def random_stage(rng, rounding, columns=None, dtype="int8", typical=2**15):
         return kind(real, zero_point, **common)
     shift = np.clip(np.rint(3 - np.log2(real)), 0, 31).astype(int)
     return kind(rng.integers(4, 16, shape), shift, int(rng.integers(-99, 99)), **common)
+
+
+TYPE_PAIRS = [("uint8", "uint8"), ("uint8", "int8"), ("int8", "uint8"), ("int8", "int8")]
+
+
+def current_target():
+    """The queue that calls on numpy arrays use, with its device's features."""
+    return target_of(default_queue())
+
+
+def kernels_in(record):
+    return [launch.kernel for launch in record]
+
+
+def assert_ran(record, strategy):
+    """The products in a record of launches are all of this strategy, and there is one."""
+    prefix = "mm_reshaped_lhs" if strategy == "reshaped" else f"mm_{strategy}"
+    products = [name for name in kernels_in(record) if name.startswith("mm_")]
+    assert products and all(name.startswith(prefix) for name in products), kernels_in(record)
+
+
+def assert_matches_reference(name, *args, **kwargs):
+    """Calls one function of both facades. Returns the launches."""
+    with lowpcl.launches() as record:
+        actual = getattr(lowpcl, name)(*args, **kwargs)
+    assert_same(actual, getattr(lowpcl.reference, name)(*args, **kwargs))
+    return record
+
+
+def with_values(q, values):
+    """Other values, or the same ones elsewhere, with the parameters of q."""
+    return lowpcl.QArray(values, q.params.scale, q.params.zero_point, q.params.axis)
+
+
+def extreme_stage(rng, rounding, columns, dtype):
+    """A stage from anywhere in its permitted range, ends and powers of two included."""
+    shape, kind = () if columns is None else columns, ROUNDINGS[rounding]
+    low, zero_point, high = sorted(random_values(rng, 3, dtype).tolist())
+    common = {"dtype": dtype, "rounding": rounding}
+    if rng.random() < 0.3:
+        common |= {"min": low, "max": high}
+    plain = rng.random(shape) < 0.4
+    if kind is lowpcl.FloatScale:
+        real = np.where(plain, 1, rng.uniform(1, 2, shape)) * 2.0 ** rng.integers(-33, 4, shape)
+        real = np.where(rng.random(shape) < 0.1, rng.choice([0, 1e-42, 1e9, 3e38], shape), real)
+        return kind(real, zero_point, **common)
+    multiplier = np.where(plain, 2**30, random_values(rng, shape, "uint32") >> 1)
+    if kind is lowpcl.IntegerScale:
+        offset = int(random_values(rng, (), "int32")) >> int(rng.integers(32))
+        multiplier = multiplier >> rng.integers(0, 31, shape)
+        return kind(multiplier, rng.integers(0, 32, shape), offset, **common)
+    shift = rng.integers(-30 if rounding == "single" else -31, 32, shape)
+    return kind(multiplier, shift, zero_point, **common)
+
+
+def hard_quotients(rng, shape, dtype, axis=None):
+    """Reals and parameters for which x / scale is a tie, or a last bit to either side of one."""
+    channels = () if axis is None else shape[axis]
+    to = lowpcl.QParams(
+        2 ** rng.uniform(-20, 20, channels), random_values(rng, channels, dtype), dtype, axis
+    )
+    scale, zero_point = broadcastable(to, len(shape))
+    ties = np.float32((random_values(rng, shape, dtype) - zero_point + 0.5) * scale)
+    return (ties.view(np.int32) + rng.integers(-1, 2, shape, "int32")).view(np.float32), to
