@@ -2,45 +2,50 @@
 // Equals lowpcl.reference.layers.patches: out[n, y, x, ky, kx, c] = image[n, top + ky, left + kx, c],
 // with taps `dilation` apart, and `fill` outside the image.
 //
-// One work-item copies one line ky of one window. The image's lines are dense, so without
-// dilation that is a single run of bytes, of which either end may hang over the edge.
+// One work-item copies one window, or a row of them. The image's lines are dense, so without
+// dilation each line of a window is a single run of bytes, of which either end may be padding.
+#include "fixed_point.h"
 #include "window.h"
 
 #ifdef PATCHES
+// Runs are short. Their last vector overlaps the one before, which is quicker than single bytes.
+#define FOR_RUN(count, vector, byte)                                             \
+    if ((count) < VECTOR_SIZE)                                                   \
+        for (long i = 0; i < (count); i++) byte;                                 \
+    else                                                                         \
+        for (long next = 0; next < (count); next += VECTOR_SIZE) {               \
+            const long i = AT_MOST(next, (count) - VECTOR_SIZE);                 \
+            vector;                                                              \
+        }
+
 INLINE void fill_run(__global uchar *to, long count, uchar fill) {
-    for (; count >= VECTOR_SIZE; count -= VECTOR_SIZE, to += VECTOR_SIZE)
-        STORE(uchar, SPLAT(uchar, fill), to, VECTOR_SIZE);
-    for (long i = 0; i < count; i++) to[i] = fill;
+    FOR_RUN(count, STORE(uchar, SPLAT(uchar, fill), to + i, VECTOR_SIZE), to[i] = fill)
 }
 
 INLINE void copy_run(__global uchar *to, __global const uchar *from, long count) {
-    long i = 0;
-    for (; i + VECTOR_SIZE <= count; i += VECTOR_SIZE)
-        STORE(uchar, LOAD(uchar, from + i, VECTOR_SIZE), to + i, VECTOR_SIZE);
-    for (; i < count; i++) to[i] = from[i];
+    FOR_RUN(count, STORE(uchar, LOAD(uchar, from + i, VECTOR_SIZE), to + i, VECTOR_SIZE), to[i] = from[i])
 }
 
+// `windows` is 1, or the width of the output.
 KERNEL patches(__global uchar *out, __global const uchar *image, Image image_at, Window window,
-               long fill) {
-    long item = get_global_id(0);
-    const long ky = take_digit(&item, window.size[0]);
-    const Site site = locate_site(&window, item);
+               long fill, long windows) {
+    const Site site = locate_site(&window, get_global_id(0) * windows);
     if (site.n >= window.batch) return;
 
-    const long depth = window.channels, y = site.top + ky * window.dilation[0];
+    const long depth = window.channels, line = window.size[1] * depth, area = window.size[0] * line;
     const long run = window.dilation[1] == 1 ? window.size[1] : 1;  // in pixels
-    out += (long)get_global_id(0) * window.size[1] * depth;
-    for (long kx = 0; kx < window.size[1]; kx += run, out += run * depth) {
-        const long x = site.left + kx * window.dilation[1];
-        const long first = x < 0 ? -x : 0;
-        const long end = window.image[1] - x < run ? window.image[1] - x : run;
-        if (!inside(y, window.image[0]) || first >= end) {
-            fill_run(out, run * depth, fill);
-            continue;
+    for (long ky = 0; ky < window.size[0]; ky++)
+        for (long kx = 0; kx < window.size[1]; kx += run) {
+            __global uchar *to = out + (long)get_global_id(0) * windows * area + ky * line + kx * depth;
+            const long y = site.top + ky * window.dilation[0];
+            long x = site.left + kx * window.dilation[1];
+            for (long i = 0; i < windows; i++, x += window.stride[1], to += area) {
+                const long first = AT_LEAST(-x, 0), end = AT_MOST(window.image[1] - x, run);
+                const bool real = inside(y, window.image[0]) && first < end;
+                if (!real || end - first < run) fill_run(to, run * depth, fill);
+                if (real)
+                    copy_run(to + first * depth, PIXEL(image, site.n, y, x + first, 0), (end - first) * depth);
+            }
         }
-        fill_run(out, first * depth, fill);
-        copy_run(out + first * depth, PIXEL(image, site.n, y, x + first, 0), (end - first) * depth);
-        fill_run(out + end * depth, (run - end) * depth, fill);
-    }
 }
 #endif

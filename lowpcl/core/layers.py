@@ -188,39 +188,43 @@ def _tflite_term(ratio: float, rounding: str) -> Term:
     return Term(20, multiplier, shift, rounding == "floor")
 
 
+@lru_cache(256)
+def _sum(
+    a: QParams, b: QParams, to: QParams, rounding: str, low: int | None, high: int | None
+) -> IntegerSum | FusedSum:
+    ratios = real_multiplier([a.scale, b.scale], 1, to.scale, "float32")
+    if rounding == "fused":
+        inner = np.float32(ratios[1] * b.zero_point)
+        offset = np.float32(to.zero_point) - np.float32(ratios[0] * a.zero_point + inner)
+        limits = LIMITS[to.dtype] if low is None or high is None else (low, high)
+        return FusedSum(np.float32(ratios[0]), np.float32(ratios[1]), offset, *limits)
+    if rounding == "weighted_sum":  # the larger ratio becomes a 21-bit integer
+        bits = 21 - math.frexp(ratios.max())[1]
+        terms = [Term(22, round(math.ldexp(ratio, bits)) << 9) for ratio in ratios]
+        return IntegerSum(terms[0], terms[1], make_stage(2.0**-bits, "single", to, low, high))
+    unit = 2 * float(max(a.scale, b.scale))
+    terms = [_tflite_term(float(given.scale) / unit, rounding) for given in (a, b)]
+    real = unit / (2**20 * float(to.scale))
+    return IntegerSum(terms[0], terms[1], make_stage(real, "double", to, low, high))
+
+
 def check_add(a: Any, b: Any, to: QParams, activation: str | None, like: Like) -> Add:
     a, b, to = check_input("a", a), check_input("b", b), check_to(to, None)
     shape = checks.broadcast(a=a.shape, b=b.shape)
+    ratios = real_multiplier([a.params.scale, b.params.scale], 1, to.scale, "float32")
+    if ratios.max() >= 2**19:
+        raise ValueError(f"to has scale {to.scale}, far below those of a and b; use a larger one")
     run, repeated = _inner_run(a.shape, b.shape)
-    wide = 255 * (float(a.params.scale) + float(b.params.scale)) / float(to.scale) >= 2**15
+    wide = bool(255 * ratios.sum() >= 2**15)
     cases = (*["wide"] * wide, to.dtype.name, *["scalar"] * (repeated in ("a", "b")))
     rule = as_preset(like).rule("add", *cases)
+    if rule.rounding == "weighted_sum" and not 2**-10 <= ratios.min() <= ratios.max() < 2**8:
+        rule = as_preset(like).rule("add", *cases, declined=True)
     if rule.rounding == "fused" and repeated == "a":
         a, b = b, a
-    scales = np.array([a.params.scale, b.params.scale])
-    ratios = real_multiplier(scales, 1, to.scale, "float32")
-    if rule.rounding == "weighted_sum" and not np.all((ratios >= 2**-10) & (ratios < 2**8)):
-        rule = as_preset(like).rule("add", *cases, declined=True)
-    if ratios.max() >= 2**19:
-        raise ValueError(f"to has scale {to.scale}, but a and b have {scales}; use a larger one")
-    low, high = activation_bounds(activation, to, rule.bounds)
-
-    def make(rounding: str) -> IntegerSum | FusedSum:
-        if rounding == "fused":
-            inner = np.float32(ratios[1] * b.params.zero_point)
-            offset = np.float32(to.zero_point) - np.float32(ratios[0] * a.params.zero_point + inner)
-            limits = LIMITS[to.dtype] if low is None else (low, high)
-            return FusedSum(np.float32(ratios[0]), np.float32(ratios[1]), offset, *limits)
-        if rounding == "weighted_sum":  # the larger ratio becomes a 21-bit integer
-            bits = 21 - math.frexp(ratios.max())[1]
-            terms = [Term(22, round(math.ldexp(ratio, bits)) << 9) for ratio in ratios]
-            return IntegerSum(terms[0], terms[1], make_stage(2.0**-bits, "single", to, low, high))
-        unit = 2 * float(scales.max())
-        terms = [_tflite_term(float(scale) / unit, rounding) for scale in scales]
-        real = unit / (2**20 * float(to.scale))
-        return IntegerSum(terms[0], terms[1], make_stage(real, "double", to, low, high))
-
-    return Add(a, b, _split(rule, run, make), shape, to)
+    bounds = activation_bounds(activation, to, rule.bounds)
+    sums = _split(rule, run, lambda rounding: _sum(a.params, b.params, to, rounding, *bounds))
+    return Add(a, b, sums, shape, to)
 
 
 class Pool(NamedTuple):

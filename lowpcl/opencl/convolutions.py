@@ -11,6 +11,7 @@ from ..core.layers import Like, Weighted, check_weighted
 from ..core.products import Epilogue, Product
 from ..core.stages import Stage
 from ..core.values import QArray, QParams, with_params, zero_points_along
+from ..core.windows import Window
 from .calls import Call
 from .epilogue import EpilogueArgs
 from .operators import copy_into, dense
@@ -43,32 +44,36 @@ def prepare_filters(w: QArray, queue: Any) -> Filters:
     return filters
 
 
+def _fill_patches(rows: Tensor, images: Tensor, start: int, window: Window, fill: int) -> None:
+    """Write the windows of as many images as `rows` holds, from image `start` on."""
+    with Call(images) as call:
+        count, part = len(rows), call.read("x", images).slice(0, start)
+        kernel, windows = variant("layers/patches.cl", "patches", VECTOR_SIZE=16), 1
+        if not call.features.gpu:
+            kernel, windows = kernel._replace(local_size=1), window.out[1]
+        out = call.output(rows.shape, rows.dtype, rows)
+        items = count * math.prod(window.out) // windows if out.size else 0
+        geometry = window_arg(window, count, part.shape[3])
+        call.launch(kernel, items, out.buffer, *image_args(part), geometry, fill, windows)
+        call.result()
+
+
 def _product(layer: Weighted, stage: Stage) -> Tensor:
     x, window, b = layer.x, layer.window, _as_matrix(layer.w)
     options: dict[str, Any] = {"bias": layer.bias, "stage": stage, "overflow": layer.overflow}
     if window is None or (window.size == window.stride == (1, 1) and window.out == window.image):
         return matmul(x, b, **options)
     with Call(x.values, b if isinstance(layer.w, Filters) else b.values, layer.bias) as call:
-        queue = call.target.queue
-    images = dense(to_device(x.values, queue=queue))
-    shape = (*window.out, b.shape[0])
-    step = max(_PATCH_BYTES // max(math.prod(shape), 1), 1)
-    with Call(images) as call:
+        images = dense(to_device(x.values, queue=call.target.queue))
         result = call.as_array(call.empty(layer.shape, stage.dtype, "the result"))
-    for start in range(0, x.shape[0] if result.size else 0, step):
-        with Call(images) as call:
-            part = call.read("x", images).slice(0, start, start + step)
-            count, rows = part.shape[0], call.output((part.shape[0], *shape), x.dtype)
-            call.launch(
-                variant("layers/patches.cl", "patches", VECTOR_SIZE=16),
-                count * math.prod(window.out) * window.size[0] if rows.size else 0,
-                rows.buffer,
-                *image_args(part),
-                window_arg(window, count, x.shape[3]),
-                x.params.zero_point,
-            )
-            a = with_params(call.result(), x.params)
-        matmul(a, b, out=result[start : start + step], **options)
+        batch, shape = x.shape[0], (*window.out, b.shape[0])
+        step = max(_PATCH_BYTES // max(math.prod(shape), 1), 1)
+        rows = call.as_array(call.empty((min(step, batch), *shape), x.dtype, "the patches of x"))
+    for start in range(0, batch if result.size else 0, step):
+        rows = rows if start + len(rows) <= batch else rows[: batch - start]
+        _fill_patches(rows, images, start, window, x.params.zero_point)
+        out = result if step >= batch else result[start : start + step]
+        matmul(with_params(rows, x.params), b, out=out, **options)
     return result if on_device(x.values) else to_host(result)
 
 
