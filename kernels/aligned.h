@@ -1,29 +1,29 @@
 // Moving a vector between registers and a GPU's global memory in as few accesses as its address
-// allows. Used by leftovers.h alone.
+// allows.
 
 // NVIDIA's compiler splits a vector of bytes into narrow accesses even when it is aligned, and
 // sees through casts. Inline PTX keeps the width.
 #ifdef NVIDIA
 INLINE void read_words(uint *w, __global const void *p, int words) {
     if (words == 1)
-        asm volatile("ld.global.u32 %0, [%1];" : "=r"(w[0]) : "l"(p));
+        __asm__ volatile("ld.global.u32 %0, [%1];" : "=r"(w[0]) : "l"(p));
     else if (words == 2)
-        asm volatile("ld.global.v2.u32 {%0, %1}, [%2];" : "=r"(w[0]), "=r"(w[1]) : "l"(p));
+        __asm__ volatile("ld.global.v2.u32 {%0, %1}, [%2];" : "=r"(w[0]), "=r"(w[1]) : "l"(p));
     else
         UNROLL for (int i = 0; i < words; i += 4)
-            asm volatile("ld.global.v4.u32 {%0, %1, %2, %3}, [%4];"
+            __asm__ volatile("ld.global.v4.u32 {%0, %1, %2, %3}, [%4];"
                          : "=r"(w[i]), "=r"(w[i + 1]), "=r"(w[i + 2]), "=r"(w[i + 3])
                          : "l"((__global const uint *)p + i));
 }
 
 INLINE void write_words(const uint *w, __global void *p, int words) {
     if (words == 1)
-        asm volatile("st.global.u32 [%1], %0;" ::"r"(w[0]), "l"(p));
+        __asm__ volatile("st.global.u32 [%1], %0;" ::"r"(w[0]), "l"(p));
     else if (words == 2)
-        asm volatile("st.global.v2.u32 [%2], {%0, %1};" ::"r"(w[0]), "r"(w[1]), "l"(p));
+        __asm__ volatile("st.global.v2.u32 [%2], {%0, %1};" ::"r"(w[0]), "r"(w[1]), "l"(p));
     else
         UNROLL for (int i = 0; i < words; i += 4)
-            asm volatile("st.global.v4.u32 [%4], {%0, %1, %2, %3};" ::"r"(w[i]), "r"(w[i + 1]),
+            __asm__ volatile("st.global.v4.u32 [%4], {%0, %1, %2, %3};" ::"r"(w[i]), "r"(w[i + 1]),
                          "r"(w[i + 2]), "r"(w[i + 3]), "l"((__global uint *)p + i));
 }
 
@@ -37,22 +37,23 @@ INLINE void write_words(const uint *w, __global void *p, int words) {
         read_words(moved.words, p, sizeof(vector) / 4);   \
         return moved.whole;                               \
     }
-#define STORE_IF_ALIGNED(vector, size, value, p)          \
-    if (ALIGNED(vector, size, p)) {                       \
+#define STORE_ALIGNED(vector, value, p)                   \
+    do {                                                  \
         WORDS(vector) moved;                              \
         moved.whole = value;                              \
         write_words(moved.words, p, sizeof(vector) / 4);  \
-        return;                                           \
-    }
+    } while (0)
 
 #else
 // A vector of 3 takes the room of 4, so it never moves whole.
 #define ALIGNED(vector, size, p) (size != 3 && (size_t)(p) % sizeof(vector) == 0)
 #define LOAD_IF_ALIGNED(vector, size, p) \
     if (ALIGNED(vector, size, p)) return *(__global const vector *)(p);
+#define STORE_ALIGNED(vector, value, p) (*(__global vector *)(p) = (value))
+#endif
+
 #define STORE_IF_ALIGNED(vector, size, value, p) \
     if (ALIGNED(vector, size, p)) {              \
-        *(__global vector *)(p) = value;         \
+        STORE_ALIGNED(vector, value, p);         \
         return;                                  \
     }
-#endif

@@ -21,7 +21,7 @@
 
 #if defined(DOT_DP4A)
 #define ADD_DOT4(a_type, b_type, sum, a, b) \
-    asm("dp4a." LETTER(a_type) "32." LETTER(b_type) "32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b))
+    __asm__("dp4a." LETTER(a_type) "32." LETTER(b_type) "32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b))
 #elif defined(DOT_KHR) && defined(__opencl_c_integer_dot_product_input_4x8bit)
 // The extension mixes types in both orders for vectors.
 #define ADD_DOT4(a_type, b_type, sum, a, b) \

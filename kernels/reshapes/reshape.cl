@@ -42,8 +42,9 @@ KERNEL NAME(__global TYPE *out, Layout out_layout, __global const TYPE *x, Layou
     // Neighbouring work-items stay close together in both the input and the output.
     long z = get_global_id(0);
 #if defined(RESHAPE_LHS_NT) || defined(RESHAPE_LHS_T)
-    const long member = take_digit(&z, packing.group), k_block = take_digit(&z, k_blocks);
-    const long block = take_digit(&z, groups) * packing.group + member;
+    const long together = packing.interleave ? packing.group : 1;
+    const long member = take_digit(&z, together), k_block = take_digit(&z, k_blocks);
+    const long block = take_digit(&z, packing.interleave ? groups : groups * packing.group) * together + member;
     const long top = block * HEIGHT, left = k_block * VECTOR_SIZE;
 #else
     const long block = take_digit(&z, groups * packing.group), k_block = take_digit(&z, k_blocks);

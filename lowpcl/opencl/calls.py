@@ -13,7 +13,7 @@ import pyopencl.array as cl_array
 from ..core.blocks import cdiv
 from ..core.checks import Array, DType, Shape, Tensor, check_instance, on_device
 from .devices import DeviceError, check_process, default_queue, describe
-from .programs import Variant, variant
+from .programs import Kernel, Variant, variant
 from .recording import Launch, recorders
 from .targets import target_of
 from .views import View, dense_strides, pieces
@@ -48,7 +48,10 @@ class Call:
         self.stays_on_device = not operands or on_device(operands[0])
         self._in_place = self.features.shares_host_memory and not self.stays_on_device
         self._inputs: list[Tensor] = []
-        self._buffers: list[Any] = []  # host memory must outlive the kernels that use it
+        self._borrowed: list[cl.Buffer] = []  # host memory must outlive the kernels that use it
+        self.scratch: list[Any] = []
+        self.steps: list[tuple[Kernel, int, tuple[Any, ...]]] = []
+        self.transferred = False  # if not, the steps are all that the call did
         self._wait_for: list[cl.Event] = []
         self._last: cl.Event | None = None
 
@@ -89,7 +92,7 @@ class Call:
             buffer = None
         elif self._in_place:
             buffer = cl.Buffer(self.target.context, cl.mem_flags.READ_ONLY | _IN_PLACE, hostbuf=x)
-            self._buffers.append(buffer)
+            self._borrowed.append(buffer)
         elif self.stays_on_device:
             buffer = self.target.snapshot(x)
         else:
@@ -98,7 +101,7 @@ class Call:
 
     def upload(self, name: str, x: Array) -> View:
         """A dense copy of a host array, in a buffer of its own. Waits."""
-        view = self.empty(x.shape, x.dtype, name)
+        view, self.transferred = self.empty(x.shape, x.dtype, name), True
         if x.size:
             cl.enqueue_copy(self.target.queue, view.buffer, np.ascontiguousarray(x))
         return view
@@ -115,7 +118,8 @@ class Call:
 
     def empty(self, shape: Shape, dtype: DType, name: str = "an intermediate") -> View:
         buffer = self.target.allocate(name, math.prod(shape) * dtype.itemsize)
-        self._buffers.append(buffer)
+        if buffer is not None:
+            self.scratch.append(buffer)
         return View(buffer, dtype, shape, dense_strides(shape))
 
     def dense(self, view: View) -> View:
@@ -184,6 +188,7 @@ class Call:
     def download(self, view: View) -> Array:
         """Waits."""
         view, host = self.dense(view), np.empty(view.shape, view.dtype)
+        self.transferred = True
         if host.size:
             start = view.offset * view.dtype.itemsize
             cl.enqueue_copy(
@@ -201,10 +206,9 @@ class Call:
         if records:
             target.queue.finish()
         start = time.perf_counter()
-        self._last = event = kernel.enqueue(target.queue, items, args, self._wait_for)
+        self._last = event = target.enqueue(kernel, items, args, self._wait_for)
         self._wait_for = []
-        if target.out_of_order:
-            cl.enqueue_barrier(target.queue)
+        self.steps.append((kernel, items, args))
         if records:
             event.wait()
             seconds = time.perf_counter() - start

@@ -9,19 +9,23 @@ import pyopencl as cl
 
 from ..core import products
 from ..core.blocks import Blocks, cdiv, check_reshaped
-from ..core.checks import INT32, Array, Shape, Tensor
+from ..core.checks import INT32, Array, Shape, Tensor, on_device
 from ..core.products import Epilogue, Product
 from ..core.stages import Stage
-from ..core.values import as_operand, zero_points_along
+from ..core.values import QArray, as_operand, zero_points_along
 from . import dispatch
 from .blocked import Blocked
 from .calls import Call
 from .epilogue import EpilogueArgs
 from .programs import BuildError
+from .recording import recorders
+from .repeats import Repeat, remember, signature
 from .strategy import Problem
 from .transfers import to_host
 from .views import View, matrix_batches
 from .weights import Prepared, Weights
+
+_repeats: dict[Any, Repeat] = {}
 
 
 def prepare(b: Any, *, queue: cl.CommandQueue | None = None) -> Prepared:
@@ -42,7 +46,7 @@ def prepare(b: Any, *, queue: cl.CommandQueue | None = None) -> Prepared:
         snapshot.flags.writeable = False
         prepared = object.__new__(Prepared)
         prepared.__dict__.update(
-            values=snapshot, params=b.params, queue=call.target.queue, _forms={}
+            values=snapshot, params=b.params, queue=call.target.queue, _forms={}, _repeats={}
         )
         weights = Weights(call, snapshot, prepared)
         weights.column_sums()
@@ -64,7 +68,9 @@ def _check_in_parts(
 
 def _check_overflow(call: Call, product: Product, a: View, strategy: str, blocks: Any) -> None:
     epilogue = product.epilogue
-    bias = None if epilogue.bias is None else to_host(epilogue.bias)
+    bias = epilogue.bias
+    if on_device(bias):
+        bias = call.download(call.read("bias", bias))
     if products.cannot_overflow(product, bias):
         return
     zero_points = epilogue.a_zero_point, epilogue.b_zero_point
@@ -82,6 +88,31 @@ def _check_overflow(call: Call, product: Product, a: View, strategy: str, blocks
 
     shape = (*product.batch, product.m, product.n)
     _check_in_parts(call, shape, range(0, product.k, step), launch, bias)
+
+
+def _multiply(
+    call: Call, product: Product, b: Weights, strategy: str, blocks: Any, overflow: str, out: Tensor
+) -> Tensor:
+    dtype, shape = product.epilogue.dtype, (*product.batch, product.m, product.n)
+    call.target.check_size("the result", math.prod(shape) * dtype.itemsize)
+    args, a = EpilogueArgs(call, product.epilogue), call.matrix("a", product.a)
+    if overflow == "raise":
+        _check_overflow(call, product, a, strategy, blocks)
+    result = call.output(product.result_shape, dtype, out)
+    # Give back the axes that 1-D operands lack. They have size 1.
+    if result.shape != shape and product.n == 1:
+        result = result.with_axis(0)
+    if result.shape != shape:
+        result = result.with_axis(1)
+    while True:
+        chosen = dispatch.choose(call, product, strategy, blocks)
+        try:
+            dispatch.multiply(call, product, chosen, a, b, args, result)
+            return call.result()
+        except BuildError as error:
+            if isinstance(chosen, Blocked):
+                raise
+            dispatch.reject(call, chosen, error)
 
 
 def matmul(
@@ -111,28 +142,25 @@ def matmul(
     >>> matmul(a, b).tolist(), matmul(a, b, stage=FixedPoint(2**30, 1)).tolist()
     ([[8]], [[2]])
     """
-    product = products.check_matmul(a, b, bias, stage, strategy, blocks, overflow, out)
     prepared = b if isinstance(b, Prepared) else None
+    key, settings = None, (stage, strategy, blocks, overflow)
+    if on_device(out) and not recorders.get():
+        # A prepared b keeps its own repeats, so that they are freed with it.
+        repeats = _repeats if prepared is None else prepared._repeats
+        key, arrays = signature((a, None if prepared else b, bias, out), settings)
+        host_bias = bias.tobytes() if isinstance(bias, np.ndarray) else None
+        if (repeat := repeats.get(key)) and repeat.bias == host_bias:
+            repeat(arrays)
+            return out
+
+    product = products.check_matmul(a, b, bias, stage, strategy, blocks, overflow, out)
     with Call(product.a, prepared or product.b, product.epilogue.bias) as call:
-        dtype, shape = product.epilogue.dtype, (*product.batch, product.m, product.n)
-        call.target.check_size("the result", math.prod(shape) * dtype.itemsize)
-        args = EpilogueArgs(call, product.epilogue)
-        left, weights = call.matrix("a", product.a), Weights(call, product.b, prepared)
-        if overflow == "raise":
-            _check_overflow(call, product, left, strategy, blocks)
-        result = call.output(product.result_shape, dtype, out)
-        if len(result.shape) < len(shape):  # give back the axes that 1-D operands lack
-            result = result if len(as_operand("b", b).shape) > 1 else result.with_axis(0)
-            result = result if len(result.shape) == len(shape) else result.with_axis(1)
-        while True:
-            chosen = dispatch.choose(call, product, strategy, blocks)
-            try:
-                dispatch.multiply(call, product, chosen, left, weights, args, result)
-                return call.result()
-            except BuildError as error:
-                if isinstance(chosen, Blocked):
-                    raise
-                dispatch.reject(call, chosen, error)
+        weights = Weights(call, product.b, prepared)
+        result = _multiply(call, product, weights, strategy, blocks, overflow, out)
+    if key and call.steps and not call.transferred and (prepared or on_device(product.b)):
+        identities = settings, [x.params for x in (a, b) if isinstance(x, QArray)]
+        remember(repeats, key, Repeat(call, arrays, host_bias, identities))
+    return result
 
 
 def matmul_reshaped(

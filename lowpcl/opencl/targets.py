@@ -2,6 +2,7 @@
 
 import functools
 import threading
+from collections.abc import Sequence
 from typing import Any
 
 import pyopencl as cl
@@ -30,7 +31,7 @@ class Target:
         self.features = detect(queue.device)
         properties = cl.command_queue_properties
         self.profiles = bool(queue.properties & properties.PROFILING_ENABLE)
-        self.out_of_order = bool(queue.properties & properties.OUT_OF_ORDER_EXEC_MODE_ENABLE)
+        self._out_of_order = bool(queue.properties & properties.OUT_OF_ORDER_EXEC_MODE_ENABLE)
         self.kernels = _kernels(self.context, self.device, self.features)
         self.checked: set[object] = set()  # tuned kernels that passed their self-check
         self.rejected: dict[str, str] = {}  # tuned kernels that failed, and why
@@ -45,6 +46,14 @@ class Target:
                 if (kernel := self.kernels.get(variant)) is None:
                     kernel = self.kernels[variant] = Kernel(self.queue, self.features, variant)
         return kernel
+
+    def enqueue(
+        self, kernel: Kernel, items: int, args: Sequence[Any], wait_for: list[cl.Event]
+    ) -> cl.Event:
+        event = kernel.enqueue(self.queue, items, args, wait_for)
+        if self._out_of_order:
+            cl.enqueue_barrier(self.queue)
+        return event
 
     def check_size(self, name: str, nbytes: int) -> None:
         if nbytes > self.features.max_allocation:

@@ -21,6 +21,7 @@ class Prepared(QArray):
 
     queue: cl.CommandQueue
     _forms: dict[Any, View]
+    _repeats: dict[Any, Any]
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Device memory cannot be pickled, so a copy is a plain QArray."""
@@ -49,7 +50,7 @@ class Weights:
         if self._kept is None:
             return make()
         if (view := self._kept.get(key)) is None:
-            view = make()
+            view = make()  # uploads b, so the call is never recorded as a repeat
             self._call.target.queue.finish()  # other queues and threads may use it from now on
             # The sums and the default layout come first and stay. A sweep must not pile up more.
             for stale in list(self._kept)[_LAYOUTS_KEPT:]:

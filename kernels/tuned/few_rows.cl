@@ -1,0 +1,65 @@
+// The product for a few rows on large weights, where only the speed of reading B counts.
+// nvidia.h has the instructions and B's layout.
+//
+// A group computes ROWS x COLUMNS outputs. Its warps take 64 terms of K each in turn, straight from
+// global memory to mma.sync, and add up their sums in local memory at the end. A lane's 16 bytes
+// feed two instructions. That permutes the terms, which is harmless, as it is the same for A and B.
+//
+// Leftovers: A comes from partial loads, and the last columns are stored in part.
+//
+//   ROWS     16 or 32
+//   COLUMNS  16, 32 or 64
+//   VECTOR_SIZE 4; A_TYPE, B_TYPE, OUT_TYPE, ROUNDING as in dot.h and stages.h
+#include "nvidia.h"
+
+#if ROWS != 16 && ROWS != 32 || COLUMNS != 16 && COLUMNS != 32 && COLUMNS != 64
+#error "build with -DROWS=<16 or 32> and -DCOLUMNS=<16, 32 or 64>"
+#endif
+
+#ifdef MM_FEW_ROWS
+DEFINE_ACCESS(piece, A_TYPE, JOIN(A_TYPE, 16), 16)
+
+KERNEL mm_few_rows(PRODUCT_PARAMETERS) {
+    __local uint totals[ROWS][COLUMNS + 8];
+    long z = get_group_id(0);
+    const long top = take_digit(&z, cdiv(m, ROWS)) * ROWS, left = take_digit(&z, cdiv(n, COLUMNS)) * COLUMNS;
+    const int item = get_local_id(0), line = LANE / 4, rows = real_elements(top, ROWS, m);
+    for (int i = item; i < ROWS * COLUMNS; i += LOCAL_SIZE) totals[i / COLUMNS][i % COLUMNS] = 0;
+    DECLARE_EPILOGUE(z);
+    if (item < COLUMNS) prefetch_columns(&epilogue, left + item, n);
+
+    __global const B_TYPE *const b_line = ROW(b, z, left / PANEL) + (left % PANEL + line) * 16;
+    uint sums[ROWS / 16][COLUMNS / 8][4] = {{{0}}};
+    for (long start = WARP * 64; start < k; start += LOCAL_SIZE / 32 * 64) {
+        const long t = start + LANE % 4 * 16;
+        uint4 a_part[ROWS / 8], b_part[COLUMNS / 8];
+        UNROLL for (int j = 0; j < COLUMNS / 8; j++) b_part[j] = stream(b_line + t * PANEL + j * 8 * 16);
+        UNROLL for (int i = 0; i < ROWS / 8; i++)
+            a_part[i] = 8 * i + line < rows
+                ? as_uint4(load_piece(ROW(a, z, top + 8 * i + line) + t, 1, real_elements(t, 16, k)))
+                : (uint4)(0);
+        UNROLL for (int i = 0; i < ROWS / 16; i++) {
+            const uint4 upper = a_part[2 * i], lower = a_part[2 * i + 1];
+            UNROLL for (int j = 0; j < COLUMNS / 8; j++) {
+                mma(sums[i][j], (uint4)(upper.x, lower.x, upper.y, lower.y), b_part[j].lo);
+                mma(sums[i][j], (uint4)(upper.z, lower.z, upper.w, lower.w), b_part[j].hi);
+            }
+        }
+    }
+
+    barrier(CLK_LOCAL_MEM_FENCE);
+    UNROLL for (int i = 0; i < ROWS / 8; i++)
+        if (8 * i + line < rows)
+            UNROLL for (int j = 0; j < COLUMNS / 4; j++)
+                atomic_add(&totals[8 * i + line][j / 2 * 8 + LANE % 4 * 2 + j % 2], sums[i / 2][j / 2][i % 2 * 2 + j % 2]);
+    barrier(CLK_LOCAL_MEM_FENCE);
+
+    for (int i = item * 4; i < rows * COLUMNS; i += LOCAL_SIZE * 4) {
+        const int row = i / COLUMNS, column = i % COLUMNS, width = real_elements(left + column, 4, n);
+        if (width == 0) continue;
+        const Columns columns = load_columns(&epilogue, left + column, width);
+        STORE(OUT_TYPE, finish(&epilogue, &columns, vload4(0, &totals[row][column]), top + row),
+              ROW(out, z, top + row) + left + column, width);
+    }
+}
+#endif
