@@ -6,14 +6,32 @@ give the same bytes. Importing opens no device.
 
 from . import reference
 from .bench.results import load_benchmark
+from .bench.suites import benchmark
+from .bench.tuning import tune
 from .core.blocks import Blocks, leftover_accesses
 from .core.presets import PRESETS, Preset, Rule, output_stage
 from .core.stages import FixedPoint, FloatScale, IntegerScale, quantize_multiplier
 from .core.values import QArray, QParams
+from .diagnose.diff import Diff as _Diff
+from .diagnose.diff import diff
+from .models.examples import digits_model
 from .models.graph import Model
+from .models.on_opencl import run, trace
 from .models.read import load_tflite
 from .models.write import save_tflite
+from .opencl.convolutions import conv2d, depthwise_conv2d, fully_connected
 from .opencl.devices import DeviceError, devices, use_device
+from .opencl.layers import add, mean, pool2d, softmax
+from .opencl.operators import (
+    activation,
+    convert_fc_weights,
+    deconvolution_upsample,
+    depth_to_space,
+    multiply,
+    normalize_planar_yuv,
+    pad,
+    prelu,
+)
 from .opencl.products import matmul, matmul_reshaped, prepare
 from .opencl.quantization import compare, dequantize, quantize
 from .opencl.recording import launches
@@ -21,6 +39,16 @@ from .opencl.reductions import column_sums, gemv, row_sums
 from .opencl.reshapes import reshape_lhs, reshape_rhs
 from .opencl.stages import offset_contribution, requantize
 from .opencl.transfers import to_device
+
+
+def _plot_diff(result: _Diff) -> object:
+    from .viz.diff import plot_diff  # matplotlib is slow to import
+
+    return plot_diff(result)
+
+
+# A diff shows its plot, though diagnose stands below viz and cannot import it.
+_Diff.painter = _plot_diff
 
 __all__ = [
     "PRESETS",
@@ -34,10 +62,21 @@ __all__ = [
     "QArray",
     "QParams",
     "Rule",
+    "activation",
+    "add",
+    "benchmark",
     "column_sums",
     "compare",
+    "conv2d",
+    "convert_fc_weights",
+    "deconvolution_upsample",
+    "depth_to_space",
+    "depthwise_conv2d",
     "dequantize",
     "devices",
+    "diff",
+    "digits_model",
+    "fully_connected",
     "gemv",
     "launches",
     "leftover_accesses",
@@ -45,8 +84,14 @@ __all__ = [
     "load_tflite",
     "matmul",
     "matmul_reshaped",
+    "mean",
+    "multiply",
+    "normalize_planar_yuv",
     "offset_contribution",
     "output_stage",
+    "pad",
+    "pool2d",
+    "prelu",
     "prepare",
     "quantize",
     "quantize_multiplier",
@@ -55,7 +100,11 @@ __all__ = [
     "reshape_lhs",
     "reshape_rhs",
     "row_sums",
+    "run",
     "save_tflite",
+    "softmax",
     "to_device",
+    "trace",
+    "tune",
     "use_device",
 ]

@@ -18,6 +18,7 @@ class Contender:
     check: Callable[[Any], bool]  # given what `run` returned
     wait: Callable[[], Any] = lambda: None  # until all runs so far have finished
     peer: bool = False
+    timer: Callable[[], float] | None = None  # runs once and gives the seconds, by another clock
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,8 @@ class Measurement:
 
 
 def _burst(contender: Contender, calls: int) -> float:
+    if contender.timer:
+        return float(np.median([contender.timer() for _ in range(min(calls, 15))]))
     start = time.perf_counter()
     for _ in range(calls):
         contender.run()

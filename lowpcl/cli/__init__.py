@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from importlib import metadata
 
 from ..opencl.devices import DeviceError
+from . import bench, diff, notebooks
 
-_COMMANDS = ()
+_COMMANDS = (notebooks, diff, bench)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,0 +1,112 @@
+"""The benchmark's suites, and the call that runs them."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from tqdm.auto import tqdm
+
+from ..core import checks
+from ..core.files import PathLike
+from ..opencl.devices import default_queue
+from ..opencl.dispatch import strategy_names
+from ..opencl.targets import target_of
+from .memory import device_copy, memory_suite
+from .peers import installed_peers
+from .results import Benchmark, on_this_machine
+from .timing import ROUNDS, Measurement, race
+from .workloads import Workload, check_shape, on_gpu
+
+Shapes = Sequence[tuple[int, int, int]]
+SUITES = ("products", "ladder", "memory", "few_rows", "overhead")
+
+
+def _cubes(*sizes: int) -> Shapes:
+    return [(size, size, size) for size in sizes]
+
+
+_CPU_SHAPES = (
+    *_cubes(384, 1024, 2048),
+    (1023, 1025, 1021),
+    (128, 1536, 384),
+    (3136, 64, 576),
+    (16, 8192, 8192),
+    (1, 8192, 8192),
+)
+_GPU_SHAPES = (*_cubes(4096, 8192), (4095, 4097, 4093), (16384, 2048, 4096), (2048, 8192, 8192))
+
+
+def _products(shapes: Shapes | None, rounds: int) -> Iterator[Measurement]:
+    """strategy="auto" against the installed peers."""
+    for shape in shapes or (_GPU_SHAPES if on_gpu() else _CPU_SHAPES):
+        for fused in (False, True) if on_gpu() else (True,):
+            work = Workload(shape, fused)
+            ours = [work.contender("lowpcl")]
+            if fused:
+                ours.append(work.contender("lowpcl double", stage=work.stage_like("tflite-micro")))
+            contenders = [*ours, *installed_peers(work)]
+            yield from race("products", work.case, work.operations, "OP", contenders, rounds)
+
+
+def _ladder(shapes: Shapes | None, rounds: int) -> Iterator[Measurement]:
+    """Every strategy that the device can run."""
+    for shape in shapes or _cubes(4096 if on_gpu() else 1024):
+        work = Workload(shape, fused=True)
+        names = strategy_names(target_of(default_queue()).features)
+        contenders = [work.contender(name, name) for name in names]
+        yield from race("ladder", work.case, work.operations, "OP", contenders, rounds)
+
+
+def _few_rows(shapes: Shapes | None, rounds: int) -> Iterator[Measurement]:
+    """The rate of reading 128 MB of weights, against a copy that moves as many bytes."""
+    for shape in shapes or [(m, 16384, 8192) for m in (1, 8, 17, 32)]:
+        work = Workload(shape, fused=False)
+        nbytes = work.b.values.nbytes
+        contenders = [work.contender("lowpcl"), device_copy(nbytes), *installed_peers(work)]
+        yield from race("few_rows", work.case, nbytes, "B", contenders, rounds)
+
+
+def _overhead(shapes: Shapes | None, rounds: int) -> Iterator[Measurement]:
+    """A product so small that asking for it is all of the time."""
+    work = Workload((64, 64, 64), fused=True)
+    yield from race("overhead", work.case, 1, "calls", [work.contender("lowpcl")], rounds)
+
+
+def _measurements(
+    suites: Sequence[str], shapes: Shapes | None, model: PathLike | None, rounds: int
+) -> Iterator[Measurement]:
+    if model is not None:
+        from .models import model_suite
+
+        yield from model_suite(model, rounds=rounds)
+    runners = {
+        "products": _products,
+        "ladder": _ladder,
+        "few_rows": _few_rows,
+        "overhead": _overhead,
+    }
+    for suite in suites:
+        yield from memory_suite(rounds) if suite == "memory" else runners[suite](shapes, rounds)
+
+
+def benchmark(
+    suites: str | Sequence[str] = "products",
+    *,
+    shapes: Sequence[Any] | None = None,
+    model: PathLike | None = None,
+    rounds: int = ROUNDS,
+    progress: bool = True,
+) -> Benchmark:
+    """Check, then time, lowpcl and the installed peers on the default device.
+
+    Suites: "products" (against peers), "ladder" (every strategy), "memory" (the streaming
+    kernels), "few_rows" and "overhead". `shapes`, a list of (M, N, K), replaces the products'
+    usual ones. `model` is a .tflite file to time as well.
+    """
+    suites = [suites] if isinstance(suites, str) else list(suites)
+    for suite in suites:
+        checks.check_choice("suite", suite, SUITES)
+    checked = None if shapes is None else [check_shape(shape) for shape in shapes]
+    measurements = _measurements(suites, checked, model, checks.as_integer("rounds", rounds, 1))
+    if progress:
+        return on_this_machine(tqdm(measurements, "timing", unit=" results", leave=False))
+    return on_this_machine(measurements)
