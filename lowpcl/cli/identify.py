@@ -1,0 +1,75 @@
+"""`lowpcl identify`: name the arithmetic behind a dump of output bytes."""
+
+import argparse
+from typing import Any
+
+from ..core.checks import INT32
+from ..core.values import QParams
+from ..diagnose.dumps import FORMATS, read_dump
+from ..diagnose.findings import Identification
+from ..diagnose.identify import identify, identify_layer
+from ..diagnose.subjects import layer_of_model
+from ..models.on_reference import run_layer
+from ..models.read import load_tflite
+from .export import add_input_options, read_inputs
+
+_WITH_MODEL = ("layer", "input", "layer_input")
+_SCALES = ("a_scale", "b_scale", "out_scale")
+_WITH_ACC = (*_SCALES, "zero_point", "dtype", "min", "max")
+
+
+def _from_model(args: argparse.Namespace) -> Identification:
+    model, number = load_tflite(args.model), -1 if args.layer is None else args.layer
+    x = read_inputs(model, args)
+    layer, values = layer_of_model(model, x, number, args.like)
+    usual = run_layer(model, layer, values, "tflite-micro")
+    observed = read_dump(args.observed, usual.dtype, usual.shape, args.format)
+    return identify_layer(model, x, observed, layer=number, like=args.like)
+
+
+def _from_accumulators(args: argparse.Namespace) -> Identification:
+    if any(getattr(args, name) is None for name in _SCALES):
+        raise ValueError("--acc needs --a-scale, --b-scale and --out-scale")
+    to = QParams(args.out_scale, args.zero_point or 0, args.dtype or "int8")
+    columns = (len(args.b_scale),) * (len(args.b_scale) > 1)
+    acc = read_dump(args.acc, INT32, (1, *columns), batched=True)
+    observed = read_dump(args.observed, to.dtype, acc.shape, args.format)
+    scales = {"a_scale": args.a_scale, "b_scale": args.b_scale}
+    return identify(acc, observed, **scales, to=to, min=args.min, max=args.max)
+
+
+def _run(args: argparse.Namespace) -> int:
+    for name in _WITH_ACC if args.model else _WITH_MODEL:
+        if getattr(args, name) is not None:
+            other = "--model" if args.model else "--acc"
+            raise ValueError(f"--{name.replace('_', '-')} does not go with {other}; leave it out")
+    found = _from_model(args) if args.model else _from_accumulators(args)
+    print(found)
+    return 0 if found.fits else 1
+
+
+def register(commands: Any) -> None:
+    summary = "name the rounding rule or the fault that gives some observed bytes"
+    epilog = "The exit status is 0 if a candidate fits, 1 if none does, and 2 for bad input."
+    parser = commands.add_parser("identify", help=summary, description=summary, epilog=epilog)
+    parser.add_argument("observed", metavar="OBSERVED", help="a .npy, raw binary or text file")
+    parser.add_argument(
+        "--format", choices=FORMATS, help="of OBSERVED, if its name does not say; hex needs no 0x"
+    )
+    source = parser.add_mutually_exclusive_group(required=True)
+    source.add_argument("--model", help="a quantized .tflite file")
+    source.add_argument("--acc", help="a file of int32 accumulators, bias included")
+
+    model = parser.add_argument_group("with --model")
+    model.add_argument("--layer", type=int, metavar="N", help="counted from 0 (default: the last)")
+    add_input_options(model)
+
+    acc = parser.add_argument_group("with --acc")
+    acc.add_argument("--a-scale", type=float, metavar="S", help="the input's scale")
+    acc.add_argument("--b-scale", type=float, nargs="+", metavar="S", help="one, or one a channel")
+    acc.add_argument("--out-scale", type=float, metavar="S", help="the output's scale")
+    acc.add_argument("--zero-point", type=int, metavar="Z", help="the output's (default: 0)")
+    acc.add_argument("--dtype", choices=("int8", "uint8", "int16"), help="(default: int8)")
+    acc.add_argument("--min", type=int, metavar="Q", help="a fused activation's lower bound")
+    acc.add_argument("--max", type=int, metavar="Q", help="and its upper bound")
+    parser.set_defaults(run=_run)

@@ -1,0 +1,142 @@
+"""Test vectors: inputs, parameters and expected outputs, for programs and for hardware."""
+
+import io
+import json
+import re
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..core import checks
+from ..core.checks import FLOAT32, INT32, Array
+from ..core.files import PathLike, check_writable, write_file
+from ..core.layers import Like, Weighted
+from ..core.presets import WEIGHTED, as_preset
+from ..core.stages import FixedPoint, bounds
+from ..models.execute import constants
+from ..models.graph import Layer, Model
+from ..models.on_reference import plan_layer, run_layer, trace
+from ..reference.layers import accumulators
+from .subjects import check_layer, layer_of_model
+
+FORMAT, VERSION = "lowpcl-vectors", 1
+
+
+def _weighted_arrays(plan: Weighted) -> Iterator[tuple[str, Any]]:
+    stage, channels = plan.stages.main, plan.shape[-1]
+    yield "accumulators", accumulators(plan).astype(INT32)
+    if isinstance(stage, FixedPoint):
+        yield "multiplier", np.full(channels, stage.multiplier, INT32)
+        yield "shift", np.full(channels, stage.shift, INT32)
+    else:
+        yield "real_multiplier", np.full(channels, stage.multiplier)
+    yield from zip(("min", "max"), np.array(bounds(stage), INT32), strict=True)
+    if plan.window is not None:
+        for name in ("stride", "dilation", "padding"):
+            yield name, np.array(getattr(plan.window, name), INT32)
+
+
+def _layer_vectors(
+    model: Model, layer: Layer, values: dict[int, Any], like: Like
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A layer's entry in the manifest, and its arrays."""
+    weighted = layer.operator in WEIGHTED
+    roles = ("input", "weights", "bias") if weighted else ("input", "input2")
+    tensors = {**dict(zip(roles, layer.inputs, strict=False)), "output": layer.output}
+    entry: dict[str, Any] = {"operator": layer.opcode, "options": dict(layer.options)}
+    entry["tensors"], arrays = {r: model.tensors[i].name for r, i in tensors.items()}, {}
+    for role, index in tensors.items():
+        arrays[role] = getattr(values[index], "values", values[index])
+        if params := model.tensors[index].params:
+            arrays[f"{role}_scale"] = np.asarray(params.scale, FLOAT32)
+            arrays[f"{role}_zero_point"] = np.asarray(params.zero_point, INT32)
+    if weighted:
+        plan = plan_layer(model, layer, values, like)
+        arrays.update(_weighted_arrays(plan))
+        entry["rounding"] = plan.stages.main.rounding
+        if rest := plan.stages.leftover:
+            entry["leftover"] = {"rounding": rest.rounding, "from_channel": plan.stages.grouped}
+    return entry, arrays
+
+
+def _describe(name: str, array: Array) -> str:
+    return f"// {name}: {array.dtype}, shape {list(array.shape)}"
+
+
+def _c_header(prefix: str, manifest: str, arrays: dict[str, Array]) -> str:
+    # A line of JSON is ASCII and cannot end in a backslash, so no name can leave its comment.
+    lines = [f"// {line}" for line in manifest.splitlines()]
+    guard = f"{prefix.upper()}_VECTORS_VERSION"
+    lines += [f"#ifndef {guard}", f"#define {guard} {VERSION}", "", "#include <stdint.h>"]
+    for name, array in arrays.items():
+        kind = {"float32": "float", "float64": "double"}.get(array.dtype.name, f"{array.dtype}_t")
+        text = ", ".join(repr(v) + "f" * (kind == "float") for v in array.ravel().tolist())
+        if array.ndim:
+            rows = re.findall(
+                r"(?:\S+ ?){1,16}" if array.itemsize == 1 else r"(?:\S+ ?){1,4}", text
+            )
+            text = "{\n" + textwrap.indent("\n".join(map(str.rstrip, rows)), "    ") + "\n}"
+        size = f"[{array.size}]" * (array.ndim > 0)
+        lines += [
+            "",
+            _describe(name, array),
+            f"static const {kind} {prefix}_{name}{size} = {text};",
+        ]
+    return "\n".join([*lines, "", "#endif", ""])
+
+
+def _hex_words(name: str, array: Array) -> bytes:
+    words = array.astype(array.dtype.newbyteorder(">")).tobytes().hex("\n", array.itemsize)
+    return f"// {FORMAT} {VERSION}\n{_describe(name, array)}\n{words}\n".encode()
+
+
+def export(
+    model: Model,
+    x: Any,
+    path: PathLike,
+    *,
+    layer: int | None = None,
+    like: Like = "tflite-micro",
+    overwrite: bool = False,
+) -> list[Path]:
+    """Write the inputs, parameters and expected outputs of every layer, or of one.
+
+    `path` ends in .npz, or in .h for a C header. Without a suffix it is a folder, which gets one
+    $readmemh file for each array. With `layer`, x is as in identify_layer. Returns the files.
+    """
+    checks.check_instance("model", model, Model)
+    path = Path(path)
+    if path.suffix not in (".npz", ".h", ""):
+        raise ValueError(f"path is {path}; end it in .npz or .h, or name a folder for hex files")
+    check_writable(path, overwrite or (not path.suffix and path.is_dir()))
+    if layer is None:
+        chosen, values = dict(enumerate(model.layers)), trace(model, x, like=like)
+    else:
+        one, values = layer_of_model(model, x, layer, like)
+        chosen = {check_layer(model, layer): one}
+        values[one.output] = run_layer(model, one, values, like)
+    values, entries, arrays = constants(model) | values, {}, dict[str, Any]()
+    for number, each in chosen.items():
+        entries[f"layer{number}"], found = _layer_vectors(model, each, values, like)
+        arrays |= {f"layer{number}_{role}": np.asarray(array) for role, array in found.items()}
+    if empty := [name for name, array in arrays.items() if not array.size]:
+        raise ValueError(f"{empty[0]} is empty; pass at least one input")
+    content = {"format": FORMAT, "version": VERSION, "like": as_preset(like).name, **entries}
+    manifest = json.dumps(content, indent=1, default=lambda value: np.asarray(value).tolist())
+
+    if path.suffix == ".npz":
+        np.savez_compressed(archive := io.BytesIO(), manifest=manifest, **arrays)
+        files = {path: archive.getvalue()}
+    elif path.suffix == ".h":
+        prefix = re.sub("^(?![A-Za-z])", "v", re.sub("[^A-Za-z0-9]+", "_", path.stem))
+        files = {path: _c_header(prefix, manifest, arrays).encode()}
+    else:
+        path.mkdir(exist_ok=True)
+        files = {path / f"{name}.hex": _hex_words(name, array) for name, array in arrays.items()}
+        files[path / "manifest.json"] = f"{manifest}\n".encode()
+    for file in files:
+        check_writable(file, overwrite)
+    return [write_file(file, data, overwrite) for file, data in files.items()]
