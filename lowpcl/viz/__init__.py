@@ -1,0 +1,38 @@
+"""Figures and widgets, and what else the course needs.
+
+Each figure is a plain function from data to a matplotlib figure, which a notebook shows and
+`.savefig` saves. `explore` turns any of them into a widget.
+"""
+
+from .arithmetic import channels, fixed_point_bits, quantization, stage_curves
+from .charts import bars, curves, matrices, prediction
+from .diff import plot_diff
+from .digits import train_digits
+from .exercises import check_answer, check_function
+from .memory import accesses, packing
+from .speed import rates, recorded_benchmarks, roofline, time_calls
+from .widgets import explore
+from .workbench import check_kernel
+
+__all__ = [
+    "accesses",
+    "bars",
+    "channels",
+    "check_answer",
+    "check_function",
+    "check_kernel",
+    "curves",
+    "explore",
+    "fixed_point_bits",
+    "matrices",
+    "packing",
+    "plot_diff",
+    "prediction",
+    "quantization",
+    "rates",
+    "recorded_benchmarks",
+    "roofline",
+    "stage_curves",
+    "time_calls",
+    "train_digits",
+]

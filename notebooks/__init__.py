@@ -1,0 +1,1 @@
+"""The course, as package data. `lowpcl notebooks DIR` copies it out."""

@@ -1,0 +1,26 @@
+"""Run notebooks again and store their outputs: python notebooks/refresh.py [NOTEBOOK ...]"""
+
+import sys
+from pathlib import Path
+
+import nbclient
+import nbformat
+
+
+def refresh(path):
+    notebook = nbformat.read(path, as_version=4)
+    nbclient.execute(notebook, record_timing=False, store_widget_state=False, coalesce_streams=True)
+    notebook.metadata.language_info = {"name": "python"}
+    for cell in notebook.cells:
+        for output in cell.get("outputs", []):
+            if output.get("name") == "stderr":
+                sys.exit(f"{path} is unchanged, as a cell wrote to stderr:\n{output.text}")
+            # A widget dies with its kernel. Its text stays, and asks the reader to run the cell.
+            output.get("data", {}).pop("application/vnd.jupyter.widget-view+json", None)
+    nbformat.write(notebook, path)
+    print(f"refreshed {path}")
+
+
+if __name__ == "__main__":
+    for path in sys.argv[1:] or sorted(Path(__file__).parent.glob("*.ipynb")):
+        refresh(path)
