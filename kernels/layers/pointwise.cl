@@ -15,7 +15,6 @@ typedef struct {
     int zero_point, low, high;
 } To;
 
-#define POINTWISE(name, ...) KERNEL name(OUTPUT(Y_TYPE, y), __VA_ARGS__, To to)
 #define FINISH(whole) PUT(Y_TYPE, y, CONVERT(Y_TYPE, bound_int(whole, to.low, to.high)))
 #define FLOAT(type, name) CONVERT(float, GET(type, name))
 
@@ -27,7 +26,7 @@ INLINE VEC(int) encode(VEC(float) real, To to) {
 }
 
 #if defined(ACTIVATION)  // the table has one entry for each value of A_TYPE, from the lowest up
-POINTWISE(activation, INPUT(A_TYPE, a), __global const Y_TYPE *table) {
+KERNEL activation(OUTPUT(Y_TYPE, y), INPUT(A_TYPE, a), __global const Y_TYPE *table, To to) {
     LOCATE;
     int lanes[VECTOR_SIZE];
     VSTORE(CONVERT(int, GET(A_TYPE, a)) - LOWEST(A_TYPE), lanes);
@@ -36,59 +35,62 @@ POINTWISE(activation, INPUT(A_TYPE, a), __global const Y_TYPE *table) {
 }
 
 #elif defined(PRELU)
-POINTWISE(prelu, QUANTIZED(A_TYPE, a), QUANTIZED(B_TYPE, slope)) {
+KERNEL prelu(OUTPUT(Y_TYPE, y), QUANTIZED(A_TYPE, a), QUANTIZED(B_TYPE, slope), To to) {
     LOCATE;
     const VEC(float) x = REAL(A_TYPE, a);
     FINISH(encode(x > 0.0f ? x : REAL(B_TYPE, slope) * x, to));
 }
 
 #elif defined(MULTIPLY)
-POINTWISE(multiply, QUANTIZED(A_TYPE, a), QUANTIZED(B_TYPE, b), float factor) {
+KERNEL multiply(OUTPUT(Y_TYPE, y), QUANTIZED(A_TYPE, a), QUANTIZED(B_TYPE, b),
+                float factor, To to) {
     LOCATE;
     FINISH(encode(REAL(A_TYPE, a) * REAL(B_TYPE, b) * factor, to));
 }
 
 #elif defined(NORMALIZE_PLANAR_YUV)
-POINTWISE(normalize_planar_yuv, QUANTIZED(A_TYPE, a), QUANTIZED(B_TYPE, mean), QUANTIZED(C_TYPE, std)) {
+KERNEL normalize_planar_yuv(OUTPUT(Y_TYPE, y), QUANTIZED(A_TYPE, a), QUANTIZED(B_TYPE, mean),
+                            QUANTIZED(C_TYPE, std), To to) {
     LOCATE;
     const VEC(float) real = divide(REAL(A_TYPE, a) - REAL(B_TYPE, mean), REAL(C_TYPE, std));
     FINISH(nearest_away(limited(steps(real, to))) + to.zero_point);
 }
 
 #elif defined(FUSED_ADD)  // add, as ONNX Runtime does it
-POINTWISE(fused_add, INPUT(A_TYPE, a), INPUT(B_TYPE, b), float a_ratio, float b_ratio, float offset) {
+KERNEL fused_add(OUTPUT(Y_TYPE, y), INPUT(A_TYPE, a), INPUT(B_TYPE, b),
+                 float a_ratio, float b_ratio, float offset, To to) {
     LOCATE;
     const VEC(float) inner = fma(FLOAT(B_TYPE, b), SPLAT(float, b_ratio), SPLAT(float, offset));
     FINISH(nearest_even(limited(fma(FLOAT(A_TYPE, a), SPLAT(float, a_ratio), inner))));
 }
 
 #elif defined(AFFINE)  // the end of mean, as XNNPACK does it
-POINTWISE(affine, INPUT(A_TYPE, a), float ratio, float offset) {
+KERNEL affine(OUTPUT(Y_TYPE, y), INPUT(A_TYPE, a), float ratio, float offset, To to) {
     LOCATE;
     FINISH(nearest_even(limited(FLOAT(A_TYPE, a) * ratio + offset)));
 }
 
 #elif defined(DEQUANTIZE_AFFINE)  // to_real. Y_TYPE is float, and `to` holds the input's parameters.
-POINTWISE(dequantize_affine, INPUT(A_TYPE, a)) {
+KERNEL dequantize_affine(OUTPUT(Y_TYPE, y), INPUT(A_TYPE, a), To to) {
     LOCATE;
     PUT(float, y, FLOAT(A_TYPE, a) * to.scale - (float)to.zero_point * to.scale);
 }
 
 // A model's QUANTIZE of float32 values, under each of its roundings.
 #elif defined(QUANTIZE_EVEN)
-POINTWISE(quantize_even, INPUT(float, a)) {
+KERNEL quantize_even(OUTPUT(Y_TYPE, y), INPUT(float, a), To to) {
     LOCATE;
     FINISH(nearest_even(limited(steps(GET(float, a), to))) + to.zero_point);
 }
 
 #elif defined(QUANTIZE_AWAY)
-POINTWISE(quantize_away, INPUT(float, a)) {
+KERNEL quantize_away(OUTPUT(Y_TYPE, y), INPUT(float, a), To to) {
     LOCATE;
     FINISH(nearest_away(limited(steps(GET(float, a), to))) + to.zero_point);
 }
 
 #elif defined(QUANTIZE_RECIPROCAL)
-POINTWISE(quantize_reciprocal, INPUT(float, a)) {
+KERNEL quantize_reciprocal(OUTPUT(Y_TYPE, y), INPUT(float, a), To to) {
     LOCATE;
     FINISH(nearest_even(limited(number(GET(float, a) * steps(SPLAT(float, 1), to)))) + to.zero_point);
 }
@@ -96,7 +98,7 @@ POINTWISE(quantize_reciprocal, INPUT(float, a)) {
 // A float64 quotient of two floats is a tie only if the true one is. The float32 quotient can also
 // be rounded up onto a tie; the sign of the remainder, which fma gives exactly, shows that.
 #elif defined(QUANTIZE_FLOAT64)
-POINTWISE(quantize_float64, INPUT(float, a)) {
+KERNEL quantize_float64(OUTPUT(Y_TYPE, y), INPUT(float, a), To to) {
     LOCATE;
     const VEC(float) x = GET(float, a), size = fabs(x);
     const VEC(int) whole = nearest_away(limited(steps(size, to)));

@@ -15,6 +15,8 @@ from ..models import on_opencl, on_reference
 from ..models.graph import Model
 from ..models.read import load_tflite
 from ..models.write import to_bytes
+from ..opencl.devices import default_queue
+from ..opencl.targets import target_of
 from .timing import ROUNDS, Contender, Measurement, race
 
 _RESOLVERS = {
@@ -27,10 +29,11 @@ _RESOLVERS = {
 def _litert(model: Model, x: Array, like: str) -> Any:
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
+    features = target_of(default_queue()).features
     interpreter = Interpreter(
         model_content=to_bytes(model),  # unlike some files, this lets RESHAPE take a batch
         experimental_op_resolver_type=getattr(OpResolverType, _RESOLVERS[like]),
-        num_threads=os.cpu_count(),
+        num_threads=os.cpu_count() if features.gpu else features.compute_units,
     )
     interpreter.resize_tensor_input(model.inputs[0], x.shape)
     interpreter.allocate_tensors()

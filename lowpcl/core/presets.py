@@ -17,9 +17,9 @@ from .values import QParams
 
 # The ways to form a_scale * b_scale / out_scale from three float32 arrays.
 MULTIPLIER_FORMS: dict[str, Callable[[Array, Array, Array], Array]] = {
-    "float64": lambda a, b, out: a.astype(np.float64) * b / out.astype(np.float64),
+    "float64": lambda a, b, out: a.astype(float) * b.astype(float) / out.astype(float),
     "float32": lambda a, b, out: a * b / out,
-    "float32_product": lambda a, b, out: (a * b).astype(np.float64) / out.astype(np.float64),
+    "float32_product": lambda a, b, out: (a * b).astype(float) / out.astype(float),
 }
 # The roundings that a real multiplier is enough to define.
 SCALING_ROUNDINGS = tuple(r for r, kind in ROUNDINGS.items() if kind in (FixedPoint, FloatScale))
@@ -46,8 +46,9 @@ class Rule:
     """How one operator rounds, and how it forms its real multiplier.
 
     Vector code may take channels in whole groups of `group` and leave the rest to scalar code,
-    which rounds by `leftover`. `bounds` says where ties go when a fused activation's limits are
-    quantized. A rule with an `inexact` text only approximates its runtime, and warns when used.
+    which rounds by `leftover`. `bounds` rounds a fused activation's limits: "away", "even", or
+    "even_sum", which adds the zero point first. A rule with an `inexact` text only approximates
+    its runtime, and warns when used.
     """
 
     rounding: str
@@ -88,8 +89,11 @@ class Preset(Tabular):
             checks.check_choice(f"the rounding of {key}", rule.rounding, roundings)
             checks.check_choice(f"the leftover of {key}", rule.leftover, (None, *roundings))
             checks.check_choice(f"the multiplier of {key}", rule.multiplier, forms or ["float64"])
-            checks.check_choice(f"the bounds of {key}", rule.bounds, ("away", "even"))
+            checks.check_choice(f"the bounds of {key}", rule.bounds, ("away", "even", "even_sum"))
             checks.as_integer(f"the group of {key}", rule.group, 1)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Preset, (self.name, dict(self.rules), self.version, self.processor, self.fallback)
 
     def rule(self, operator: str, *cases: str, declined: bool = False) -> Rule:
         """The rule for the first of `cases` that has one, or else the operator's own.
@@ -148,9 +152,9 @@ _OPTIMIZED = _TFLITE | {
     "dequantize": Rule("affine", group=8, leftover="exact"),
 }
 _XNNPACK = {
-    **dict.fromkeys(WEIGHTED, Rule("float32", "float32", bounds="even")),
-    "add": Rule("weighted_sum", bounds="even"),
-    "max_pool2d": Rule("exact", bounds="even"),
+    **dict.fromkeys(WEIGHTED, Rule("float32", "float32", bounds="even_sum")),
+    "add": Rule("weighted_sum", bounds="even_sum"),
+    "max_pool2d": Rule("exact", bounds="even_sum"),
     "max_pool2d/gaps": _OPTIMIZED["max_pool2d"],
     "mean": Rule("affine", "float32"),
     "quantize": Rule("reciprocal"),
@@ -234,7 +238,8 @@ def activation_bounds(activation: str | None, to: QParams, ties: str = "away") -
     if ties == "away":
         return list(nearest(limits, to).tolist())
     with np.errstate(over="ignore"):
-        steps = np.rint(limits / to.scale + np.float32(to.zero_point))
+        steps, zero = limits / to.scale, np.float32(to.zero_point)
+    steps = np.rint(steps + zero) if ties == "even_sum" else np.rint(steps) + zero
     return [int(bound) for bound in np.clip(steps, *checks.LIMITS[to.dtype])]
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -219,7 +220,7 @@ class Model(Tabular):
         checks.check_choice("operator", operator, OPTIONS)
         for name in options:
             checks.check_choice(f"an option of {operator}", name, ("to", *OPTIONS[operator]))
-        options = OPTIONS[operator] | options
+        options = OPTIONS[operator] | deepcopy(options)
         if not isinstance(options.get("padding", ""), str):
             if operator == "pool2d":
                 raise ValueError("a model's pooling takes padding 'same' or 'valid' only")

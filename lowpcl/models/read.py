@@ -25,9 +25,9 @@ class _Guarded:
     def __init__(self, table: Any) -> None:
         self.table = table
 
-    def get(self, field: str, *index: int) -> Any:
+    def get(self, field: str, *args: Any) -> Any:
         try:
-            value = getattr(self.table, field)(*index)
+            value = getattr(self.table, field)(*args)
         except (struct.error, TypeError, ValueError, OverflowError):
             raise _Damaged from None
         return _Guarded(value) if hasattr(value, "Init") else value
@@ -134,7 +134,7 @@ class _Reader:
             if stored is None or operator.get("BuiltinOptionsType") != expected:
                 raise _Damaged
             table = _Guarded(getattr(self.tflite, opcode.table)())
-            table.table.Init(stored.Bytes, stored.Pos)
+            table.get("Init", stored.Bytes, stored.Pos)
             if name == "FULLY_CONNECTED" and table.get("WeightsFormat"):
                 raise ValueError(f"a {name} has shuffled weights, which lowpcl does not read")
             for option in opcode.fields:

@@ -137,7 +137,7 @@ def _rescale(x: Array, term: Term) -> Array:
 
 
 def _fma(x: Array, y: Any, z: Any) -> Array:
-    return np.asarray(x.astype(np.float64) * float(y) + z, np.float32)
+    return np.asarray(x.astype(np.float64) * float(y) + np.asarray(z, np.float64), np.float32)
 
 
 def add(
@@ -152,7 +152,7 @@ def add(
 
     def compute(how: IntegerSum | FusedSum) -> Array:
         if isinstance(how, FusedSum):
-            inner = _fma(on_host("b", plan.b.values), how.b_ratio, float(how.offset))
+            inner = _fma(on_host("b", plan.b.values), how.b_ratio, how.offset)
             steps = np.rint(_fma(on_host("a", plan.a.values), how.a_ratio, inner))
             return np.asarray(np.clip(steps, how.low, how.high), plan.to.dtype, order="C")
         total = _rescale(_centred("a", plan.a), how.a) + _rescale(_centred("b", plan.b), how.b)

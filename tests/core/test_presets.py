@@ -1,6 +1,8 @@
 """Each preset against its runtime. Inputs sit at rounding boundaries, where the rules differ."""
 
 import itertools
+import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -209,6 +211,16 @@ def test_onnxruntime(rng, dtype):
         ties = np.float32((rng.integers(-90, 90, 999) + 0.5) * to.scale)
         result = reference.run(Model.start([999]).then("quantize", to=to), ties, like=like)
         assert_same(result, live_onnx("QuantizeLinear", ties, *onnx_arguments(to)))
+        result = reference.run(Model.start(x.shape, x.params).then("dequantize"), x, like=like)
+        assert_same(result, live_onnx("DequantizeLinear", *onnx_arguments(x)))
+        x = operand(rng, (1, 2, 5, 5), dtype)
+        result = reference.pool2d(x, "max", 2, stride=1, padding=1, layout="NCHW", like=like)
+        assert_same(
+            result.values, live_onnx("MaxPool", x.values, kernel_shape=[2, 2], pads=[1] * 4)
+        )
+        to = QParams(6 / (rng.integers(20, 90) + 0.5), to.zero_point, dtype)
+        six = live_onnx("QuantizeLinear", np.float32([6]), *onnx_arguments(to))
+        assert output_stage(1, 1, to, like=like, activation="relu6").max == six
 
 
 def test_litert_vectors():
@@ -283,3 +295,30 @@ def test_a_float32_product_changes_the_integer_multiplier():
 def test_a_preset_is_checked(rules, message):
     with pytest.raises(ValueError, match=message):
         Preset("chip", rules)
+
+
+def test_a_preset_survives_pickling():
+    assert pickle.loads(pickle.dumps(PRESETS["xnnpack"])) == PRESETS["xnnpack"]
+
+
+def documented_rows(names):
+    """The rows of a table in docs/runtimes.md."""
+
+    def cell(preset, key):
+        if (rule := preset.rules.get(key)) is None:
+            return "" if "/" in key else "as optimized" if preset.fallback else "none"
+        text = rule.rounding + f" ({rule.multiplier})" * (rule.multiplier != "float64")
+        text += f"; {rule.leftover} after groups of {rule.group}" * bool(rule.leftover)
+        return "**warns**" if rule.inexact else text
+
+    operators = list(presets._CHOICES)
+    keys = {*operators, *(key for name in names for key in PRESETS[name].rules)}
+    for key in sorted(keys, key=lambda key: (operators.index(key.split("/")[0]), key)):
+        yield f"| `{key}` | {' | '.join(cell(PRESETS[name], key) for name in names)} |"
+
+
+def test_the_manual_shows_the_presets_as_they_are():
+    text = (Path(__file__).parents[2] / "docs/runtimes.md").read_text(encoding="utf-8")
+    for names in (TFLITE_LIKES, ("onnxruntime", "acl", "gemmlowp")):
+        assert "\n".join(documented_rows(names)) in text
+    assert all(preset.version in text for preset in PRESETS.values())

@@ -148,3 +148,21 @@ def test_conversions_of_floats_at_ties(rng):
             x = np.float32((rng.integers(-140, 140, (1, size)) + 0.5) * to.scale)
             model = lowpcl.Model.start(x.shape).then("quantize", to=to).then("dequantize")
             assert_same(lowpcl.run(model, x, like=like), reference.run(model, x, like=like))
+
+
+def test_operands_with_no_axes_or_no_channels(rng):
+    one, none = QArray(np.int8(-7), 0.3, 2), QArray(np.zeros((2, 3, 3, 0), np.int8))
+    w = QArray(np.zeros((2, 2, 2, 0), np.int8))
+    for name, args, options in [
+        ("add", (one, one), {"to": TO}),
+        ("add", (one, one), {"to": TO, "like": "onnxruntime"}),
+        ("multiply", (one, one), {"to": TO}),
+        ("activation", (one, "relu"), {}),
+        ("mean", (one, ()), {"to": TO}),
+        ("pad", (one, 0), {}),
+        ("pad", (none, 1), {}),
+        ("pool2d", (none, "max", 2), {}),
+        ("conv2d", (none, w, [5, -5]), {"to": TO, "like": "litert-optimized"}),
+    ]:
+        expected = getattr(reference, name)(*args, **options)
+        assert_same(getattr(lowpcl, name)(*args, **options), expected)
