@@ -28,15 +28,14 @@ INLINE void write_words(const uint *w, __global void *p, int words) {
 }
 
 #define WORDS(vector) union { vector whole; uint words[(sizeof(vector) + 3) / 4]; }
-#define ALIGNED(vector, size, p) \
-    (size != 3 && size > 1 && sizeof(vector) >= 4 && (size_t)(p) % min(16, (int)sizeof(vector)) == 0)
-
-#define LOAD_IF_ALIGNED(vector, size, p)                  \
-    if (ALIGNED(vector, size, p)) {                       \
+#define ALIGNMENT(vector) (sizeof(vector) < 16 ? sizeof(vector) : 16)
+#define MOVES_WHOLE(vector, size) (size != 3 && size > 1 && sizeof(vector) >= 4)
+#define RETURN_ALIGNED(vector, p)                         \
+    do {                                                  \
         WORDS(vector) moved;                              \
         read_words(moved.words, p, sizeof(vector) / 4);   \
         return moved.whole;                               \
-    }
+    } while (0)
 #define STORE_ALIGNED(vector, value, p)                   \
     do {                                                  \
         WORDS(vector) moved;                              \
@@ -45,15 +44,19 @@ INLINE void write_words(const uint *w, __global void *p, int words) {
     } while (0)
 
 #else
-// A vector of 3 takes the room of 4, so it never moves whole.
-#define ALIGNED(vector, size, p) (size != 3 && (size_t)(p) % sizeof(vector) == 0)
-#define LOAD_IF_ALIGNED(vector, size, p) \
-    if (ALIGNED(vector, size, p)) return *(__global const vector *)(p);
+#define ALIGNMENT(vector) sizeof(vector)
+#define MOVES_WHOLE(vector, size) (size != 3)  // a vector of 3 takes the room of 4
+#define RETURN_ALIGNED(vector, p) return *(__global const vector *)(p)
 #define STORE_ALIGNED(vector, value, p) (*(__global vector *)(p) = (value))
 #endif
 
-#define STORE_IF_ALIGNED(vector, size, value, p) \
-    if (ALIGNED(vector, size, p)) {              \
-        STORE_ALIGNED(vector, value, p);         \
-        return;                                  \
+#define ALL_ALIGNED(vector, p, step) (((size_t)(p) | (step) * sizeof(*(p))) % ALIGNMENT(vector) == 0)
+#define CAN_MOVE(vector, size, p, count) \
+    (MOVES_WHOLE(vector, size) && (count == WHOLE || ALL_ALIGNED(vector, p, 0)))
+#define LOAD_IF_ALIGNED(vector, size, p, count) \
+    if (CAN_MOVE(vector, size, p, count)) RETURN_ALIGNED(vector, p);
+#define STORE_IF_ALIGNED(vector, size, value, p, count) \
+    if (CAN_MOVE(vector, size, p, count)) {             \
+        STORE_ALIGNED(vector, value, p);                \
+        return;                                         \
     }

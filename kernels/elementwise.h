@@ -67,6 +67,12 @@ INLINE long position(const Strides *strides, const Place *at) {
 #define CENTRED(type, name) (CONVERT(int, GET(type, name)) - GET(int, name##_zero_point))
 #define REAL(type, name) (CONVERT(float, CENTRED(type, name)) * GET(float, name##_scale))
 
+// The usual case. A kernel may repeat its work under these conditions, for the compiler to simplify.
+#define STREAMS(type, name)                                                              \
+    (at.rank == 1 && at.span.stores == VECTOR_SIZE && name##_strides.stride[0] == 1 &&   \
+     ALL_ALIGNED(VEC(type), name + name##_strides.offset + at.span.start, 0))
+#define PER_TENSOR(name) (name##_scale_strides.stride[0] == 0 && name##_zero_point_strides.stride[0] == 0)
+
 // Clamps to the range of uchar, char or short.
 #define LOWEST(type) ((type)-1 < 0 ? -(1 << (8 * sizeof(type) - 1)) : 0)
 #define NARROW(type, x) \

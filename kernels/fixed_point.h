@@ -55,7 +55,26 @@ INLINE VEC(int) left_part(VEC(int) shift) { return AT_LEAST(-shift, SPLAT(int, 0
 INLINE VEC(int) right_part(VEC(int) shift) { return AT_LEAST(shift, SPLAT(int, 0)); }
 
 // x * multiplier * 2^(-31 - shift) under the rule "double".
+#ifndef NVIDIA
 INLINE VEC(int) scale_double(VEC(int) x, VEC(int) multiplier, VEC(int) shift) {
     const VEC(int) high = doubling_high_mul(wrapping_shift_left(x, left_part(shift)), multiplier);
     return rounding_shift(high, right_part(shift));
 }
+#else
+// The same bits in a third of the instructions. Both roundings add something and shift right, so
+// their additions can be made at once, in 64 bits: 2^30, then the second half times 2^31, less
+// 2^31 for a negative x so that the second tie goes away from zero.
+INLINE VEC(int) scale_double(VEC(int) x, VEC(int) multiplier, VEC(int) shift) {
+    int xs[VECTOR_SIZE], multipliers[VECTOR_SIZE], rights[VECTOR_SIZE];
+    VSTORE(wrapping_shift_left(x, left_part(shift)), xs);
+    VSTORE(multiplier, multipliers);
+    VSTORE(right_part(shift), rights);
+    UNROLL for (int i = 0; i < VECTOR_SIZE; i++) {
+        long sum = (1L << 30) + (rights[i] ? 1L << (30 + rights[i]) : 0);
+        __asm__("mad.wide.s32 %0, %1, %2, %0; mad.wide.s32 %0, %3, %4, %0;" : "+l"(sum)
+                : "r"(as_uint(xs[i]) >> 31), "r"(rights[i] ? INT_MIN : 0), "r"(xs[i]), "r"(multipliers[i]));
+        xs[i] = as_int((uint)(sum >> (31 + rights[i])));
+    }
+    return VLOAD(xs);
+}
+#endif

@@ -34,18 +34,24 @@ INLINE int real_elements(long start, int size, long width) {
 
 // vloadn may assume no alignment, so a GPU compiles it to n loads. Where the address allows, a
 // vector moves whole instead.
+//
+// A GPU also waits for each load that is behind a branch before it starts the next. So kernels
+// that only stream ask once if p + i * step is ALL_ALIGNED for every i, and then pass the count
+// WHOLE, which leaves no branch.
+#define WHOLE 64
 #ifdef GPU
 #include "aligned.h"
 #else
-#define LOAD_IF_ALIGNED(type, size, p)
-#define STORE_IF_ALIGNED(type, size, value, p)
+#define ALL_ALIGNED(vector, p, step) false
+#define LOAD_IF_ALIGNED(vector, size, p, count)
+#define STORE_IF_ALIGNED(vector, size, value, p, count)
 #endif
 
 // Partial loads and stores of `count` elements, `step` apart. Lanes past `count` load as 0.
 #define DEFINE_ACCESS(name, type, vector, size)                                         \
     INLINE vector load_##name(__global const type *p, long step, int count) {           \
-        if (step == 1 && count == size) {                                               \
-            LOAD_IF_ALIGNED(vector, size, p)                                            \
+        if (step == 1 && count >= size) {                                               \
+            LOAD_IF_ALIGNED(vector, size, p, count)                                     \
             return JOIN(vload, size)(0, p);                                             \
         }                                                                               \
         type lanes[size];                                                               \
@@ -53,8 +59,8 @@ INLINE int real_elements(long start, int size, long width) {
         return JOIN(vload, size)(0, lanes);                                             \
     }                                                                                   \
     INLINE void store_##name(vector value, __global type *p, long step, int count) {    \
-        if (step == 1 && count == size) {                                               \
-            STORE_IF_ALIGNED(vector, size, value, p)                                    \
+        if (step == 1 && count >= size) {                                               \
+            STORE_IF_ALIGNED(vector, size, value, p, count)                             \
             JOIN(vstore, size)(value, 0, p);                                            \
             return;                                                                     \
         }                                                                               \

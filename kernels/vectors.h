@@ -31,6 +31,8 @@
 #define SPLAT(type, x) ((VEC(type))((type)(x)))
 
 // vloadn and vstoren, with n = 1 allowed.
+#undef vload  // PoCL defines these two names, which would spoil JOIN(vload, n)
+#undef vstore
 #define vload1(offset, p) ((p)[offset])
 #define vstore1(value, offset, p) ((p)[offset] = (value))
 #define VLOAD(p) JOIN(vload, VECTOR_SIZE)(0, p)

@@ -21,16 +21,20 @@
 #endif
 
 // Runs the statement for each piece of a row that this work-item takes: `count` bytes from `at`.
-#define FOR_EACH_PIECE(k, ...)                                                 \
-    {                                                                          \
+#define FOR_EACH_PIECE(aligned, ...)                                           \
+    if (real) {                                                                \
         long at = get_local_id(0) % LANES * 16;                                \
-        _Pragma("unroll 4") for (; at + 16 <= (k); at += LANES * 16) {         \
-            const int count = 16;                                              \
-            __VA_ARGS__                                                        \
-        }                                                                      \
+        if (aligned) WHOLE_PIECES(WHOLE, __VA_ARGS__)                          \
+        else WHOLE_PIECES(16, __VA_ARGS__)                                     \
         const int count = real_elements(at, 16, k);                            \
         if (count) { __VA_ARGS__ }                                             \
     }
+#define WHOLE_PIECES(how, ...)                                                 \
+    _Pragma("unroll 4") for (; at + 16 <= k; at += LANES * 16) {               \
+        const int count = how;                                                 \
+        __VA_ARGS__                                                            \
+    }
+#define A_ALIGNED ALL_ALIGNED(uchar16, ROW(a, z, row), 0)
 
 // The first lane of each row gets the sum over its lanes. Every work-item of the group must call.
 INLINE uint total_of_lanes(uint mine, __local uint *shared) {
@@ -61,7 +65,7 @@ INLINE uint total_of_lanes(uint mine, __local uint *shared) {
 KERNEL matrix_a_reduction(ROW_PARAMETERS, long batches, long m, long k, long scalar) {
     LOCATE_ROW;
     uint16 sums = 0;
-    if (real) FOR_EACH_PIECE(k, sums += as_uint16(convert_int16(LOAD(A_TYPE, ROW(a, z, row) + at, count)));)
+    FOR_EACH_PIECE(A_ALIGNED, sums += as_uint16(convert_int16(LOAD(A_TYPE, ROW(a, z, row) + at, count)));)
     STORE_ROW(total4(sums.lo.lo + sums.lo.hi + sums.hi.lo + sums.hi.hi), total * (uint)scalar);
 }
 #endif
@@ -70,7 +74,7 @@ KERNEL matrix_a_reduction(ROW_PARAMETERS, long batches, long m, long k, long sca
 KERNEL matrix_a_reduction_dot8(ROW_PARAMETERS, long batches, long m, long k, long scalar) {
     LOCATE_ROW;
     uint4 sums = 0;
-    if (real) FOR_EACH_PIECE(k, sums = sum16_a(sums, as_uint4(LOAD(A_TYPE, ROW(a, z, row) + at, count)));)
+    FOR_EACH_PIECE(A_ALIGNED, sums = sum16_a(sums, as_uint4(LOAD(A_TYPE, ROW(a, z, row) + at, count)));)
     STORE_ROW(total4(sums), total * (uint)scalar);
 }
 #endif
@@ -81,7 +85,7 @@ KERNEL gemv(ROW_PARAMETERS, __global const B_TYPE *b, Layout b_layout, long batc
     LOCATE_ROW;
     const uint za = real && a_zero_points ? a_zero_points[row] : a_zero_point, zb = b_zero_point;
     uint4 products = 0, a_sums = 0, b_sums = 0;
-    if (real) FOR_EACH_PIECE(k,
+    FOR_EACH_PIECE(A_ALIGNED && ALL_ALIGNED(uchar16, ROW(b, z, 0), 0),
         const uint4 a_words = as_uint4(LOAD(A_TYPE, ROW(a, z, row) + at, count));
         const uint4 b_words = as_uint4(LOAD(B_TYPE, ROW(b, z, 0) + at, count));
         products = dot16(products, a_words, b_words);

@@ -31,10 +31,37 @@
 
 #if HEIGHT == 2 || HEIGHT == 4 || HEIGHT == 8 || HEIGHT == 16
 DEFINE_ACCESS(column, TYPE, JOIN(TYPE, HEIGHT), HEIGHT)
-#define STORE_COLUMN(column, p) store_column(JOIN(vload, HEIGHT)(0, column), p, 1, HEIGHT)
+#define STORE_COLUMN(column, p, count) store_column(JOIN(vload, HEIGHT)(0, column), p, 1, count)
 #else
-#define STORE_COLUMN(column, p) UNROLL for (int r = 0; r < HEIGHT; r++) (p)[r] = (column)[r]
+#define STORE_COLUMN(column, p, count) UNROLL for (int r = 0; r < HEIGHT; r++) (p)[r] = (column)[r]
 #endif
+
+#if defined(RESHAPE_LHS_NT) || defined(RESHAPE_RHS_NT)
+#define RUNS HEIGHT
+#define RUN VECTOR_SIZE
+#else
+#define TRANSPOSES
+#define RUNS VECTOR_SIZE
+#define RUN HEIGHT
+#endif
+
+INLINE void move_block(__global TYPE *to, long run_step, int stores, __global const TYPE *from,
+                       long row_step, int height, int width) {
+    VEC(TYPE) tile[HEIGHT];
+    UNROLL for (int r = 0; r < HEIGHT; r++)
+        tile[r] = r < height ? LOAD(TYPE, from + r * row_step, width) : SPLAT(TYPE, 0);
+#ifdef TRANSPOSES
+    TYPE elements[HEIGHT][VECTOR_SIZE];
+    UNROLL for (int r = 0; r < HEIGHT; r++) VSTORE(tile[r], elements[r]);
+    UNROLL for (int c = 0; c < VECTOR_SIZE; c++) {
+        TYPE column[HEIGHT];
+        UNROLL for (int r = 0; r < HEIGHT; r++) column[r] = elements[r][c];
+        STORE_COLUMN(column, to + c * run_step, stores);
+    }
+#else
+    UNROLL for (int r = 0; r < HEIGHT; r++) STORE(TYPE, tile[r], to + r * run_step, stores);
+#endif
+}
 
 // `groups` and `k_blocks` are those of the output, which may reach past the input.
 KERNEL NAME(__global TYPE *out, Layout out_layout, __global const TYPE *x, Layout x_layout,
@@ -54,24 +81,14 @@ KERNEL NAME(__global TYPE *out, Layout out_layout, __global const TYPE *x, Layou
 
     const int width = real_elements(left, VECTOR_SIZE, columns);
     const int height = width ? real_elements(top, HEIGHT, rows) : 0;
-    VEC(TYPE) tile[HEIGHT];
-    UNROLL for (int r = 0; r < HEIGHT; r++)
-        tile[r] = r < height ? LOAD(TYPE, ROW(x, z, top + r) + left, width) : SPLAT(TYPE, 0);
+    const PackedBlock packed = find_block(block, RUNS, RUN, packing);
+    __global TYPE *const to = ROW(out, z, packed.row) + packed.start + k_block * packed.k_step;
+    __global const TYPE *const from = ROW(x, z, top) + left;
 
-#if defined(RESHAPE_LHS_NT) || defined(RESHAPE_RHS_NT)
-    const PackedBlock to = find_block(block, HEIGHT, VECTOR_SIZE, packing);
-    __global TYPE *first = ROW(out, z, to.row) + to.start + k_block * to.k_step;
-    UNROLL for (int r = 0; r < HEIGHT; r++) STORE(TYPE, tile[r], first + r * to.run_step, VECTOR_SIZE);
-#else
-    const PackedBlock to = find_block(block, VECTOR_SIZE, HEIGHT, packing);
-    __global TYPE *first = ROW(out, z, to.row) + to.start + k_block * to.k_step;
-    TYPE elements[HEIGHT][VECTOR_SIZE];
-    UNROLL for (int r = 0; r < HEIGHT; r++) VSTORE(tile[r], elements[r]);
-    UNROLL for (int c = 0; c < VECTOR_SIZE; c++) {
-        TYPE column[HEIGHT];
-        UNROLL for (int r = 0; r < HEIGHT; r++) column[r] = elements[r][c];
-        STORE_COLUMN(column, first + c * to.run_step);
-    }
-#endif
+    const bool whole = height == HEIGHT && width == VECTOR_SIZE && ALL_ALIGNED(TYPE[RUN], to, packed.run_step);
+    if (whole && ALL_ALIGNED(VEC(TYPE), from, x_layout.row))
+        move_block(to, packed.run_step, WHOLE, from, x_layout.row, HEIGHT, WHOLE);
+    else
+        move_block(to, packed.run_step, RUN, from, x_layout.row, height, width);
 }
 #endif

@@ -31,6 +31,17 @@
 #error "build with -DROWS=<rows per work-item, 1 or more>"
 #endif
 
+INLINE void finish_block(const Epilogue *epilogue, __global OUT_TYPE *out, long out_step,
+                         __global const int *mm, long mm_step, long top, int height, Span span, int loads) {
+    VEC(int) rows[ROWS];  // loading all before any store keeps more of a GPU's memory busy
+    UNROLL for (int r = 0; r < ROWS; r++)
+        if (r < height) rows[r] = LOAD(int, mm + r * mm_step, loads);
+    const Columns columns = load_columns(epilogue, span.start, AT_MOST(span.loads, VECTOR_SIZE));
+    UNROLL for (int r = 0; r < ROWS; r++)
+        if (r < height)
+            STORE(OUT_TYPE, finish(epilogue, &columns, AS(uint, rows[r]), top + r), out + r * out_step, span.stores);
+}
+
 KERNEL NAME(__global OUT_TYPE *out, Layout out_layout, __global const int *mm, Layout mm_layout,
             long batches, long m, long n, EPILOGUE_PARAMETERS) {
     long z = get_global_id(0);
@@ -39,16 +50,17 @@ KERNEL NAME(__global OUT_TYPE *out, Layout out_layout, __global const int *mm, L
     if (z >= batches) return;
     DECLARE_EPILOGUE(z);
 
-    // In place, the second block overwrites what the first would load and then discard.
-    const int loads = (__global const void *)out == mm ? span.stores : span.loads;
-    VEC(int) rows[ROWS];  // loading all before any store keeps more of a GPU's memory busy
-    UNROLL for (int r = 0; r < ROWS; r++)
-        if (top + r < m) rows[r] = LOAD(int, ROW(mm, z, top + r) + span.start, loads);
-
-    const Columns columns = load_columns(&epilogue, span.start, span.loads);
-    UNROLL for (int r = 0; r < ROWS; r++)
-        if (top + r < m)
-            STORE(OUT_TYPE, finish(&epilogue, &columns, AS(uint, rows[r]), top + r),
-                  ROW(out, z, top + r) + span.start, span.stores);
+    __global OUT_TYPE *const to = ROW(out, z, top) + span.start;
+    __global const int *const from = ROW(mm, z, top) + span.start;
+    const int height = real_elements(top, ROWS, m);
+    if (height == ROWS && span.stores == VECTOR_SIZE && ALL_ALIGNED(VEC(OUT_TYPE), to, out_layout.row) &&
+        ALL_ALIGNED(VEC(int), from, mm_layout.row)) {
+        const Span whole = {span.start, WHOLE, WHOLE};
+        finish_block(&epilogue, to, out_layout.row, from, mm_layout.row, top, ROWS, whole, WHOLE);
+    } else {
+        // In place, the second block overwrites what the first would load and then discard.
+        const int loads = (__global const void *)out == mm ? span.stores : span.loads;
+        finish_block(&epilogue, to, out_layout.row, from, mm_layout.row, top, height, span, loads);
+    }
 }
 #endif

@@ -19,6 +19,22 @@
 #ifdef MM_FEW_ROWS
 DEFINE_ACCESS(piece, A_TYPE, JOIN(A_TYPE, 16), 16)
 
+#define STRIDE (LOCAL_SIZE / 32 * 64)
+
+INLINE void add_terms(uint sums[ROWS / 16][COLUMNS / 8][4], __global const A_TYPE *a_lines[ROWS / 8],
+                      __global const B_TYPE *b_line, long t, int count) {
+    uint4 a_part[ROWS / 8], b_part[COLUMNS / 8];
+    UNROLL for (int j = 0; j < COLUMNS / 8; j++) b_part[j] = stream(b_line + t * PANEL + j * 8 * 16);
+    UNROLL for (int i = 0; i < ROWS / 8; i++) a_part[i] = as_uint4(load_piece(a_lines[i] + t, 1, count));
+    UNROLL for (int i = 0; i < ROWS / 16; i++) {
+        const uint4 upper = a_part[2 * i], lower = a_part[2 * i + 1];
+        UNROLL for (int j = 0; j < COLUMNS / 8; j++) {
+            mma(sums[i][j], (uint4)(upper.x, lower.x, upper.y, lower.y), b_part[j].lo);
+            mma(sums[i][j], (uint4)(upper.z, lower.z, upper.w, lower.w), b_part[j].hi);
+        }
+    }
+}
+
 KERNEL mm_few_rows(PRODUCT_PARAMETERS) {
     __local uint totals[ROWS][COLUMNS + 8];
     long z = get_group_id(0);
@@ -30,21 +46,15 @@ KERNEL mm_few_rows(PRODUCT_PARAMETERS) {
 
     __global const B_TYPE *const b_line = ROW(b, z, left / PANEL) + (left % PANEL + line) * 16;
     uint sums[ROWS / 16][COLUMNS / 8][4] = {{{0}}};
-    for (long start = WARP * 64; start < k; start += LOCAL_SIZE / 32 * 64) {
+    // Rows past the last one repeat it. Their sums are never stored.
+    __global const A_TYPE *a_lines[ROWS / 8];
+    UNROLL for (int i = 0; i < ROWS / 8; i++) a_lines[i] = ROW(a, z, top + min(8 * i + line, rows - 1));
+    long start = WARP * 64;
+    if (ALL_ALIGNED(uchar16, ROW(a, z, top), a_layout.row))
+        for (; start + 64 <= k; start += STRIDE) add_terms(sums, a_lines, b_line, start + LANE % 4 * 16, WHOLE);
+    for (; start < k; start += STRIDE) {
         const long t = start + LANE % 4 * 16;
-        uint4 a_part[ROWS / 8], b_part[COLUMNS / 8];
-        UNROLL for (int j = 0; j < COLUMNS / 8; j++) b_part[j] = stream(b_line + t * PANEL + j * 8 * 16);
-        UNROLL for (int i = 0; i < ROWS / 8; i++)
-            a_part[i] = 8 * i + line < rows
-                ? as_uint4(load_piece(ROW(a, z, top + 8 * i + line) + t, 1, real_elements(t, 16, k)))
-                : (uint4)(0);
-        UNROLL for (int i = 0; i < ROWS / 16; i++) {
-            const uint4 upper = a_part[2 * i], lower = a_part[2 * i + 1];
-            UNROLL for (int j = 0; j < COLUMNS / 8; j++) {
-                mma(sums[i][j], (uint4)(upper.x, lower.x, upper.y, lower.y), b_part[j].lo);
-                mma(sums[i][j], (uint4)(upper.z, lower.z, upper.w, lower.w), b_part[j].hi);
-            }
-        }
+        add_terms(sums, a_lines, b_line, t, real_elements(t, 16, k));
     }
 
     barrier(CLK_LOCAL_MEM_FENCE);

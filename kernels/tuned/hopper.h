@@ -13,7 +13,7 @@
 
 // A barrier in local memory counts arrivals and copied bytes. Its phase flips when all have come.
 INLINE void init_barrier(uint barrier, int arrivals) {
-    HOPPER("mbarrier.init.shared::cta.b64 [%0], %1; fence.proxy.async;", "r"(barrier), "r"(arrivals));
+    HOPPER("mbarrier.init.shared::cta.b64 [%0], %1; fence.proxy.async.shared::cta;", "r"(barrier), "r"(arrivals));
 }
 INLINE void arrive(uint barrier) { HOPPER("mbarrier.arrive.shared::cta.b64 _, [%0];", "r"(barrier)); }
 INLINE void arrive_and_expect(uint barrier, int bytes) {

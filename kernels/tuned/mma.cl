@@ -49,7 +49,7 @@ KERNEL mm_mma(PRODUCT_PARAMETERS, long a_packed) {
     }
 
     const int warp_top = WARP / 2 * 64, warp_left = WARP % 2 * 64;
-    uint sums[4][32] = {{0}};
+    uint sums[128] = {0};
     for (int step = 0, slab = 0; step < steps; step++, slab = (slab + 1) % SLABS) {
         AWAIT_COPY_GROUPS(SLABS - 2);
         barrier(CLK_LOCAL_MEM_FENCE);
@@ -67,16 +67,15 @@ KERNEL mm_mma(PRODUCT_PARAMETERS, long a_packed) {
             }
             UNROLL for (int i = 0; i < 4; i++)
                 UNROLL for (int j = 0; j < 4; j++) {
-                    mma(sums[i] + 8 * j, a_part[i], b_part[j].lo);
-                    mma(sums[i] + 8 * j + 4, a_part[i], b_part[j].hi);
+                    mma(sums + 32 * i + 8 * j, a_part[i], b_part[j].lo);
+                    mma(sums + 32 * i + 8 * j + 4, a_part[i], b_part[j].hi);
                 }
         }
     }
 
     barrier(CLK_LOCAL_MEM_FENCE);  // the ring becomes scratch
     DECLARE_EPILOGUE(z);
-    UNROLL for (int i = 0; i < 4; i++)
-        store_sums(&epilogue, sums[i], base + WARP * SCRATCH_BYTES, ROW(out, z, 0), out_layout.row,
-                   top + warp_top + 16 * i, m, left + warp_left, n);
+    store_sums(&epilogue, sums, 16, 0, (__local uint *)ring + WARP * SCRATCH_BYTES / 4, ROW(out, z, 0),
+               out_layout.row, top + warp_top, m, left + warp_left, n);
 }
 #endif

@@ -12,8 +12,8 @@
 #define PANEL 256
 #define TYPES ".s32." LETTER(A_TYPE) "8." LETTER(B_TYPE) "8"
 #define LOCAL_ADDRESS(p) ((uint)(size_t)(p))
-#define LANE ((int)get_local_id(0) % 32)
-#define WARP ((int)get_local_id(0) / 32)
+#define LANE ((int)(get_local_id(0) % 32))
+#define WARP ((int)(get_local_id(0) / 32))
 
 // sums (16 x 8) += a (16 x 32) times b (32 x 8). Lane l holds rows l / 4 and l / 4 + 8 of the
 // sums, and columns 2 * (l % 4) and the next.
@@ -65,50 +65,55 @@ INLINE void prefetch_columns(const Epilogue *e, long column, long n) {
         if (vectors[v] && column < n) __asm__ volatile("prefetch.global.L1 [%0];" ::"l"(vectors[v] + column));
 }
 
-// A warp finishes and stores 16 x 64 sums, held as eight results of mma.
+// A warp finishes its sums 16 x 64 at a time: eight results of mma, a "part".
 //
 // As they lie in registers, a lane has two adjacent columns out of every eight. A trip through
 // SCRATCH_BYTES of local memory gives it four adjacent ones in eight rows instead: it then needs
 // few columns' scales, and the warp's stores are contiguous. Rows are permuted to avoid bank conflicts.
 #define SCRATCH_BYTES (16 * 64 * 4)
-INLINE uint scratch_address(uint scratch, int row, int column) {
-    return scratch + (row * 64 + (column ^ row % 4 * 8)) * 4;
+INLINE __local uint *in_scratch(__local uint *scratch, int row, int column) {
+    return scratch + row * 64 + (column ^ row % 4 * 8);
+}
+#define FOUR_IN_SCRATCH(row) (*(__local uint4 *)in_scratch(scratch, row, column))
+
+INLINE void store_part(const Epilogue *epilogue, const Columns *columns, __local uint *scratch,
+                       __global OUT_TYPE *corner, long row_step, long top, int rows, int width) {
+    const int column = LANE % 16 * 4, first_row = LANE / 16;
+    if (has_row_terms(epilogue))
+        _Pragma("unroll 1") for (int row = first_row; row < rows; row += 2)
+            FOUR_IN_SCRATCH(row) = add_row_terms(epilogue, columns, FOUR_IN_SCRATCH(row), top + row);
+    VEC(OUT_TYPE) results[8];
+    UNROLL for (int i = 0; i < 8; i++) results[i] = finish_columns(epilogue, columns, FOUR_IN_SCRATCH(first_row + 2 * i));
+
+    if (rows == 16 && width == 64 && ALL_ALIGNED(VEC(OUT_TYPE), corner, row_step)) {
+        corner += first_row * row_step + column;
+        UNROLL for (int i = 0; i < 8; i++) STORE(OUT_TYPE, results[i], corner + 2 * i * row_step, WHOLE);
+        return;
+    }
+    // Edges and odd addresses: one more trip, so that neighbouring lanes store neighbouring elements.
+    UNROLL for (int i = 0; i < 8; i++) FOUR_IN_SCRATCH(first_row + 2 * i) = convert_uint4(results[i]);
+    sync_warp();
+    _Pragma("unroll 4") for (int row = 0; row < rows; row++)
+        UNROLL for (int j = LANE; j < 64; j += 32)
+            if (j < width) corner[row * row_step + j] = as_int(*in_scratch(scratch, row, j));
 }
 
-INLINE uint4 read_scratch(uint scratch, int row, int column) {
-    uint x, y, z, w;
-    __asm__ volatile("ld.shared.v4.u32 {%0, %1, %2, %3}, [%4];" : "=r"(x), "=r"(y), "=r"(z), "=r"(w)
-                 : "r"(scratch_address(scratch, row, column)) : "memory");
-    return (uint4)(x, y, z, w);
-}
-
-INLINE void store_sums(const Epilogue *epilogue, const uint *sums, uint scratch,
+// Stores four parts, each `down` rows and `right` columns from the one before. The loop is not
+// unrolled: four copies of it would not fit the instruction cache.
+INLINE void store_sums(const Epilogue *epilogue, const uint *sums, int down, int right, __local uint *scratch,
                        __global OUT_TYPE *out, long row_step, long top, long m, long left, long n) {
-    const int rows = real_elements(top, 16, m), column = LANE % 16 * 4, first_row = LANE / 16;
-    if (rows == 0 || left >= n) return;
-    const int width = real_elements(left + column, 4, n);
-    const Columns columns = load_columns(epilogue, left + column, width);
-    sync_warp();
-    UNROLL for (int i = 0; i < 16; i++)
-        __asm__ volatile("st.shared.v2.u32 [%0], {%1, %2};" ::"r"(scratch_address(
-                         scratch, LANE / 4 + i % 2 * 8, i / 2 * 8 + LANE % 4 * 2)),
-                     "r"(sums[2 * i]), "r"(sums[2 * i + 1]) : "memory");
-    sync_warp();
-
-    out += (top + first_row) * row_step + left + column;
-    if (rows == 16 && width == 4 && !has_row_terms(epilogue)) {  // the usual case, with no branch a row
-        uint4 mine[8];
-        UNROLL for (int i = 0; i < 8; i++) mine[i] = read_scratch(scratch, first_row + 2 * i, column);
-        VEC(OUT_TYPE) results[8];
-        UNROLL for (int i = 0; i < 8; i++) results[i] = finish_columns(epilogue, &columns, mine[i]);
-        // Every second row is as well aligned as the first if the step between them is.
-        if (((size_t)out / sizeof(OUT_TYPE) | 2 * row_step) % 4 == 0) {
-            UNROLL for (int i = 0; i < 8; i++) STORE_ALIGNED(VEC(OUT_TYPE), results[i], out + 2 * i * row_step);
-        } else {
-            UNROLL for (int i = 0; i < 8; i++) vstore4(results[i], 0, out + 2 * i * row_step);
-        }
-    } else if (width) {
-        _Pragma("unroll 1") for (int row = first_row; row < rows; row += 2, out += 2 * row_step)
-            STORE(OUT_TYPE, finish(epilogue, &columns, read_scratch(scratch, row, column), top + row), out, width);
+    _Pragma("unroll 1") for (int part = 0; part < 4 && top < m && left < n; part++, top += down, left += right) {
+        const int width = real_elements(left, 64, n), column = LANE % 16 * 4;
+        const Columns columns = load_columns(epilogue, left + column, real_elements(column, 4, width));
+        sync_warp();
+        UNROLL for (int p = 0; p < 4; p++)
+            if (p == part)
+                UNROLL for (int i = 0; i < 16; i++)
+                    __asm__ volatile("st.shared.v2.u32 [%0], {%1, %2};" ::
+                        "r"(LOCAL_ADDRESS(in_scratch(scratch, LANE / 4 + i % 2 * 8, i / 2 * 8 + LANE % 4 * 2))),
+                        "r"(sums[32 * p + 2 * i]), "r"(sums[32 * p + 2 * i + 1]) : "memory");
+        sync_warp();
+        store_part(epilogue, &columns, scratch, out + top * row_step + left, row_step, top,
+                   real_elements(top, 16, m), width);
     }
 }

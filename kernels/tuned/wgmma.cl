@@ -50,7 +50,7 @@ INLINE Tile find_tile(long index, long batches, long m, long n) {
 INLINE void multiply_tile(const int width, uint *sums, uint base, uint *turn, int steps, bool a_packed) {
     const ulong a_form = a_packed ? describe_pieces(128) + WARP / 4 * 64 : describe_box() + WARP / 4 * 64 * 8;
     const int a_advance = a_packed ? 2 * 128 : 2;
-    for (int step = 0; step < steps; step++, ++*turn) {
+    _Pragma("unroll 1") for (int step = 0; step < steps; step++, ++*turn) {
         const uint slab = base + *turn % SLABS * SLAB_BYTES;
         await_phase(base + FULL(*turn % SLABS), *turn / SLABS % 2);
         WGMMA_FENCE();
@@ -103,6 +103,7 @@ KERNEL mm_wgmma(PRODUCT_PARAMETERS, long a_packed, __global uchar *maps) {
     }
 
     SET_REGISTERS("inc", 232);
+    __local uint *const scratch = (__local uint *)arena + (base - LOCAL_ADDRESS(arena) + SCRATCH + WARP * SCRATCH_BYTES) / 4;
     for (long index = get_group_id(0); index < tiles; index += get_num_groups(0)) {
         const Tile tile = find_tile(index, batches, m, n);
         const long top = tile.row * 128L + WARP * 16, left = (long)tile.panel * PANEL;
@@ -111,9 +112,7 @@ KERNEL mm_wgmma(PRODUCT_PARAMETERS, long a_packed, __global uchar *maps) {
         uint sums[128] = {0};
         if (tile.narrow) multiply_tile(NARROW, sums, base, &turn, steps, a_packed);
         else multiply_tile(PANEL, sums, base, &turn, steps, a_packed);
-        UNROLL for (int i = 0; i < 4; i++)
-            store_sums(&epilogue, sums + 32 * i, base + SCRATCH + WARP * SCRATCH_BYTES,
-                       ROW(out, tile.z, 0), out_layout.row, top, m, left + 64 * i, n);
+        store_sums(&epilogue, sums, 0, 64, scratch, ROW(out, tile.z, 0), out_layout.row, top, m, left, n);
     }
 }
 #endif

@@ -48,7 +48,8 @@ def devices() -> list[cl.Device]:
         for platform in cl.get_platforms():
             with contextlib.suppress(cl.Error):
                 found += platform.get_devices()
-    return sorted(found, key=_rank, reverse=True)
+    # A loader lists a driver twice if it finds it by two routes.
+    return sorted(dict.fromkeys(found), key=_rank, reverse=True)
 
 
 def describe(device: cl.Device) -> str:

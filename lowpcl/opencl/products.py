@@ -185,7 +185,7 @@ def matmul_reshaped(
 
         steps, safe = range(cdiv(k, blocks.k0)), products.safe_terms(lhs.dtype, rhs.dtype)
         result = call.output((*batch, m, n), INT32)
-        if overflow == "raise" and k > safe:
+        if overflow == "raise" and len(steps) * blocks.k0 > safe:
             size = safe // blocks.k0
             parts = (steps[start : start + size] for start in steps[::size])
             _check_in_parts(call, result.shape, parts, launch, None)

@@ -31,11 +31,11 @@ def sum_rows(call: Call, out: View, a: View, scalar: int = 1, dot: bool | None =
 
 def sum_columns(call: Call, out: View, b: View, scalar: int = 1) -> View:
     *batch, k, n = b.shape
-    size = call.vector_size(b.dtype)
-    if b.dtype == INT32:
-        chunks = cdiv(k, 32)
-    elif call.features.gpu:  # enough work-items to fill the device, and no more
-        chunks = min(cdiv(k, 32), cdiv(1024 * call.features.compute_units * size, out.size or 1))
+    size, features = call.vector_size(b.dtype), call.features
+    lanes = min(16, features.local_size) if features.gpu else 1
+    if features.gpu:  # enough work-items to fill the device, and no more
+        wanted = cdiv(1024 * features.compute_units * size, lanes * max(out.size, 1))
+        chunks = 1 if b.dtype == INT32 else min(cdiv(k, 4 * lanes), wanted)
     else:  # few enough rows that the next work-item finds their cache lines
         chunks = cdiv(k, 64)
     chunks = max(chunks, 1)
@@ -43,11 +43,11 @@ def sum_columns(call: Call, out: View, b: View, scalar: int = 1) -> View:
     last = b.dtype == INT32 and chunks == 1
     sums = out.with_axis(1) if last else call.empty((*batch, chunks, n), INT32)
     kernel = variant(
-        "reductions/columns.cl", "matrix_b_reduction", B_TYPE=b.dtype, VECTOR_SIZE=size
+        "reductions/columns.cl", "matrix_b_reduction", B_TYPE=b.dtype, VECTOR_SIZE=size, LANES=lanes
     )
     for target, source in matrix_batches(tuple(batch), sums, b):
         count, pointers = source.shape[0], (*target.matrix_args(), *source.matrix_args())
-        call.launch(kernel, count * chunks * cdiv(n, size), *pointers, count, k, n, chunks, scalar)
+        call.launch(kernel, count * chunks * cdiv(n, size) * lanes, *pointers, count, k, n, chunks, scalar)
     return out if last else sum_columns(call, out, sums)
 
 

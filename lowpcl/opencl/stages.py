@@ -17,7 +17,7 @@ _SUFFIXES: dict[type, str] = {
     FixedPoint: "_quantize_down_fixedpoint",
     FloatScale: "_quantize_down_float",
 }
-_ROWS_PER_ITEM = 4
+_ROWS_PER_ITEM = 8
 
 
 def _launch(
