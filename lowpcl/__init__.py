@@ -14,6 +14,8 @@ from .core.stages import FixedPoint, FloatScale, IntegerScale, quantize_multipli
 from .core.values import QArray, QParams
 from .diagnose.diff import Diff as _Diff
 from .diagnose.diff import diff
+from .diagnose.explain import explain
+from .diagnose.identify import identify, identify_layer
 from .models.examples import digits_model
 from .models.graph import Model
 from .models.on_opencl import run, trace
@@ -76,8 +78,11 @@ __all__ = [
     "devices",
     "diff",
     "digits_model",
+    "explain",
     "fully_connected",
     "gemv",
+    "identify",
+    "identify_layer",
     "launches",
     "leftover_accesses",
     "load_benchmark",
