@@ -15,7 +15,9 @@ from .core.values import QArray, QParams
 from .diagnose.diff import Diff as _Diff
 from .diagnose.diff import diff
 from .diagnose.explain import explain
+from .diagnose.export import export
 from .diagnose.identify import identify, identify_layer
+from .diagnose.probe import identify_runtime, probe
 from .models.examples import digits_model
 from .models.graph import Model
 from .models.on_opencl import run, trace
@@ -79,10 +81,12 @@ __all__ = [
     "diff",
     "digits_model",
     "explain",
+    "export",
     "fully_connected",
     "gemv",
     "identify",
     "identify_layer",
+    "identify_runtime",
     "launches",
     "leftover_accesses",
     "load_benchmark",
@@ -98,6 +102,7 @@ __all__ = [
     "pool2d",
     "prelu",
     "prepare",
+    "probe",
     "quantize",
     "quantize_multiplier",
     "reference",

@@ -24,6 +24,7 @@ MULTIPLIER_FORMS: dict[str, Callable[[Array, Array, Array], Array]] = {
 # The roundings that a real multiplier is enough to define.
 SCALING_ROUNDINGS = tuple(r for r, kind in ROUNDINGS.items() if kind in (FixedPoint, FloatScale))
 WEIGHTED = ("fully_connected", "conv2d", "depthwise_conv2d")
+BOUND_ROUNDINGS = ("away", "even", "even_sum")
 ACTIVATIONS = {"relu": (0, np.inf), "relu6": (0, 6), "relu_n1_to_1": (-1, 1)}
 
 # What a rule may say for each operator: its roundings, and its ways to form the multiplier.
@@ -89,7 +90,7 @@ class Preset(Tabular):
             checks.check_choice(f"the rounding of {key}", rule.rounding, roundings)
             checks.check_choice(f"the leftover of {key}", rule.leftover, (None, *roundings))
             checks.check_choice(f"the multiplier of {key}", rule.multiplier, forms or ["float64"])
-            checks.check_choice(f"the bounds of {key}", rule.bounds, ("away", "even", "even_sum"))
+            checks.check_choice(f"the bounds of {key}", rule.bounds, BOUND_ROUNDINGS)
             checks.as_integer(f"the group of {key}", rule.group, 1)
 
     def __reduce__(self) -> tuple[Any, ...]:

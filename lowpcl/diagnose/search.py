@@ -11,7 +11,7 @@ import numpy as np
 from ..core import checks
 from ..core.checks import INT32, INT32_MAX, INT32_MIN, LIMITS, Array, DType, Shape
 from ..core.layers import Weighted
-from ..core.presets import PRESETS, activation_bounds, weighted_rule
+from ..core.presets import BOUND_ROUNDINGS, PRESETS, activation_bounds, weighted_rule
 from ..core.values import QArray
 from ..reference.layers import accumulators
 from ..reference.stages import apply_stage
@@ -90,7 +90,7 @@ class LayerSearch:
 
     def _rules(self, activation: str | None) -> Iterator[Candidate]:
         layer, channels = self.layer, self.layer.shape[-1]
-        limits = {t: tuple(activation_bounds(activation, layer.to, t)) for t in ("away", "even")}
+        limits = {t: tuple(activation_bounds(activation, layer.to, t)) for t in BOUND_ROUNDINGS}
         for name in PRESETS:
             rule = weighted_rule(name, layer.operator, layer.w.params.scale, layer.to)
             grouped = channels - channels % rule.group if rule.leftover else channels
