@@ -70,7 +70,8 @@ def packing(
     # A long row goes on over several lines, so that its numbers stay legible.
     line = max(n for n in range(1, 25) if not packed.shape[1] % n and not (n % step and step % n))
     lines = packed.shape[1] // line
-    figure, (left, right) = panels((1, 2.5), 3.2, left=0.45, gap=0.9, bottom=0.35)
+    height = 0.75 + min(max(1.95 * m / k, 4.9 * len(packed) * lines / line), 2.8)
+    figure, (left, right) = panels((1, 2.5), height, left=0.45, gap=0.9, bottom=0.35)
     for axes, grid in ((left, numbers.astype(int)), (right, packed.astype(int).reshape(-1, line))):
         draw_cells(axes, colours[grid], grid.astype(str) if grid.size <= 400 else None)
         axes.set_anchor("NW")
