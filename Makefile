@@ -1,0 +1,33 @@
+# Each target sets up what it needs in .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+NOTEBOOKS := $(wildcard notebooks/[0-9]*.ipynb)
+
+.PHONY: lab test notebooks lint
+
+lab: .venv/notebooks.installed
+	$(BIN)/jupyter lab notebooks/00_tour.ipynb
+
+test: .venv/test.installed
+	$(BIN)/pytest -n auto --maxprocesses 8
+	$(MAKE) notebooks
+	$(BIN)/pytest -n 2 --dist loadscope --nbval --nbval-current-env \
+		--nbval-sanitize-with notebooks/nbval.cfg $(NOTEBOOKS)
+
+# The executed copies go to build/notebooks.
+notebooks: .venv/notebooks.installed
+	mkdir -p build/notebooks
+	printf '%s\n' $(NOTEBOOKS) | xargs -P 2 -I {} $(BIN)/papermill --no-progress-bar {} build/{}
+
+lint: .venv/test.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+# The test extra includes the notebooks extra.
+.venv/%.installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[$*]'
+	touch .venv/notebooks.installed $@
