@@ -1,0 +1,112 @@
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from support import random_operand, random_stage, random_values
+
+from lowpcl import FixedPoint, QArray, QParams, reference
+from lowpcl.core.stages import ROUNDINGS
+from lowpcl.diagnose.explain import explain
+from lowpcl.models.examples import digits_model
+
+
+def test_every_step_by_hand():
+    a, b = QArray(np.uint8([[130, 126]]), 0.5, 128), QArray(np.uint8([[5], [1]]), 0.5, 3)
+    why = explain(a, b, (0, 0), bias=[-3], to=QParams(1.0, 10), activation="relu")
+    assert why.steps == {
+        "raw sum": 776,
+        "input zero point": -768,
+        "weight zero point": -768,
+        "both zero points": 768,
+        "bias": -3,
+        "accumulator": 5,
+        "multiplier": 2**30,
+        "shift": 1,
+        "left shift": 5,
+        "high multiply": 3,
+        "rounding shift": 2,
+        "zero point": 12,
+        "clamp": 12,
+    }
+    assert (why.result, why.exact, why.tie_distance) == (12, Fraction(45, 4), 0.25)
+    assert {rule for rule, y in why.others.items() if y == 11} == {
+        *("single", "float32", "float64", "acl")
+    }
+    for shown in (repr(why), why._repr_html_()):
+        for part in ("is 12, with rounding double", "3 / 2^1 = 1.5", "11.25", "to [10, 127]"):
+            assert part in shown
+
+
+@pytest.mark.parametrize("rounding", ROUNDINGS)
+def test_agrees_with_matmul(rng, rounding):
+    a, b = random_operand(rng, (2, 1, 3, 9), "uint8", -2), random_operand(rng, (2, 9, 4), "int8", 2)
+    bias, stage = rng.integers(-999, 999, 4, np.int32), random_stage(rng, rounding, 4)
+    acc, y = reference.matmul(a, b, bias=bias), reference.matmul(a, b, bias=bias, stage=stage)
+    for index in np.ndindex(y.shape):
+        why = explain(a, b, index, bias=bias, stage=stage)
+        assert why.steps["accumulator"] == acc[index]
+        assert why.result == why.others[rounding] == y[index]
+        *_, before_clamp, _ = why.steps.values()
+        assert abs(before_clamp - why.exact) <= 1
+        assert np.clip(before_clamp, stage.min or -128, stage.max or 127) == y[index]
+
+
+def test_vectors_and_plain_products():
+    a, b = np.int8([[1, 2], [3, 4]]), QArray(np.int8([[5, 6], [7, 8]]), [0.5, 0.25], axis=1)
+    assert explain(a, b, (-1, 0)).result == 43
+    assert explain(a[1], b, 1, to=QParams(1.0)).exact == Fraction(50, 4)
+    assert explain(a, a[0], 1).result == 11
+    assert explain(a[0], a[1], ()).result == 11
+
+
+@pytest.mark.parametrize("like", ["tflite-micro", "litert-optimized", "xnnpack"])
+def test_agrees_with_a_model(rng, like):
+    model, x = digits_model(), random_values(rng, (2, 8, 8, 1), np.int8)
+    values = reference.trace(model, x, like=like)
+    for number in (0, 1, 2, 4):
+        y = values[model.layers[number].output].values
+        for index in [(0,) * y.ndim, (-1,) * y.ndim, *rng.integers(0, y.shape, (6, y.ndim))]:
+            assert explain(model, values, index, layer=number, like=like).result == y[(*index,)]
+        assert explain(model, x, index, layer=number, like=like).result == y[(*index,)]
+
+
+def test_leftover_channels_show_their_own_rule():
+    x, w = (QArray(np.full((1, 1, 1, 12), v, np.int8), 0.5) for v in (-6, 1))
+    options = {"operator": "depthwise_conv2d", "to": QParams(1.0), "like": "litert-optimized"}
+    assert "is -1, with rounding double_up." in repr(explain(x, w, (0, 0, 0, 7), **options))
+    assert "is -2, with rounding double." in repr(explain(x, w, (0, 0, 0, 8), **options))
+
+
+def test_shows_where_the_form_of_the_multiplier_matters():
+    a, b = QArray(np.int8([0]), 0.05296124517917633), QArray(np.int8([0]), 0.024093778803944588)
+    why = explain(a, b, (), bias=[585], to=QParams(0.11484327912330627, -126), like="xnnpack")
+    assert (why.result, why.steps["product"], why.others["double"]) == (-120, 6.5, -119)
+    assert (why.others["float32"], why.others["float32/float32"]) == (-119, -120)
+    assert 0 < why.tie_distance < 1e-6
+
+
+def test_overflows_are_pointed_out():
+    full = np.full(33026, 255, np.uint8)
+    assert "is 2147515650, which overflows int32" in repr(explain(full, full, ()))
+    for rounding, word, held in (
+        ("double", "wraps", 0),
+        ("double_saturating", "saturates", 2**31 - 1),
+    ):
+        stage = FixedPoint(2**30, -2, rounding=rounding)
+        why = explain(np.int8([0]), np.int8([0]), (), bias=[2**30], stage=stage)
+        assert why.steps["left shift"] == held and f"which {word} in int32" in repr(why)
+
+
+def test_bad_arguments():
+    a, model, x = np.ones((2, 2), np.int8), digits_model(), np.zeros((1, 8, 8, 1), np.int8)
+    along_k = QArray(a, [1, 2], axis=1)
+    for arguments, options, message in [
+        ((a, a, (0, 2)), {}, r"index, for shape \(2, 2\), is 2"),
+        ((a, a, 0), {}, "one integer for each axis"),
+        ((a, a, (0, 0)), {"to": QParams(1.0), "stage": FixedPoint(1, 1)}, "stage is given"),
+        ((a, a, (0, 0)), {"padding": 1}, "an option of matmul is 'padding'"),
+        ((along_k, a, (0, 0)), {"to": QParams(1.0)}, "vary along the summed axis"),
+        ((model, x, (0, 0)), {}, r"SOFTMAX, has no weights; choose a layer out of \[0, 1, 2, 4\]"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            explain(*arguments, **options)

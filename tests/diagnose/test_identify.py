@@ -1,0 +1,259 @@
+import math
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from oracles import TFLITE_LIKES, live_onnx, live_tensors
+from support import assert_same, random_values
+
+from lowpcl import PRESETS, Model, QArray, QParams, reference
+from lowpcl.core.presets import (
+    MULTIPLIER_FORMS,
+    SCALING_ROUNDINGS,
+    WEIGHTED,
+    make_stage,
+    real_multiplier,
+)
+from lowpcl.diagnose.identify import identify, identify_layer
+from lowpcl.models.examples import digits_model
+from lowpcl.models.write import to_bytes
+
+QUARTER = {"a_scale": 0.5, "b_scale": 0.5, "to": QParams(1.0)}
+
+
+@pytest.mark.parametrize("form", MULTIPLIER_FORMS)
+@pytest.mark.parametrize("rounding", SCALING_ROUNDINGS)
+def test_matches_are_the_stages_that_fit(rng, rounding, form):
+    b_scale, to = rng.uniform(0.05, 0.5, 5), QParams(0.3, 101, "uint8")
+    acc = rng.integers(-900, 900, (400, 5), np.int32)
+    stage = make_stage(real_multiplier(0.2, b_scale, to.scale, form), rounding, to, 7, 250)
+    observed = reference.requantize(acc, stage)
+    found = identify(acc, observed, a_scale=0.2, b_scale=b_scale, to=to, min=7, max=250)
+    assert stage in found.matches
+    assert len(found.fits) + len(found.misses) == 21
+    for match in found.matches:
+        assert_same(reference.requantize(acc, match), observed)
+    assert [c.wrong for c in found.misses] == sorted(c.wrong for c in found.misses)
+    for miss in found.misses:
+        predicted = reference.requantize(acc, miss.stage)
+        assert miss.wrong == np.count_nonzero(predicted != observed) > 0
+        for at, *values in miss.examples:
+            assert values == [acc[at], observed[at], predicted[at]]
+
+
+def test_says_when_it_cannot_separate_and_when_none_fits():
+    clear = identify([5, 10, -10, -6], [2, 3, -2, -1], **QUARTER)
+    assert (clear.roundings, clear.presets) == (("double_up",), ("litert-optimized",))
+    assert not clear.ambiguous and "cannot separate" not in repr(clear)
+    assert "[2] acc -10 gives -3, not -2" in repr(clear)
+
+    unclear = identify([4, 8], [1, 2], **QUARTER)
+    assert set(unclear.roundings) == set(SCALING_ROUNDINGS) and set(unclear.presets) == set(PRESETS)
+    assert unclear.ambiguous and "cannot separate" in repr(unclear)
+    assert "litert-reference (fully_connected)" in unclear._repr_html_()
+
+    none = identify([4, 8], [1, 9], **QUARTER)
+    assert none.matches == [] and repr(none).startswith("No candidate fits all 2 values.")
+
+
+@pytest.mark.parametrize("shape", [(), (0,), (3, 0), (0, 3)])
+def test_scalars_and_empty_arrays(shape):
+    assert len(identify(np.full(shape, 4), np.full(shape, 1), **QUARTER).fits) == 21
+
+
+@pytest.mark.parametrize(
+    ("acc", "observed", "changes", "message"),
+    [
+        ([1, 2], [1], {}, r"observed has shape \(1,\); pass shape \(2,\)"),
+        (np.ones((2, 3), int), np.ones((3, 2), int), {}, "observed has shape"),
+        ([1, 2], [1, 200], {}, r"observed\[1\] is 200; use -128 to 127"),
+        ([1.5], [1], {}, "acc is"),
+        ([2**31], [1], {}, r"acc\[0\] is 2147483648"),
+        ([1, 2], [1, 2], {"b_scale": [1, 2, 3]}, "b_scale has 3 values for 2 columns"),
+        ([1], [1], {"a_scale": 0}, "a_scale is 0"),
+        ([1], [1], {"to": 0.5}, "to is of type float"),
+        ([1], [1], {"min": 3, "max": 2}, "min is 3 but max is 2"),
+    ],
+)
+def test_bad_arguments(acc, observed, changes, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        identify(acc, observed, **QUARTER | changes)
+
+
+def random_layer(rng, operator):
+    """x, w, and the other arguments. Scales are powers of two, so a Fraction is exact."""
+    depth = 12 if operator == "depthwise_conv2d" else 4
+    shapes = {"fully_connected": (12, 20), "conv2d": (12, 3, 3, 4)}
+    w = random_values(rng, shapes.get(operator, (1, 3, 3, 12)), np.int8)
+    x = random_values(rng, (25, 20) if w.ndim == 2 else (1, 5, 5, depth), np.uint8)
+    w = QArray(w, 2.0 ** -(np.arange(12) % 3 + 1), 5, axis=3 if depth == 12 else 0)
+    options = {} if x.ndim == 2 else {"padding": 1}
+    options |= {"bias": rng.integers(-9000, 9000, 12, np.int32), "to": QParams(64.0, -9)}
+    return QArray(x, 0.5, 120), w, options
+
+
+def int16(value):
+    return min(max(value, -32768), 32767)
+
+
+def faulty_chip(operator, x, w, options, fault):
+    """A chip that rounds halves up, one element at a time, with one mistake."""
+    image = x.values.astype(int)
+    if operator != "fully_connected":
+        fill = 0 if fault == "raw 0" else -120 if fault == "+x zero" else 120
+        image = np.pad(image, [(0, 0), (1, 1), (1, 1), (0, 0)], constant_values=fill)
+    out = np.empty((25, 12), int)
+    for (row, c), _ in np.ndenumerate(out):
+        if operator == "fully_connected":
+            xs, ws = image[row], w.values[c]
+        else:
+            xs = image[0, row // 5 : row // 5 + 3, row % 5 : row % 5 + 3]
+            xs, ws = (xs, w.values[c]) if operator == "conv2d" else (xs[..., c], w.values[..., c])
+        pairs = list(zip(xs.ravel().tolist(), ws.ravel().tolist(), strict=True))
+        zx, zw = -120 if fault == "+x zero" else 120, -5 if fault == "+w zero" else 5
+        acc = 0
+        for a, b in pairs:
+            acc += (a - zx) * (b - zw)
+            acc = int16(acc) if fault == "16-bit steps" else acc
+        if fault == "pairs":
+            sums = [sum(a * b for a, b in pairs[k : k + 2]) for k in range(0, len(pairs), 2)]
+            acc += sum(map(int16, sums)) - sum(sums)
+        acc = (acc + 2**14) % 2**15 - 2**14 if fault == "15 bits, then bias" else acc
+        acc += int(options["bias"][c])
+        acc = (acc + 2**15) % 2**16 - 2**15 if fault == "16 bits" else acc
+        acc = min(max(acc, -(2**14)), 2**14 - 1) if fault == "saturate 15" else acc
+        real = acc * Fraction(float(w.params.scale[0 if fault == "one scale" else c])) / 128
+        y = {"floor": math.floor(real), "trunc": int(real)}.get(fault, math.floor(real + 0.5))
+        y += 9 if fault == "-y zero" else -9
+        out[row, c] = (y + 128) % 256 - 128 if fault == "wrap" else min(max(y, -128), 127)
+    return out
+
+
+FAULTS = {
+    "pairs": ("saturating_pairs", "int16"),
+    "16-bit steps": ("saturating_accumulator", "after each product"),
+    "saturate 15": ("saturating_accumulator", "15 bits"),
+    "16 bits": ("wrapping_accumulator", "16 bits"),
+    "15 bits, then bias": ("wrapping_accumulator", "15 bits, before the bias"),
+    "wrap": ("wrapping_output", "outside int8"),
+    "+x zero": ("zero_point_sign", "input's"),
+    "+w zero": ("zero_point_sign", "weights'"),
+    "-y zero": ("zero_point_sign", "output's"),
+    "raw 0": ("raw_zero_padding", "padding"),
+    "floor": ("truncation", "down"),
+    "trunc": ("truncation", "toward zero"),
+    "one scale": ("per_tensor_scale", "channel 0"),
+}
+
+
+@pytest.mark.parametrize(
+    ("operator", "fault"),
+    [(o, f) for o in WEIGHTED for f in FAULTS if (o, f) != ("fully_connected", "raw 0")],
+)
+def test_each_fault_is_named(rng, operator, fault):
+    x, w, options = random_layer(rng, operator)
+    observed = faulty_chip(operator, x, w, options, fault)
+    found = identify_layer(x, w, observed, operator=operator, **options)
+    name, detail = FAULTS[fault]
+    assert found.faults == (name,) and found.matches == []
+    assert any(detail in c.detail and c.rounding == "single" for c in found.fits)
+    assert name in found.verdict
+
+
+@pytest.mark.parametrize("operator", WEIGHTED)
+def test_a_sound_chip_has_no_fault_and_a_stray_byte_has_no_cause(rng, operator):
+    x, w, options = random_layer(rng, operator)
+    observed = faulty_chip(operator, x, w, options, None)
+    found = identify_layer(x, w, observed, operator=operator, **options)
+    assert "single" in found.roundings and found.faults == ()
+    observed[7, 3] ^= 16
+    found = identify_layer(x, w, observed, operator=operator, **options)
+    assert not found.fits and found.misses[0].wrong == 1
+    assert found.misses[0].examples[0].at[-1] == 3
+
+
+def test_a_fault_that_nearly_fits_is_the_nearest_miss(rng):
+    x, w, options = random_layer(rng, "conv2d")
+    observed = faulty_chip("conv2d", x, w, options, "raw 0")
+    observed[12, 0] ^= 16
+    found = identify_layer(x, w, observed, operator="conv2d", **options)
+    assert not found.fits
+    assert (found.misses[0].fault, found.misses[0].wrong) == ("raw_zero_padding", 1)
+
+
+def test_a_fault_on_one_element_of_many_is_found(rng):
+    x, w = rng.integers(0, 20, (5000, 2), np.uint8), np.int8([[100, 1], [100, 2]])
+    x[3210] = 255
+    observed = x.astype(int) @ w
+    observed[3210, 0] = 32767
+    assert "saturating_pairs" in identify_layer(x, w, observed, operator="matmul").faults
+
+
+@pytest.mark.parametrize(("channels", "group", "sizes"), [(7, 4, "4"), (20, 16, "8 or 16")])
+def test_another_rule_on_leftover_channels(channels, group, sizes):
+    x, w = QArray(np.arange(-20, 20, dtype=np.int8)[:, None], 0.5), np.ones((1, channels), np.int8)
+    acc = x.values.astype(int) * w
+    observed = np.where(np.arange(channels) < group, np.rint(acc / 4), (acc + 2) >> 2).astype(int)
+    found = identify_layer(x, QArray(w, 0.5), observed, operator="matmul", to=QParams(1.0))
+    assert {(c.rounding, c.fault, c.detail) for c in found.fits} == {
+        ("float32", "leftover_channels", f"single after groups of {sizes}")
+    }
+
+
+def test_wrapping_above_a_relu():
+    x, to = np.int8([[-100], [3], [100]]), QParams(0.5, -10)
+    found = identify_layer(
+        x, np.int8([[1]]), [-10, -4, -66], operator="matmul", to=to, activation="relu"
+    )
+    assert found.faults == ("wrapping_output",)
+
+
+def test_presets_that_quantize_a_bound_differently():
+    x, to = np.int8([[100]]), QParams(12.0)  # 6 is half a step
+    for y, preset in ((1, "tflite-micro"), (0, "xnnpack")):
+        found = identify_layer(x, x, [y], operator="matmul", to=to, activation="relu6")
+        assert preset in found.presets and len({"tflite-micro", "xnnpack"} & {*found.presets}) == 1
+
+
+def test_onnx_runtime_is_exact_or_saturates_pairs(rng):
+    """Which of the two depends on the processor."""
+    a, b = random_values(rng, (16, 64), np.uint8), random_values(rng, (64, 16), np.int8)
+    observed = live_onnx("MatMulInteger", a, b)
+    found = identify_layer(a, b, observed, operator="matmul")
+    exact = np.array_equal(observed, a.astype(int) @ b)
+    assert found.fits and found.faults == (() if exact else ("saturating_pairs",))
+
+
+@pytest.mark.parametrize("like", TFLITE_LIKES)
+def test_every_layer_of_a_model_on_a_live_runtime(rng, like):
+    model, x = digits_model(), random_values(rng, (1, 8, 8, 1), np.int8)
+    indices = [layer.output for layer in model.layers]
+    dumps = dict(zip(indices, live_tensors(to_bytes(model), like, [x], indices), strict=True))
+    for number, index in enumerate(indices):
+        assert like in identify_layer(model, x, dumps[index], layer=number, like=like).presets
+        given = {model.inputs[0]: x, **dumps}
+        assert like in identify_layer(model, given, dumps[index].ravel(), layer=number).presets
+
+
+def test_a_layer_without_weights_is_tried_under_each_preset(rng):
+    x = random_values(rng, (1, 4000), np.int8)
+    other = QArray(random_values(rng, (1, 4000), np.int8), 0.25)
+    model = Model.start(x.shape, QParams(0.5)).then("add", other, to=QParams(1.0, 1))
+    found = identify_layer(model, x, reference.run(model, x, like="onnxruntime"))
+    assert (found.roundings, found.presets) == (("fused",), ("onnxruntime",))
+
+
+def test_mistakes_in_naming_the_layer():
+    model, x, ones = digits_model(), np.zeros((1, 8, 8, 1), np.int8), np.ones((2, 2), np.int8)
+    for arguments, options, message in [
+        ((model, x), {"layer": 6}, "layer, of 6, is 6; use -6 to 5"),
+        ((model, x), {"to": QParams(1.0)}, "to is given, but a model's layer has its own"),
+        ((model, {}), {"layer": 1}, "x lacks tensor"),
+        ((model, {model.inputs[0]: ones}), {"layer": 0}, r"pass shape \(1, 8, 8, 1\)"),
+        ((model.then("dequantize"), x), {}, "gives float32"),
+        ((ones, ones), {}, "operator is None; use 'matmul'"),
+        ((ones, ones), {"operator": "matmul", "stride": 2}, "an option of matmul is 'stride'"),
+        ((ones, ones[:1]), {"operator": "matmul"}, r"make them \[..., K\], \[K, N\]"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            identify_layer(*arguments, [0], **options)

@@ -1,0 +1,115 @@
+import numpy as np
+import pytest
+from oracles import TFLITE_LIKES, live_tensors
+from support import assert_same
+
+from lowpcl import Preset, QParams, Rule, load_tflite, reference
+from lowpcl.core.presets import MULTIPLIER_FORMS, SCALING_ROUNDINGS, WEIGHTED
+from lowpcl.diagnose.findings import rules
+from lowpcl.diagnose.identify import identify
+from lowpcl.diagnose.probe import identify_runtime, probe
+
+OUTPUT = 3  # a probe's tensors are its input, weights, bias and output
+
+
+@pytest.mark.parametrize("real", [2.5, 1.0, 0.25, 0.22, 0.03, 0.003, 0.0011])
+def test_separates_whatever_a_sweep_of_all_accumulators_does(real):
+    scales = (0.1, real * 3, QParams(0.3, 7))
+    reach = int(140 / real)
+    every = np.r_[-reach:reach, 2**30].astype(np.int32)
+    by_sweep = {}
+    for c in rules(*scales):
+        by_sweep.setdefault(reference.requantize(every, c.stage).tobytes(), set()).add(c.key)
+    p = probe(*scales)
+    groups = {frozenset(c.key for c in group) for group in p.expected.values()}
+    assert groups == set(map(frozenset, by_sweep.values())) and p.acc.size < len(groups) + 1
+    for results, group in p.expected.items():
+        found = identify(p.acc, results, a_scale=0.1, b_scale=p.b_scale, to=p.to)
+        assert {c.key for c in found.fits} == {c.key for c in group}
+
+
+def test_among_narrows_the_probe_and_its_answer():
+    scales = {"a_scale": 0.5, "b_scale": 0.5, "to": QParams(1.0)}
+    first = identify([5], [2], **scales)
+    assert set(first.roundings) == {"double", "double_saturating", "double_up"}
+    p = probe(**scales, among=first)
+    assert p.acc.tolist() in ([-2], [-3])  # the high multiply takes both to -1, and -1 / 2 is a tie
+    assert "double (any); double_saturating (any)" in repr(p)
+    y = reference.fully_connected(p.x, p.w, p.bias, to=p.to, like="litert-optimized")
+    assert p.identify(y).roundings == ("double_up",)
+
+
+def test_nothing_to_separate():
+    p = probe(1e-9, 1e-9, QParams(1.0))
+    assert len(p.expected) == 1 and "double (any)" in p._repr_html_()
+
+
+@pytest.mark.parametrize("operator", WEIGHTED)
+@pytest.mark.parametrize(("b_scale", "dtype"), [([0.001, 0.004, 0.03], "int8"), (0.004, "uint8")])
+def test_the_saved_model_runs_on_litert(tmp_path, operator, b_scale, dtype):
+    p = probe(0.02, b_scale, QParams(0.1, 5, dtype), operator=operator)
+    p.save(tmp_path / "probe.tflite")
+    data = (tmp_path / "probe.tflite").read_bytes()
+    (y,) = live_tensors(data, "xnnpack", [p.x.values], [OUTPUT])
+    assert_same(y, getattr(reference, operator)(p.x, p.w, p.bias, to=p.to, like="xnnpack").values)
+    found = p.identify(y)
+    assert "xnnpack" in found.presets and "tflite-micro" not in found.presets
+    with pytest.raises(FileExistsError):
+        p.save(tmp_path / "probe.tflite")
+
+
+@pytest.mark.parametrize("operator", WEIGHTED)
+@pytest.mark.parametrize("like", TFLITE_LIKES)
+def test_live_runtimes_as_black_boxes(like, operator):
+    found = identify_runtime(
+        lambda data, x: live_tensors(data, like, [x], [OUTPUT])[0], operator=operator
+    )
+    expected = {
+        "tflite-micro": ("double", "float64", ""),
+        "litert-reference": (
+            "float64" if operator == "fully_connected" else "double",
+            "float64",
+            "",
+        ),
+        "litert-optimized": ("double_up", "float64", "double" * (operator == "depthwise_conv2d")),
+        "xnnpack": ("float32", "float32", ""),
+    }[like]
+    best = found.fits[0]
+    assert (best.rounding, best.multiplier, best.leftover) == expected
+    assert like in found.presets and not found.ambiguous
+    assert best.detail == "double after groups of 8" * bool(best.leftover)
+
+
+def simulated(folder, rule):
+    def run(data, x):
+        (folder / "model.tflite").write_bytes(data)
+        chip = Preset("chip", {"fully_connected": rule})
+        return reference.run(load_tflite(folder / "model.tflite"), x, like=chip)
+
+    return run
+
+
+@pytest.mark.parametrize("form", MULTIPLIER_FORMS)
+@pytest.mark.parametrize("rounding", SCALING_ROUNDINGS)
+def test_every_rule_is_told_from_every_other(tmp_path, rounding, form):
+    found = identify_runtime(simulated(tmp_path, Rule(rounding, form)))
+    same = rounding in ("float32", "acl") and form != "float64"  # two forms give one float32
+    forms = ("float32", "float32_product") if same else (form,)
+    assert {c.key[:2] for c in found.fits} == {(rounding, f) for f in forms}
+
+
+@pytest.mark.parametrize("group", [2, 4, 8])
+def test_the_group_size_is_found(tmp_path, group):
+    found = identify_runtime(simulated(tmp_path, Rule("single", group=group, leftover="float32")))
+    assert {(c.rounding, c.detail) for c in found.fits} == {
+        ("single", f"float32 after groups of {group}")
+    }
+
+
+def test_black_boxes_that_fit_nothing(rng):
+    found = identify_runtime(lambda data, x: rng.integers(-9, 9, (16, 47)))
+    assert not found.fits and "No candidate fits" in repr(found)
+    with pytest.raises(ValueError, match=r"pass shape \(16, 47\)"):
+        identify_runtime(lambda data, x: x)
+    with pytest.raises(TypeError, match="run is 'chip'"):
+        identify_runtime("chip")
