@@ -53,7 +53,7 @@ def is_simulator(device: cl.Device) -> bool:
 
 
 @functools.cache
-def _host_x86() -> frozenset[str]:
+def host_x86() -> frozenset[str]:
     """Asks the processor: PoCL's compiler may target an older one, and still assemble these."""
     if sys.platform != "linux" or platform.machine() != "x86_64":
         return frozenset()
@@ -90,7 +90,7 @@ def detect(device: cl.Device) -> Features:
         ),
         integer_dot="cl_khr_integer_dot_product" in extensions,
         nvidia=nvidia,
-        x86=_host_x86() if pocl_cpu else frozenset(),
+        x86=host_x86() if pocl_cpu else frozenset(),
         compute_units=device.max_compute_units,
         max_group=min(device.max_work_group_size, device.max_work_item_sizes[0]),
         max_allocation=device.max_mem_alloc_size,

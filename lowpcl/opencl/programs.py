@@ -15,6 +15,7 @@ import pyopencl as cl
 from ..core.checks import DType
 from .devices import DeviceError, describe
 from .features import Features
+from .pocl import name_the_processor
 
 _C_TYPES = {"uint8": "uchar", "int8": "char", "int16": "short", "int32": "int", "float32": "float"}
 _build_lock = threading.Lock()
@@ -76,6 +77,7 @@ def build(
         # Drivers write notes to the log of a good build, and pyopencl warns about any log.
         with _build_lock, warnings.catch_warnings():
             warnings.simplefilter("ignore", cl.CompilerWarning)
+            name_the_processor(device)
             if isinstance(source, bytes):
                 return cl.Program(context, [device], [source]).build()
             return cl.Program(context, source).build(list(options), [device])
