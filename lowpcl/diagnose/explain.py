@@ -60,7 +60,7 @@ class Explanation:
         tables = [Table(("step", "value", "how"), self.rows, self.title)]
         if self.others:
             rows = [
-                (rule, y, f"{y - self.result:+}" if y != self.result else "")
+                (rule, y, f"{y - self.result:+}" if y != self.result else "none")
                 for rule, y in self.others.items()
             ]
             tie = f"{self.tie_distance:.3g} from a tie" if self.tie_distance else "a tie"
@@ -78,11 +78,12 @@ class Explanation:
 
 def _sums(x: Array, w: Array, x_zero: int, w_zero: int, bias: int) -> Iterator[Step]:
     x, w, k = x.astype(np.int64), w.astype(np.int64), x.size
+    x_sum, w_sum = int(x.sum()), int(w.sum())
     terms = [
-        ("raw sum", int(x @ w), f"input * weight as stored, over K = {k}"),
-        ("input zero point", -x_zero * int(w.sum()), f"-({x_zero}) * {w.sum()}, the weights' sum"),
-        ("weight zero point", -w_zero * int(x.sum()), f"-({w_zero}) * {x.sum()}, the inputs' sum"),
-        ("both zero points", k * x_zero * w_zero, f"{k} * {x_zero} * {w_zero}"),
+        ("raw sum", int(x @ w), f"of input * weight as stored, over K = {k}"),
+        ("input zero point", -x_zero * w_sum, f"-zx * sum of weights = {-x_zero} * {w_sum}"),
+        ("weight zero point", -w_zero * x_sum, f"-zw * sum of inputs = {-w_zero} * {x_sum}"),
+        ("both zero points", k * x_zero * w_zero, f"K * zx * zw = {k} * {x_zero} * {w_zero}"),
         ("bias", bias, ""),
     ]
     yield from terms
@@ -114,8 +115,9 @@ def _scaling(acc: int, stage: Stage) -> Iterator[Step]:
         yield "round", rounded, "ties to even" if kind == np.float32 else "ties away from zero"
     else:
         m, shift = stage.multiplier, stage.shift
+        scale = math.ldexp(m, -31 - shift)
         yield "multiplier", m, f"{m / 2**31:.10g} * 2^31"
-        yield "shift", shift, f"so the scale is {math.ldexp(m, -31 - shift):.10g}"
+        yield "shift", shift, f"positive is right; together they scale by {scale:.10g}"
         if stage.rounding == "single":
             yield "product", acc * m, "accumulator * multiplier, in 64 bits"
             yield "rounding shift", rounded, f"{_ratio(acc * m, 31 + shift)}, ties up"
@@ -123,10 +125,8 @@ def _scaling(acc: int, stage: Stage) -> Iterator[Step]:
             left, saturates = max(-shift, 0), stage.rounding == "double_saturating"
             whole = np.asarray(acc << left)
             held = int(np.clip(whole, *bounds(unclamped(stage))) if saturates else wrap(whole))
-            note = f", which {'saturates' if saturates else 'wraps'} in int32" * (
-                held != int(whole)
-            )
-            yield "left shift", held, f"by {left}{note}"
+            note = f", which {'saturates' if saturates else 'wraps'} in int32"
+            yield "left shift", held, f"by {left}{'' if held == int(whole) else note}"
             high = int(high_mul(np.asarray(held), np.asarray(m)))
             yield "high multiply", high, f"times multiplier: {_ratio(held * m, 31)}, ties up"
             ties = "up" if stage.rounding == "double_up" else "away from zero"

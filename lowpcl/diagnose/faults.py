@@ -45,7 +45,8 @@ def _with_zero_points(x_sign: int, w_sign: int, raw_padding: bool, t: Terms, exa
 def _saturated_pairs(x_offset: int, w_offset: int, t: Terms, exact: Array) -> Array:
     """x86's pmaddubsw multiplies unsigned by signed bytes, and adds neighbours within int16."""
     end = len(t.w) // 2 * 2  # a last product without a neighbour always fits
-    x, w = t.filled(t.x_zero_point)[:, :end] + x_offset, t.w[:end].astype(np.int32) - w_offset
+    x = t.filled(t.x_zero_point)[:, :end] + x_offset
+    w = t.w[:end].astype(np.int32, order="C") - w_offset
 
     def lost(rows: Array) -> Array:
         rows = rows.astype(np.int32)
@@ -58,13 +59,14 @@ def _saturated_pairs(x_offset: int, w_offset: int, t: Terms, exact: Array) -> Ar
 
 
 def _saturated_steps(t: Terms, exact: Array) -> Array:
-    w = (t.w - t.w_zero_point).astype(np.int32)
+    w = (t.w - t.w_zero_point).astype(np.int32, order="C")
+    low, high = np.array(_INT16, np.int32)
 
     def total(rows: Array) -> Array:
-        running = np.zeros((len(rows), w.shape[1]), np.int32)
-        for k, weights in enumerate(w):
-            running += rows[:, k] * weights
-            np.clip(running, *_INT16, out=running)
+        running, product = np.zeros((2, len(rows), w.shape[1]), np.int32)
+        for inputs, weights in zip(rows.astype(np.int32).swapaxes(0, 1), w, strict=True):
+            running += np.multiply(inputs, weights, out=product)
+            running.clip(low, high, out=running)
         return running
 
     return np.asarray(

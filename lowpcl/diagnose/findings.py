@@ -4,13 +4,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
+from ..core import checks
 from ..core.presets import MULTIPLIER_FORMS, SCALING_ROUNDINGS, make_stage, real_multiplier
 from ..core.stages import Stage
 from ..core.tables import Table, Tabular
 from ..core.values import QParams
 
 T = TypeVar("T")
-_MOST_FITS, _MOST_MISSES = 10, 4  # rows on display
+_MOST_FITS, _MOST_MISSES = 10, 6  # rows on display
 
 
 def distinct(items: Iterable[T]) -> tuple[T, ...]:
@@ -25,7 +26,7 @@ class Example(NamedTuple):
 
     def __str__(self) -> str:
         acc = "" if self.acc is None else f" acc {self.acc}"
-        return f"{list(self.at)}{acc} gives {self.predicted}, not {self.observed}"
+        return f"{list(self.at)}{acc} gives {self.predicted}, observed {self.observed}"
 
 
 class Candidate(NamedTuple):
@@ -38,7 +39,8 @@ class Candidate(NamedTuple):
     detail: str = ""
     leftover: str = ""  # the rounding of leftover channels
     presets: tuple[str, ...] = ()
-    wrong: int = 0
+    wrong: int = 0  # how many observed values it misses
+    largest: int = 0  # and by how much at most
     examples: tuple[Example, ...] = ()
 
     @property
@@ -55,6 +57,10 @@ def rules(
     for rounding in SCALING_ROUNDINGS:
         for form, real in reals.items():
             yield Candidate(rounding, form, make_stage(real, rounding, to, low, high))
+
+
+def _one_of(names: Iterable[str]) -> str:
+    return checks.either(distinct(names)).replace("'", "")
 
 
 def name_forms(candidates: Iterable[Candidate]) -> str:
@@ -101,11 +107,12 @@ class Identification(Tabular):
         if not self.fits:
             return f"No candidate fits {values}. {self.advice}".strip()
         if self.faults:
-            found = f"No plain rule fits {values}, but this does: {' or '.join(self.faults)}."
+            found = f"No plain rule fits {values}, but this does: {_one_of(self.faults)}."
+        elif self.roundings:
+            plain = _one_of(c.rounding for c in self.fits if not c.fault)
+            found = f"Rounding {plain} fits {values}."
         else:
-            rounding = " or ".join(distinct(c.rounding for c in self.fits if not c.fault))
-            found = f"Rounding {rounding} fits {values}."
-            found = found if rounding else f"The exact sums fit {values}."
+            found = f"The exact sums fit {values}."
         doubt = "\nThe data cannot separate the candidates that fit. Try more data, or a probe."
         return found + doubt * self.ambiguous
 
@@ -118,8 +125,9 @@ class Identification(Tabular):
             for (rounding, fault, detail, wrong), group in list(groups.items())[:most]:
                 presets = ", ".join(distinct(label for c in group for label in c.presets))
                 fault = ": ".join(filter(None, (fault, detail)))
+                count = f"{wrong}, by up to {group[0].largest}" if wrong else "none"
                 example = group[0].examples[0] if wrong else ""
-                rows.append((wrong or "none", rounding, name_forms(group), fault, presets, example))
+                rows.append((count, rounding, name_forms(group), fault, presets, example))
             if candidates is self.fits and len(groups) > most:
                 rows.append(("none", f"and {len(groups) - most} more", "", "", "", ""))
         header = ("wrong", "rounding", "multiplier", "fault", "presets", "example")

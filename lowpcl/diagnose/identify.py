@@ -1,8 +1,11 @@
 """Naming the arithmetic that gave some observed bytes."""
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from ..core import checks
 from ..core.checks import INT32_MAX, INT32_MIN
@@ -14,7 +17,7 @@ from ..models.graph import Layer, Model
 from ..models.on_reference import plan_layer, run_layer
 from .findings import Candidate, Identification, rules
 from .search import Evidence, LayerSearch, predict
-from .subjects import check_layer, layer_of_model, layer_of_operands, refuse_with_model
+from .subjects import layer_of_model, layer_of_operands, refuse_with_model
 
 
 def check_scales(a_scale: Any, b_scale: Any) -> tuple[Any, Any]:
@@ -67,8 +70,31 @@ def identify(
     )
 
 
-def _each_preset(model: Model, layer: Layer, values: Any) -> Iterator[tuple[str, Rule, Any]]:
-    """A layer without weights under each preset that is exact for it, and the rule it took."""
+def _each_preset(compute: Callable[[str], Any]) -> Iterator[tuple[str, Any]]:
+    """What `compute` gives under each preset that is exact for it."""
+    for name in PRESETS:
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("error", UserWarning)
+                result = compute(name)
+        except (ValueError, OverflowError, UserWarning):  # it has no rule, or no exact one
+            continue
+        yield name, result.values
+
+
+def _blame_earlier_layers(model: Model, x: Any, number: int, observed: Any) -> str:
+    """Advice for when no candidate fits a layer whose input was computed, and not observed."""
+    seen = np.ravel(getattr(observed, "values", observed))
+    results = _each_preset(lambda p: run_layer(model, *layer_of_model(model, x, number, p), p))
+    if fitting := [name for name, y in results if np.array_equal(y.ravel(), seen)]:
+        return f"But all fit if the earlier layers too run like {checks.either(fitting)}."
+    return "An earlier layer may differ: give this layer's observed input, or go back one."
+
+
+def _identify_unweighted(
+    model: Model, layer: Layer, values: Any, observed: Any, advice: str
+) -> Identification:
+    """Each preset's rule is a candidate. Only running the layer shows which rule that is."""
     taken = [Rule("exact")]
 
     class Watched(Preset):
@@ -76,22 +102,10 @@ def _each_preset(model: Model, layer: Layer, values: Any) -> Iterator[tuple[str,
             taken.append(PRESETS[self.name].rule(operator, *cases, declined=declined))
             return taken[-1]
 
-    for name in PRESETS:
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("error", UserWarning)
-                result = run_layer(model, layer, values, Watched(name, {}))
-        except (ValueError, UserWarning):  # it has no rule for this operator, or no exact one
-            continue
-        yield name, taken[-1], result.values
-
-
-def _identify_unweighted(
-    model: Model, layer: Layer, values: Any, observed: Any, advice: str
-) -> Identification:
     usual = run_layer(model, layer, values, "tflite-micro")
     evidence, scored = Evidence(observed, usual.shape, usual.dtype), dict[Rule, Candidate]()
-    for name, rule, result in _each_preset(model, layer, values):
+    for name, result in _each_preset(lambda p: run_layer(model, layer, values, Watched(p, {}))):
+        rule = taken[-1]
         detail = f"{rule.leftover} after groups of {rule.group}" if rule.leftover else ""
         new = Candidate(rule.rounding, "", detail=detail, leftover=rule.leftover or "")
         candidate = scored.get(rule) or evidence.score(new, result)
@@ -131,11 +145,13 @@ def identify_layer(
         return LayerSearch(plan, options.get("activation"), observed, to is not None).run(advice)
     refuse_with_model(operator=operator, bias=bias, to=to, **options)
     chosen, values = layer_of_model(source, operand, layer, like)
-    if check_layer(source, layer) and not isinstance(operand, Mapping):
-        advice = "An earlier layer may differ: give this layer's observed input, or go back one."
     if source.tensors[chosen.output].params is None:
         raise ValueError(f"layer {layer}, {chosen.opcode}, gives float32; choose an earlier layer")
-    if chosen.operator not in WEIGHTED:
-        return _identify_unweighted(source, chosen, values, observed, advice)
-    plan = plan_layer(source, chosen, values, like)
-    return LayerSearch(plan, chosen.options["activation"], observed, True).run(advice)
+    if chosen.operator in WEIGHTED:
+        plan = plan_layer(source, chosen, values, like)
+        found = LayerSearch(plan, chosen.options["activation"], observed, True).run(advice)
+    else:
+        found = _identify_unweighted(source, chosen, values, observed, advice)
+    if found.fits or isinstance(operand, Mapping) or chosen is source.layers[0]:
+        return found
+    return replace(found, advice=_blame_earlier_layers(source, operand, layer, observed))

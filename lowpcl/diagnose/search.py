@@ -55,7 +55,9 @@ class Evidence:
             )
             for at in wrong[:3]
         )
-        return candidate._replace(wrong=wrong.size, examples=examples)
+        errors = predicted.take(wrong).astype(np.int64) - self.observed.take(wrong)
+        largest = int(np.abs(errors).max(initial=0))
+        return candidate._replace(wrong=wrong.size, largest=largest, examples=examples)
 
     def conclude(self, scored: Iterable[Candidate], advice: str = "") -> Identification:
         ranked = sorted(scored, key=lambda c: (c.wrong, not c.presets, bool(c.fault)))
@@ -132,11 +134,8 @@ class LayerSearch:
 
     def _faults(self) -> Iterator[Candidate]:
         """Most faults fail on a sample that is rich in the outputs which no plain rule gives."""
-        observed, terms, rng = (
-            self.evidence.observed,
-            Terms.of(self.layer),
-            np.random.default_rng(0),
-        )
+        observed, terms = self.evidence.observed, Terms.of(self.layer)
+        rng = np.random.default_rng(0)
         odd = min((np.flatnonzero(y != observed) for y in self.predicted.values()), key=len)
         size = min(_SAMPLE, 2**21 // max(len(terms.w), 1)) // 2 + 1
         picks = [rng.choice(pool, size) for pool in (odd if odd.size else 1, observed.size)]

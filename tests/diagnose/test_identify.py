@@ -37,6 +37,7 @@ def test_matches_are_the_stages_that_fit(rng, rounding, form):
     for miss in found.misses:
         predicted = reference.requantize(acc, miss.stage)
         assert miss.wrong == np.count_nonzero(predicted != observed) > 0
+        assert miss.largest == np.abs(predicted.astype(int) - observed).max()
         for at, *values in miss.examples:
             assert values == [acc[at], observed[at], predicted[at]]
 
@@ -45,7 +46,7 @@ def test_says_when_it_cannot_separate_and_when_none_fits():
     clear = identify([5, 10, -10, -6], [2, 3, -2, -1], **QUARTER)
     assert (clear.roundings, clear.presets) == (("double_up",), ("litert-optimized",))
     assert not clear.ambiguous and "cannot separate" not in repr(clear)
-    assert "[2] acc -10 gives -3, not -2" in repr(clear)
+    assert "[2] acc -10 gives -3, observed -2" in repr(clear)
 
     unclear = identify([4, 8], [1, 2], **QUARTER)
     assert set(unclear.roundings) == set(SCALING_ROUNDINGS) and set(unclear.presets) == set(PRESETS)
@@ -233,6 +234,15 @@ def test_every_layer_of_a_model_on_a_live_runtime(rng, like):
         assert like in identify_layer(model, x, dumps[index], layer=number, like=like).presets
         given = {model.inputs[0]: x, **dumps}
         assert like in identify_layer(model, given, dumps[index].ravel(), layer=number).presets
+
+
+def test_an_output_that_earlier_layers_changed_is_traced_to_its_runtime(rng):
+    model, x = digits_model(), random_values(rng, (40, 8, 8, 1), np.int8)
+    (y,) = live_tensors(to_bytes(model), "xnnpack", [x], [model.layers[4].output])
+    found = identify_layer(model, x, y, layer=4)
+    assert not found.fits and "if the earlier layers too run like 'xnnpack'" in found.verdict
+    y[0, 0] ^= 16
+    assert "An earlier layer may differ" in identify_layer(model, x, y, layer=4).verdict
 
 
 def test_a_layer_without_weights_is_tried_under_each_preset(rng):
