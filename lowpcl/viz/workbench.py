@@ -140,7 +140,7 @@ def check_kernel(
     ]
     reports = None
     if simulate and has_oclgrind():
-        # Oclgrind calls sound uses of a vector's halves uninitialised, so those reports are left out.
+        # Oclgrind calls sound uses of a vector's halves uninitialised, so we leave those out.
         found = simulate_kernel(source, name, items, given).reports
         reports = [text for text in found if "ninitialized" not in text.partition("\n")[0]]
         reach = _GUARD + min(x.nbytes for x in given if isinstance(x, np.ndarray))
