@@ -11,7 +11,7 @@ from ..diagnose.identify import identify, identify_layer
 from ..diagnose.subjects import layer_of_model
 from ..models.on_reference import run_layer
 from ..models.read import load_tflite
-from .export import add_input_options, read_inputs
+from .inputs import add_input_options, chosen_inputs
 
 _WITH_MODEL = ("layer", "input", "layer_input")
 _SCALES = ("a_scale", "b_scale", "out_scale")
@@ -20,9 +20,10 @@ _WITH_ACC = (*_SCALES, "zero_point", "dtype", "min", "max")
 
 def _from_model(args: argparse.Namespace) -> Identification:
     model, number = load_tflite(args.model), -1 if args.layer is None else args.layer
-    x = read_inputs(model, args)
+    x = chosen_inputs(model, args)
     layer, values = layer_of_model(model, x, number, args.like)
     usual = run_layer(model, layer, values, "tflite-micro")
+    print(f"Layer {model.layers.index(layer)}, {layer.opcode}, gives shape {usual.shape}.")
     observed = read_dump(args.observed, usual.dtype, usual.shape, args.format)
     return identify_layer(model, x, observed, layer=number, like=args.like)
 
@@ -31,8 +32,15 @@ def _from_accumulators(args: argparse.Namespace) -> Identification:
     if any(getattr(args, name) is None for name in _SCALES):
         raise ValueError("--acc needs --a-scale, --b-scale and --out-scale")
     to = QParams(args.out_scale, args.zero_point or 0, args.dtype or "int8")
-    columns = (len(args.b_scale),) * (len(args.b_scale) > 1)
-    acc = read_dump(args.acc, INT32, (1, *columns), batched=True)
+    acc, channels = read_dump(args.acc, INT32), len(args.b_scale)
+    if acc.ndim == 1 and channels > 1 and acc.size % channels == 0:
+        acc = acc.reshape(-1, channels)
+    if channels > 1 and acc.shape[-1:] != (channels,):
+        raise ValueError(
+            f"{args.acc} has shape {acc.shape}, but --b-scale has {channels} values; "
+            "give one scale, or one for each channel of the last axis"
+        )
+    print(f"The accumulators in {args.acc} have shape {acc.shape}.")
     observed = read_dump(args.observed, to.dtype, acc.shape, args.format)
     scales = {"a_scale": args.a_scale, "b_scale": args.b_scale}
     return identify(acc, observed, **scales, to=to, min=args.min, max=args.max)

@@ -3,7 +3,6 @@
 import io
 import json
 import re
-import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -73,18 +72,18 @@ def _c_header(prefix: str, manifest: str, arrays: dict[str, Array]) -> str:
     lines += [f"#ifndef {guard}", f"#define {guard} {VERSION}", "", "#include <stdint.h>"]
     for name, array in arrays.items():
         kind = {"float32": "float", "float64": "double"}.get(array.dtype.name, f"{array.dtype}_t")
-        text = ", ".join(repr(v) + "f" * (kind == "float") for v in array.ravel().tolist())
+        words = [repr(v) + "f" * (kind == "float") for v in array.ravel().tolist()]
+        text = words[0]
         if array.ndim:
-            rows = re.findall(
-                r"(?:\S+ ?){1,16}" if array.itemsize == 1 else r"(?:\S+ ?){1,4}", text
-            )
-            text = "{\n" + textwrap.indent("\n".join(map(str.rstrip, rows)), "    ") + "\n}"
+            step = 16 if array.itemsize == 1 else 4
+            rows = (", ".join(words[i : i + step]) for i in range(0, array.size, step))
+            text = "{\n    " + ",\n    ".join(rows) + "\n}"
         size = f"[{array.size}]" * (array.ndim > 0)
-        lines += [
-            "",
-            _describe(name, array),
-            f"static const {kind} {prefix}_{name}{size} = {text};",
-        ]
+        lines += ["", _describe(name, array)]
+        if array.ndim > 1:
+            sizes = ", ".join(map(str, array.shape))
+            lines.append(f"static const int32_t {prefix}_{name}_shape[{array.ndim}] = {{{sizes}}};")
+        lines.append(f"static const {kind} {prefix}_{name}{size} = {text};")
     return "\n".join([*lines, "", "#endif", ""])
 
 
@@ -131,7 +130,7 @@ def export(
         np.savez_compressed(archive := io.BytesIO(), manifest=manifest, **arrays)
         files = {path: archive.getvalue()}
     elif path.suffix == ".h":
-        prefix = re.sub("^(?![A-Za-z])", "v", re.sub("[^A-Za-z0-9]+", "_", path.stem))
+        prefix = re.sub("^(?![A-Za-z])", "v", "_".join(re.findall("[A-Za-z0-9]+", path.stem)))
         files = {path: _c_header(prefix, manifest, arrays).encode()}
     else:
         path.mkdir(exist_ok=True)

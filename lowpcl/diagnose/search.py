@@ -26,9 +26,9 @@ Keys = Collection[tuple[str, ...]] | None
 
 
 def check_same_order(name: str, given: Shape, shape: Shape) -> None:
-    """Axes may be merged, as in a flat dump, but not swapped."""
-    ends = {1, *accumulate(shape, mul)}
-    if math.prod(given) != math.prod(shape) or not ends.issuperset(accumulate(given, mul)):
+    """Axes may be merged, as in a flat dump, or split, but not swapped."""
+    ours, theirs = ({1, *accumulate(sizes, mul)} for sizes in (shape, given))
+    if math.prod(given) != math.prod(shape) or not (ours <= theirs or theirs <= ours):
         raise ValueError(
             f"{name} has shape {given}; pass shape {shape}, or its {math.prod(shape)} values flat"
         )

@@ -5,7 +5,6 @@ from support import random_values
 
 import lowpcl
 from lowpcl import Model, QArray, QParams
-from lowpcl.cli import main
 from lowpcl.models.write import to_bytes
 
 # 5 / 4 becomes 2 under double rounding and 1 in float32. The later layers are exact.
@@ -50,20 +49,3 @@ def test_a_notebook_gets_a_table_and_a_plot(monkeypatch):
 def test_like_must_be_a_pair():
     with pytest.raises(ValueError, match="pass two presets"):
         lowpcl.diff(MODEL, np.int8([[1]]), "xnnpack")
-
-
-def test_the_command(tmp_path, capsys):
-    model, x = tmp_path / "model.tflite", tmp_path / "x.npy"
-    lowpcl.save_tflite(MODEL, model)
-    command = ["diff", str(model), "--input", str(x), "--like", "tflite-micro", "xnnpack"]
-    np.save(x, np.int8([[1]]))
-    assert main(command) == 0
-    assert capsys.readouterr().out == f"{lowpcl.diff(MODEL, np.int8([[1]]))}\n"
-    for write, message in [
-        (lambda: np.save(x, np.ones((1, 1))), "quantize it"),
-        (lambda: x.write_text("1, 2, 3"), "x.npy is not an array written by numpy.save"),
-        (x.unlink, "No such file"),
-    ]:
-        write()
-        assert main(command) == 2
-        assert message in capsys.readouterr().err
