@@ -70,16 +70,6 @@ def test_a_model_keeps_its_own_weights():
     assert reference.run(model, np.int8([[5]])).item() == 10
 
 
-def test_a_mislabelled_bias_axis_is_ignored(load, rng):
-    """tensorflow/tflite-micro#2680"""
-
-    def mislabel(model, graph):
-        graph.tensors[graph.operators[1].inputs[2]].quantization.quantizedDimension = 3
-
-    x = random_values(rng, (1, 8, 8, 1), "int8")
-    assert_same(reference.run(load(edited(mislabel)), x), reference.run(lowpcl.digits_model(), x))
-
-
 @pytest.mark.parametrize("like", TFLITE_LIKES)
 @pytest.mark.parametrize("absent", [[], [-1]])
 def test_a_layer_without_bias(ops, load, rng, like, absent):

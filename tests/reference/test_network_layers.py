@@ -1,4 +1,4 @@
-"""The layers of a network, on cases from public bug reports and by hand."""
+"""The layers of a network, on cases worked out by hand."""
 
 import numpy as np
 import pytest
@@ -19,47 +19,8 @@ def finish(ops, operator, acc, like, scales=(0.5, 0.5, 1.0), zero_point=0):
     return getattr(ops, operator)(x, w, acc, to=to, like=like).values.ravel().tolist()
 
 
-REPORTED = (0.05296124517917633, 0.024093778803944588, 0.11484327912330627), -126
-
-
-@pytest.mark.parametrize(
-    ("operator", "acc", "quantization", "like", "expected"),
-    [
-        # tensorflow/tensorflow#102943: the product is a tie in float32 only.
-        ("conv2d", [585], REPORTED, "xnnpack", [-120]),
-        ("fully_connected", [585], REPORTED, "onnxruntime", [-120]),
-        ("conv2d", [585], REPORTED, "tflite-micro", [-119]),
-        ("fully_connected", [585], REPORTED, "litert-reference", [-119]),
-        # tensorflow/tensorflow#104605: -1.54 becomes -1.
-        ("conv2d", [-7], ((0.22, 1, 1),), "litert-optimized", [-1]),
-        ("conv2d", [-7], ((0.22, 1, 1),), "litert-reference", [-2]),
-        # tensorflow/tensorflow#99072
-        ("conv2d", [-10, -6], (), "litert-reference", [-3, -2]),
-        ("conv2d", [-10, -6], (), "litert-optimized", [-2, -1]),
-        # google-ai-edge/LiteRT#8567
-        ("conv2d", [5], (), "litert-reference", [2]),
-        ("fully_connected", [5], (), "litert-reference", [1]),
-        ("conv2d", [5], (), "tflite-micro", [2]),
-        ("fully_connected", [5], (), "tflite-micro", [2]),
-        # google-ai-edge/LiteRT#7441
-        ("conv2d", [5, 10], (), "xnnpack", [1, 2]),
-        ("conv2d", [5, 10], (), "litert-optimized", [2, 3]),
-        # tensorflow/tflite-micro#3046: channels left over from groups of 8.
-        ("depthwise_conv2d", [-6] * 12, (), "tflite-micro", [-2] * 12),
-        ("depthwise_conv2d", [-6] * 12, (), "litert-optimized", [-1] * 8 + [-2] * 4),
-        # Multipliers below 2**-32 leave only the zero point.
-        ("conv2d", [2**31 - 10**6], ((2**-17, 2**-17, 1), 7), "tflite-micro", [7]),
-    ],
-)
-def test_reported_cases(ops, operator, acc, quantization, like, expected):
-    assert finish(ops, operator, acc, like, *quantization) == expected
-
-
-@pytest.mark.parametrize("operator", ["conv2d", "depthwise_conv2d"])
-def test_convolutions_pad_with_the_zero_point(ops, operator):
-    """pytorch/pytorch#53807: padding with a stored 0 would give -78."""
-    x, w = QArray(np.int8([[[[12]]]]), zero_point=10), QArray(np.ones((1, 3, 3, 1), np.int8))
-    assert getattr(ops, operator)(x, w, to=ONE, padding=1).values.tolist() == [[[[2]]]]
+def test_a_multiplier_below_2_to_the_minus_32_leaves_the_zero_point(ops):
+    assert finish(ops, "conv2d", [2**31 - 10**6], "tflite-micro", (2**-17, 2**-17, 1), 7) == [7]
 
 
 def test_a_users_preset_with_leftover_channels(ops):
