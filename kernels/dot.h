@@ -45,7 +45,8 @@
         return (uint4)(x, y, z, w);                              \
     }
 
-#ifdef DOT_VNNI
+// PoCL 5 aborts on assembly in a group of several work-items.
+#if defined(DOT_VNNI) && LOCAL_SIZE == 1
 // vpdpbusd takes one unsigned and one signed operand, in that order.
 #define VNNI_IF_MIXED(a_type, b_type, sums, a, b)                                          \
     if (JOIN(SIGNED_, a_type) != JOIN(SIGNED_, b_type)) {                                  \
