@@ -20,9 +20,9 @@ INLINE VEC(float) divide(VEC(float) a, VEC(float) b) { return a / b; }
 // in the last bit, and let the conversion to float round once.
 INLINE float divide_one(float a, float b) {
     if (a == 0 || b == 0 || !isfinite(a) || !isfinite(b)) return a / b;
-    int a_exponent, b_exponent;
-    const ulong numerator = (ulong)(fabs(frexp(a, &a_exponent)) * 0x1p24f) << 28;
-    const ulong denominator = (ulong)(fabs(frexp(b, &b_exponent)) * 0x1p24f);
+    const int a_exponent = ilogb(a), b_exponent = ilogb(b);
+    const ulong numerator = (ulong)ldexp(fabs(a), 23 - a_exponent) << 28;
+    const ulong denominator = (ulong)ldexp(fabs(b), 23 - b_exponent);
     const uint quotient = (uint)(numerator / denominator) | (numerator % denominator != 0);
     const float magnitude = ldexp(convert_float_rte(quotient), a_exponent - b_exponent - 28);
     return (a < 0) != (b < 0) ? -magnitude : magnitude;

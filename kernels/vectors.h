@@ -39,7 +39,11 @@
 #define VSTORE(value, p) JOIN(vstore, VECTOR_SIZE)(value, 0, p)
 
 #define KERNEL __kernel __attribute__((reqd_work_group_size(LOCAL_SIZE, 1, 1))) void
+#if defined(__SPIR__) && !defined(__OPTIMIZE__)
+#define INLINE static  // inlining leaves hints on aliasing in the code, which Oclgrind cannot run
+#else
 #define INLINE static inline __attribute__((always_inline))
+#endif
 
 // A GPU keeps a private array in registers only if each index is a constant. On a CPU, forced
 // unrolling only lengthens the build.

@@ -2,8 +2,10 @@
 
 import json
 import os
+import re
 from pathlib import Path
 
+import lowpcl.kernels
 import numpy as np
 import pytest
 
@@ -11,6 +13,7 @@ import lowpcl
 from lowpcl.core.stages import ROUNDINGS
 from lowpcl.core.values import broadcastable
 from lowpcl.opencl.devices import default_queue
+from lowpcl.opencl.oclgrind import has_oclgrind
 from lowpcl.opencl.targets import target_of
 
 
@@ -136,3 +139,24 @@ def hard_quotients(rng, shape, dtype, axis=None):
     scale, zero_point = broadcastable(to, len(shape))
     ties = np.float32((random_values(rng, shape, dtype) - zero_point + 0.5) * scale)
     return (ties.view(np.int32) + rng.integers(-1, 2, shape, "int32")).view(np.float32), to
+
+
+def deferred(name, *args, **kwargs):
+    """A call of one function, to be made on either facade."""
+    return lambda ops: getattr(ops, name)(*args, **kwargs)
+
+
+def declared_kernels():
+    """The names of the kernels in each folder of kernels/, found by their guards."""
+    found = {}
+    for path in sorted(Path(lowpcl.kernels.__file__).parent.rglob("*.cl")):
+        code = re.sub("//.*", "", path.read_text())
+        tested = {name.lower() for name in re.findall(r"(?:#ifdef |defined\()(\w+)", code)}
+        named = set(re.findall(r"(?:KERNEL |#define NAME |^[A-Z_]+\()(\w+)", code, re.MULTILINE))
+        found.setdefault(path.parent.name, set()).update(tested & named - {"name"})
+    return found
+
+
+def require_oclgrind():
+    if not has_oclgrind():
+        pytest.skip("Oclgrind is not installed")

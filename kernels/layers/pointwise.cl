@@ -5,7 +5,8 @@
 //   Y_TYPE                  uchar, char or short
 #include "elementwise.h"
 
-#if !defined(A_TYPE) || !defined(Y_TYPE)
+#if !defined(A_TYPE) || !defined(Y_TYPE) || defined(NORMALIZE_PLANAR_YUV) && !defined(C_TYPE) || \
+    (defined(PRELU) || defined(MULTIPLY) || defined(FUSED_ADD) || defined(C_TYPE)) && !defined(B_TYPE)
 #error "build with -DY_TYPE, and -DA_TYPE, -DB_TYPE and -DC_TYPE for as many inputs as there are"
 #endif
 

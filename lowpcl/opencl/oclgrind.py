@@ -63,6 +63,9 @@ def simulate(function: Callable[..., Any], *args: Any, timeout: float = 600) -> 
         if not answer.exists():
             raise DeviceError(f"Oclgrind stopped with status {child.returncode}:\n{log[-4000:]}")
         result, error = pickle.loads(answer.read_bytes())
+    if "OCLGRIND FATAL ERROR" in log:  # it carries on, with the kernel's work left undone
+        reason = log[log.index("OCLGRIND FATAL ERROR") :][:1000]
+        raise DeviceError(f"Oclgrind cannot run this kernel:\n{reason}")
     if error is not None:
         raise error
     # A report is one line at the margin and the indented lines after it.
