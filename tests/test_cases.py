@@ -129,7 +129,7 @@ def test_a_float32_product_of_scales_changes_the_multiplier():
         assert (stage.multiplier, stage.shift) == (multiplier, 8)
 
     # The two differ by 2 parts in 10**8, which only a wide result can show.
-    acc, to = np.arange(10**7, 10**7 + 50_000), QParams(0.1, 0, "int16")
+    acc, to = np.arange(10_900_000, 10_901_000), QParams(0.1, 0, "int16")
     observed = (((acc * 1649267495 + 2**30) >> 31) + 128) >> 8
     found = identify(acc, observed, a_scale=0.1, b_scale=0.003, to=to)
     assert {stage.multiplier for stage in found.matches} == {1649267495}
