@@ -67,11 +67,16 @@ INLINE long position(const Strides *strides, const Place *at) {
 #define CENTRED(type, name) (CONVERT(int, GET(type, name)) - GET(int, name##_zero_point))
 #define REAL(type, name) (CONVERT(float, CENTRED(type, name)) * GET(float, name##_scale))
 
-// The usual case. A kernel may repeat its work under these conditions, for the compiler to simplify.
+// The usual case, for which a kernel may have a path without strides or branches.
+#define STREAMED(name) (name + name##_strides.offset + at.span.start)
 #define STREAMS(type, name)                                                              \
     (at.rank == 1 && at.span.stores == VECTOR_SIZE && name##_strides.stride[0] == 1 &&   \
-     ALL_ALIGNED(VEC(type), name + name##_strides.offset + at.span.start, 0))
+     ALL_ALIGNED(VEC(type), STREAMED(name), 0))
 #define PER_TENSOR(name) (name##_scale_strides.stride[0] == 0 && name##_zero_point_strides.stride[0] == 0)
+#define FIRST(name) name[name##_strides.offset]
+#define STREAMED_REAL(type, name)                                                                  \
+    (CONVERT(float, CONVERT(int, LOAD(type, STREAMED(name), WHOLE)) - FIRST(name##_zero_point)) *  \
+     FIRST(name##_scale))
 
 // Clamps to the range of uchar, char or short.
 #define LOWEST(type) ((type)-1 < 0 ? -(1 << (8 * sizeof(type) - 1)) : 0)

@@ -12,7 +12,11 @@
     }
 DEFINE_BOUND(int)
 DEFINE_BOUND(long)
+#ifdef GPU
+INLINE VEC(float) bound_float(VEC(float) x, float low, float high) { return fmin(fmax(x, low), high); }
+#else
 DEFINE_BOUND(float)
+#endif
 
 INLINE VEC(int) wrapping_add(VEC(int) a, VEC(int) b) { return AS(int, AS(uint, a) + AS(uint, b)); }
 INLINE VEC(int) wrapping_mul(VEC(int) a, VEC(int) b) { return AS(int, AS(uint, a) * AS(uint, b)); }

@@ -9,20 +9,17 @@
 #error "build with -DA_TYPE and -DB_TYPE=<uchar, char or short>"
 #endif
 
-#define COMPARE_HERE(operator)                                                         \
-    PUT(uchar, truth, CONVERT(uchar, REAL(A_TYPE, a) operator REAL(B_TYPE, b) ? SPLAT(int, 1) : SPLAT(int, 0)))
+#define TRUTH(REAL, operator) \
+    CONVERT(uchar, REAL(A_TYPE, a) operator REAL(B_TYPE, b) ? SPLAT(int, 1) : SPLAT(int, 0))
 
 #define COMPARISON(name, operator)                                                     \
     KERNEL name(OUTPUT(uchar, truth), QUANTIZED(A_TYPE, a), QUANTIZED(B_TYPE, b)) {    \
         LOCATE;                                                                        \
         if (STREAMS(uchar, truth) && STREAMS(A_TYPE, a) && STREAMS(B_TYPE, b) &&       \
-            PER_TENSOR(a) && PER_TENSOR(b)) {                                          \
-            const Span span = {at.span.start, WHOLE, WHOLE};                           \
-            const Place at = {span, 1, {span.start}};                                  \
-            COMPARE_HERE(operator);                                                    \
-        } else {                                                                       \
-            COMPARE_HERE(operator);                                                    \
-        }                                                                              \
+            PER_TENSOR(a) && PER_TENSOR(b))                                            \
+            STORE(uchar, TRUTH(STREAMED_REAL, operator), STREAMED(truth), WHOLE);      \
+        else                                                                           \
+            PUT(uchar, truth, TRUTH(REAL, operator));                                  \
     }
 
 #if defined(COMPARE_EQ)

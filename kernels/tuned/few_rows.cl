@@ -7,18 +7,18 @@
 //
 // Leftovers: A comes from partial loads, and the last columns are stored in part.
 //
-//   ROWS     16 or 32
-//   COLUMNS  16, 32 or 64
+//   ROWS  16 or 32
 //   VECTOR_SIZE 4; A_TYPE, B_TYPE, OUT_TYPE, ROUNDING as in dot.h and stages.h
 #include "nvidia.h"
 
-#if ROWS != 16 && ROWS != 32 || COLUMNS != 16 && COLUMNS != 32 && COLUMNS != 64
-#error "build with -DROWS=<16 or 32> and -DCOLUMNS=<16, 32 or 64>"
+#if ROWS != 16 && ROWS != 32
+#error "build with -DROWS=<16 or 32>"
 #endif
 
 #ifdef MM_FEW_ROWS
 DEFINE_ACCESS(piece, A_TYPE, JOIN(A_TYPE, 16), 16)
 
+#define COLUMNS 64
 #define STRIDE (LOCAL_SIZE / 32 * 64)
 
 INLINE void add_terms(uint sums[ROWS / 16][COLUMNS / 8][4], __global const A_TYPE *a_lines[ROWS / 8],
@@ -51,7 +51,7 @@ KERNEL mm_few_rows(PRODUCT_PARAMETERS) {
     UNROLL for (int i = 0; i < ROWS / 8; i++) a_lines[i] = ROW(a, z, top + min(8 * i + line, rows - 1));
     long start = WARP * 64;
     if (ALL_ALIGNED(uchar16, ROW(a, z, top), a_layout.row))
-        for (; start + 64 <= k; start += STRIDE) add_terms(sums, a_lines, b_line, start + LANE % 4 * 16, WHOLE);
+        _Pragma("unroll 1") for (; start + 64 <= k; start += STRIDE) add_terms(sums, a_lines, b_line, start + LANE % 4 * 16, WHOLE);
     for (; start < k; start += STRIDE) {
         const long t = start + LANE % 4 * 16;
         add_terms(sums, a_lines, b_line, t, real_elements(t, 16, k));

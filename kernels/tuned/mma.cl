@@ -3,8 +3,7 @@
 // A group of four warps computes 128 x 128 outputs, each warp 64 x 64. Slabs of 64 terms of both
 // operands pass through a ring of three buffers in local memory, each [4 pieces][128 lines][16 terms].
 //
-// A is row-major if its rows are aligned to 16 bytes. Otherwise reshape_lhs_nt has packed it as
-// [m / 128][k / 16][128][16].
+// A is row-major if its rows are aligned to 16 bytes. Otherwise pack_a.cl has packed it.
 //
 // Leftovers: a copy reads only the real bytes of A and fills the rest with zeros.
 //

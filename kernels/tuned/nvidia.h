@@ -98,20 +98,26 @@ INLINE void store_part(const Epilogue *epilogue, const Columns *columns, __local
             if (j < width) corner[row * row_step + j] = as_int(*in_scratch(scratch, row, j));
 }
 
+// Hidden from the compiler, which would turn the condition into an index, and keep the sums in memory.
+INLINE void put_pair_if(bool wanted, __local uint *p, const uint *pair) {
+    __asm__ volatile("{ .reg .pred p; setp.ne.u32 p, %3, 0; @p st.shared.v2.u32 [%0], {%1, %2}; }" ::
+                     "r"(LOCAL_ADDRESS(p)), "r"(pair[0]), "r"(pair[1]), "r"((int)wanted) : "memory");
+}
+
 // Stores four parts, each `down` rows and `right` columns from the one before. The loop is not
 // unrolled: four copies of it would not fit the instruction cache.
 INLINE void store_sums(const Epilogue *epilogue, const uint *sums, int down, int right, __local uint *scratch,
                        __global OUT_TYPE *out, long row_step, long top, long m, long left, long n) {
     _Pragma("unroll 1") for (int part = 0; part < 4 && top < m && left < n; part++, top += down, left += right) {
         const int width = real_elements(left, 64, n), column = LANE % 16 * 4;
-        const Columns columns = load_columns(epilogue, left + column, real_elements(column, 4, width));
+        const Columns columns = width == 64 && ALL_ALIGNED(int4, epilogue->bias, 0) && ALL_ALIGNED(int4, epilogue->column_sums, 0)
+            ? load_columns(epilogue, left + column, WHOLE)
+            : load_columns(epilogue, left + column, real_elements(column, 4, width));
         sync_warp();
         UNROLL for (int p = 0; p < 4; p++)
-            if (p == part)
-                UNROLL for (int i = 0; i < 16; i++)
-                    __asm__ volatile("st.shared.v2.u32 [%0], {%1, %2};" ::
-                        "r"(LOCAL_ADDRESS(in_scratch(scratch, LANE / 4 + i % 2 * 8, i / 2 * 8 + LANE % 4 * 2))),
-                        "r"(sums[32 * p + 2 * i]), "r"(sums[32 * p + 2 * i + 1]) : "memory");
+            UNROLL for (int i = 0; i < 16; i++)
+                put_pair_if(p == part, in_scratch(scratch, LANE / 4 + i % 2 * 8, i / 2 * 8 + LANE % 4 * 2),
+                            sums + 32 * p + 2 * i);
         sync_warp();
         store_part(epilogue, &columns, scratch, out + top * row_step + left, row_step, top,
                    real_elements(top, 16, m), width);

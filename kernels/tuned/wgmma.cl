@@ -5,11 +5,10 @@
 // the copy engine keep a ring of slabs full, 128 terms of both operands in each. It runs ahead into
 // the next tile while the others store this one. Each slab has a barrier for "full" and for "empty".
 //
-// A is row-major if its rows are aligned to 16 bytes. Otherwise reshape_lhs_nt has packed it as
-// [m / 128][k / 16][128][16].
+// A is row-major if its rows are aligned to 16 bytes. Otherwise pack_a.cl has packed it.
 //
 // Leftovers: the copy engine fills what lies outside A with zeros. Up to 64 last columns take a
-// narrow tile, and those tiles come last, where they fill gaps in the last round.
+// narrow tile, and those tiles come last.
 //
 //   LOCAL_SIZE 384, VECTOR_SIZE 4; A_TYPE, B_TYPE, OUT_TYPE, ROUNDING as in dot.h and stages.h
 #include "hopper.h"
@@ -19,6 +18,7 @@
 #define NARROW 64
 #define A_BYTES (128 * 128)
 #define SLAB_BYTES (A_BYTES + PANEL * 128)
+#define WIDE_PANELS ((n + PANEL - NARROW - 1) / PANEL)
 #define MULTIPLYING_WARPS 8
 
 // The arena, from its first address that is a multiple of 1024: the ring, each warp's scratch,
@@ -33,9 +33,8 @@ typedef struct {
     bool narrow;
 } Tile;
 
-INLINE Tile find_tile(long index, long batches, long m, long n) {
-    const int rows = cdiv(m, 128), wide_panels = (n + PANEL - NARROW - 1) / PANEL;
-    const long wide_tiles = batches * rows * wide_panels;
+INLINE Tile find_tile(long index, long wide_tiles, long m, long n) {
+    const int rows = cdiv(m, 128), wide_panels = WIDE_PANELS;
     Tile tile;
     tile.narrow = index >= wide_tiles;
     if (tile.narrow) index -= wide_tiles;
@@ -44,6 +43,16 @@ INLINE Tile find_tile(long index, long batches, long m, long n) {
         : tile_in_band(take_digit(&index, (long)rows * wide_panels), rows, wide_panels);
     tile.z = index, tile.row = at.x, tile.panel = at.y;
     return tile;
+}
+
+// Groups take wide tiles in turn. The last round leaves some idle, and those `takers` share the
+// narrow tiles, unless they would then finish last.
+INLINE long next_tile(long index, long wide_tiles, long tiles) {
+    const long groups = get_num_groups(0);
+    if (index + groups < wide_tiles || tiles == wide_tiles) return index + groups;
+    long rounds = wide_tiles;
+    const long idle = groups - take_digit(&rounds, groups), takers = tiles - wide_tiles <= 2 * idle ? idle : groups;
+    return index >= wide_tiles ? index + takers : index + groups < wide_tiles + takers ? index + groups : tiles;
 }
 
 // `turn` counts slabs from the start of the kernel: it gives both the slab and its phase.
@@ -68,7 +77,7 @@ INLINE void multiply_tile(const int width, uint *sums, uint base, uint *turn, in
 KERNEL mm_wgmma(PRODUCT_PARAMETERS, long a_packed, __global uchar *maps) {
     __local uint4 arena[64];
     const uint base = (LOCAL_ADDRESS(arena) + 1023) & ~1023u;
-    const long tiles = batches * cdiv(m, 128) * cdiv(n, PANEL);
+    const long tiles = batches * cdiv(m, 128) * cdiv(n, PANEL), wide_tiles = batches * cdiv(m, 128) * WIDE_PANELS;
     const int steps = cdiv(k, 128);
     uint turn = 0;
 
@@ -82,10 +91,10 @@ KERNEL mm_wgmma(PRODUCT_PARAMETERS, long a_packed, __global uchar *maps) {
     barrier(CLK_LOCAL_MEM_FENCE);
 
     if (WARP >= MULTIPLYING_WARPS) {
-        SET_REGISTERS("dec", 40);
+        SET_REGISTERS("dec", 56);
         if (get_local_id(0) > MULTIPLYING_WARPS * 32) return;
-        for (long index = get_group_id(0); index < tiles; index += get_num_groups(0)) {
-            const Tile tile = find_tile(index, batches, m, n);
+        for (long index = get_group_id(0); index < tiles; index = next_tile(index, wide_tiles, tiles)) {
+            const Tile tile = find_tile(index, wide_tiles, m, n);
             for (long step = 0; step < steps; step++, turn++) {
                 const uint slab = base + turn % SLABS * SLAB_BYTES, full = base + FULL(turn % SLABS);
                 await_phase(base + EMPTY(turn % SLABS), 1 - turn / SLABS % 2);
@@ -102,10 +111,10 @@ KERNEL mm_wgmma(PRODUCT_PARAMETERS, long a_packed, __global uchar *maps) {
         return;
     }
 
-    SET_REGISTERS("inc", 232);
+    SET_REGISTERS("inc", 224);
     __local uint *const scratch = (__local uint *)arena + (base - LOCAL_ADDRESS(arena) + SCRATCH + WARP * SCRATCH_BYTES) / 4;
-    for (long index = get_group_id(0); index < tiles; index += get_num_groups(0)) {
-        const Tile tile = find_tile(index, batches, m, n);
+    for (long index = get_group_id(0); index < tiles; index = next_tile(index, wide_tiles, tiles)) {
+        const Tile tile = find_tile(index, wide_tiles, m, n);
         const long top = tile.row * 128L + WARP * 16, left = (long)tile.panel * PANEL;
         DECLARE_EPILOGUE(tile.z);
         prefetch_columns(&epilogue, left + get_local_id(0), n);

@@ -38,7 +38,7 @@ def random_bytes(rng: np.random.Generator, *shape: int) -> Array:
 
 
 class Workload:
-    """Full-range int8 operands. With `fused`, a layer: a zero point, per-channel scales, int8 out."""
+    """Full-range int8 operands. If `fused`, a layer: zero point, per-channel scales, int8 out."""
 
     def __init__(self, shape: tuple[int, int, int], fused: bool) -> None:
         m, n, k = shape

@@ -6,12 +6,12 @@ import numpy as np
 
 from ..core.blocks import Packing, cdiv
 from .calls import Call
+from .errors import BuildError
 from .features import Features
-from .programs import BuildError
-from .reshapes import pack, packed_shape
+from .programs import variant
 from .strategy import Problem, Strategy
+from .views import View
 
-_A_PACKING = Packing(8, 16, 16)  # [m / 128][k / 16][128][16]
 _ARENA_BYTES = 226 * 1024  # what kernels/tuned/wgmma.cl lays out, with room to align it
 
 
@@ -40,16 +40,24 @@ def _count_tiles(problem: Problem, rows: int, columns: int) -> int:
     return batches * cdiv(m, rows) * cdiv(n, columns)
 
 
+def pack_a(call: Call, a: View) -> View:
+    batches, m, k = a.shape
+    packed = call.empty((batches, cdiv(m, 128), cdiv(k, 128) * 128 * 128), a.dtype)
+    kernel = variant("tuned/pack_a.cl", "pack_a", VECTOR_SIZE=16)
+    call.launch(kernel, packed.size // 16, *packed.matrix_args(), *a.matrix_args(), *a.shape)
+    return packed
+
+
 def _with_copyable_a(call: Call, problem: Problem) -> tuple[Problem, int]:
     """Asynchronous copies move aligned pieces of 16 bytes. Packs A, and says so, if it has none."""
     a = problem.a
+    if a.shape[0] == 1:
+        a = a.restride(a.shape, (0, *a.strides[1:]))
     batch_step, row_step, _ = a.strides
     aligned = not any(step % 16 for step in (a.offset, batch_step, row_step))
     if aligned and batch_step >= 0 and 0 < problem.k <= row_step:
-        return problem, 0
-    source = a if batch_step else a.slice(0, 0, 1)
-    packed = call.empty(packed_shape("lhs", source.shape, _A_PACKING, _Gpu.k_multiple), a.dtype)
-    pack(call, "lhs", source, _A_PACKING, packed)
+        return problem._replace(a=a), 0
+    packed = pack_a(call, a if batch_step else a.slice(0, 0, 1))
     return problem._replace(a=packed.broadcast_to(a.shape[:1] + packed.shape[1:])), 1
 
 
@@ -93,15 +101,13 @@ class Mma(_Gpu):
 
 class FewRows(Mma):
     name = "few_rows"
-    shape = (256, 64)
 
     def suits(self, features: Features, rows: int) -> bool:
         return rows <= 32
 
     def launch(self, call: Call, problem: Problem) -> None:
         rows = 16 if problem.out.shape[1] <= 16 else 32
-        local, columns = self.shape
-        self._launch_tiles(call, problem, local, (rows, columns), ROWS=rows, COLUMNS=columns)
+        self._launch_tiles(call, problem, 256, (rows, 64), ROWS=rows)
 
 
 class Tiled(_Gpu):

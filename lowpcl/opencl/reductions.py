@@ -49,7 +49,9 @@ def sum_columns(call: Call, out: View, b: View, scalar: int = 1) -> View:
     )
     for target, source in matrix_batches(tuple(batch), sums, b):
         count, pointers = source.shape[0], (*target.matrix_args(), *source.matrix_args())
-        call.launch(kernel, count * chunks * cdiv(n, size) * lanes, *pointers, count, k, n, chunks, scalar)
+        call.launch(
+            kernel, count * chunks * cdiv(n, size) * lanes, *pointers, count, k, n, chunks, scalar
+        )
     return out if last else sum_columns(call, out, sums)
 
 
