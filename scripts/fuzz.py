@@ -103,9 +103,9 @@ def check_out(rng, call, expected, device):
         assert_same_bytes(canvas, wanted)
 
 
-def run_case(seed, number):
+def run_case(seed, group, number):
     """Raises if the facades differ. Returns the function's name, or "refused" if both refuse."""
-    group, rng = number // GROUP, np.random.default_rng([seed, 0, number])
+    rng = np.random.default_rng([seed, 0, number])
     recipe = RECIPES[group % len(RECIPES)]
     name, given, options = recipe(np.random.default_rng([seed, 1, group]), rng)
     share = pick(rng, (0, 0.5, 1))  # of the operands that are on the device
@@ -144,7 +144,7 @@ def run_group(device, seed, numbers):
         warnings.simplefilter("error", RuntimeWarning)  # a tuned kernel has been given up
         for number in numbers:
             try:
-                counts[run_case(seed, number)] += 1
+                counts[run_case(seed, number // GROUP, number)] += 1
             except Exception:
                 return counts, (range(number, number + 1), traceback.format_exc())
     return counts, None

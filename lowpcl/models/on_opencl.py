@@ -9,7 +9,7 @@ from ..core.layers import Like
 from ..core.values import QArray
 from ..opencl import convolutions, layers, operators
 from ..opencl.calls import Call
-from ..opencl.transfers import to_device, to_host
+from ..opencl.transfers import check_room, to_device, to_host
 from .execute import Backend, constants
 from .graph import Model
 
@@ -56,15 +56,22 @@ _BACKEND = Backend(
 )
 
 
+def _check_room(x: Any) -> None:
+    for given in x if isinstance(x, list | tuple) else [x]:
+        check_room("x", given, min(getattr(given, "itemsize", 1), 4))  # reals become float32
+
+
 def run(model: Model, x: Any, *, like: Like = "tflite-micro") -> Any:
     """The model's output for x, as the runtime `like` computes it, in a numpy array.
 
     Any batch size may replace a leading 1 of the input's shape. A model with several inputs takes
     a list, and one with several outputs returns a tuple.
     """
+    _check_room(x)
     return _BACKEND.run(model, x, like)
 
 
 def trace(model: Model, x: Any, *, like: Like = "tflite-micro") -> dict[int, Any]:
     """As run, but the input and each layer's result by tensor index: QArrays, or float32 arrays."""
+    _check_room(x)
     return _BACKEND.trace(model, x, like)

@@ -12,7 +12,7 @@ from ..core.files import PathLike
 from ..core.presets import WEIGHTED
 from ..core.values import QParams, check_fits
 from .graph import OPTIONS, Layer, Model, TensorInfo, check_shape
-from .schema import ENUMS, OPCODES, TYPES, field_names
+from .schema import ENUMS, OPCODES, TYPES, VERSION, field_names
 
 
 class _Damaged(Exception):
@@ -153,6 +153,8 @@ class _Reader:
         return first is not None and self.graph.item("Tensors", first).get("Type") == 0
 
     def model(self) -> Model:
+        if (version := self.root.get("Version")) != VERSION:
+            raise ValueError(f"its schema is version {version}, and lowpcl reads {VERSION}")
         for buffer in self.root.items("Buffers"):  # a cut may have taken only unused data
             self.buffer(buffer)
         named = [(operator, self.opcode(operator)) for operator in self.graph.items("Operators")]

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+VERSION = 3
 TYPES = {0: "float32", 2: "int32", 3: "uint8", 9: "int8"}
 # Options stored as numbers that stand for names.
 ENUMS: dict[str, tuple[str | None, ...]] = {

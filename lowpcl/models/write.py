@@ -11,7 +11,7 @@ from ..core.files import PathLike, write_file
 from ..core.presets import WEIGHTED
 from ..core.windows import as_pair
 from .graph import Layer, Model, TensorInfo
-from .schema import ENUMS, OPCODES, TYPES, field_names
+from .schema import ENUMS, OPCODES, TYPES, VERSION, field_names
 
 
 class _Writer:
@@ -121,7 +121,8 @@ class _Writer:
             Outputs=self.vector(self.model.outputs),
         )
         parts = {"Subgraphs": self.tables([graph]), "Buffers": self.tables(self.buffers)}
-        self.builder.Finish(self.table("Model", Version=3, OperatorCodes=codes, **parts), b"TFL3")
+        root = self.table("Model", Version=VERSION, OperatorCodes=codes, **parts)
+        self.builder.Finish(root, b"TFL3")
         return bytes(self.builder.Output())
 
 

@@ -15,7 +15,7 @@ from ..core.windows import Window
 from .calls import Call
 from .epilogue import EpilogueArgs
 from .operators import copy_into, dense
-from .products import matmul, prepare
+from .products import check_in_parts, matmul, prepare
 from .programs import variant
 from .transfers import to_device, to_host
 from .views import View
@@ -96,16 +96,15 @@ def _depthwise(layer: Weighted, stage: Stage) -> Tensor:
         terms = Product(x.values, layer.w.values, (), 1, 1, taps, Epilogue(taps, *zero_points), ())
         if layer.overflow == "raise":
             bias = None if layer.bias is None else to_host(layer.bias)
-            if not products.cannot_overflow(terms, bias):  # add parts that fit, in int64
-                exact = np.zeros(layer.shape, np.int64) + (0 if bias is None else bias)
-                part, w = call.empty(layer.shape, INT32), to_host(layer.w.values)
-                owner = np.arange(taps).reshape(*window.size, 1)
+            if not products.cannot_overflow(terms, bias):
+                w, owner = to_host(layer.w.values), np.arange(taps).reshape(*window.size, 1)
                 owner //= products.safe_terms(x.dtype, w.dtype, *zero_points)
-                for number in range(owner.max() + 1):
+
+                def launch_part(number: int, part: View) -> None:
                     masked = np.where(owner == number, w, w_zero_point).astype(w.dtype)
                     launch(part, call.upload("w", masked), Epilogue(0, 0, w_zero_point))
-                    exact += call.download(part)
-                products.check_accumulators(exact)
+
+                check_in_parts(call, layer.shape, range(owner.max() + 1), launch_part, bias)
         epilogue = Epilogue(0, 0, w_zero_point, layer.bias, stage)
         launch(call.output(layer.shape, stage.dtype), weights, epilogue)
         return call.result()

@@ -8,12 +8,9 @@ import threading
 import pyopencl as cl
 
 from ..core.checks import check_instance
-from .features import is_simulator
-
-
-class DeviceError(RuntimeError):
-    """There is no OpenCL device, or it cannot do what was asked."""
-
+from .errors import DeviceError as DeviceError
+from .features import is_pocl, is_simulator
+from .pocl import cache_folder
 
 _lock = threading.RLock()
 _default_queue: cl.CommandQueue | None = None
@@ -39,21 +36,35 @@ def _rank(device: cl.Device) -> tuple[bool, bool, bool, int]:
     return not is_simulator(device), gpu, own_memory, device.max_compute_units
 
 
-def devices() -> list[cl.Device]:
-    """Every OpenCL device, best first: GPUs, then CPUs, then the Oclgrind simulator."""
+def platforms() -> dict[cl.Platform, list[cl.Device]]:
     check_process()
-    found: list[cl.Device] = []
+    found: dict[cl.Platform, list[cl.Device]] = {}
     # The loader reports "no platforms" and "no devices" as errors.
     with _lock, contextlib.suppress(cl.Error):
         for platform in cl.get_platforms():
+            found[platform] = []
             with contextlib.suppress(cl.Error):
-                found += platform.get_devices()
+                found[platform] += platform.get_devices()
+    return found
+
+
+def devices() -> list[cl.Device]:
+    """Every OpenCL device, best first: GPUs, then CPUs, then the Oclgrind simulator."""
+    found = (device for listed in platforms().values() for device in listed)
     # A loader lists a driver twice if it finds it by two routes.
     return sorted(dict.fromkeys(found), key=_rank, reverse=True)
 
 
 def describe(device: cl.Device) -> str:
     return f"{device.name.strip()} ({device.platform.name.strip()})"
+
+
+def _check_pocl_has_devices() -> None:
+    if any(is_pocl(platform) and not listed for platform, listed in platforms().items()):
+        raise DeviceError(
+            "PoCL offers no device, as happens when it cannot write to its cache, "
+            f"{cache_folder()}; set POCL_CACHE_DIR to a writable folder, or run `lowpcl doctor`"
+        )
 
 
 def _best_device() -> cl.Device:
@@ -67,6 +78,7 @@ def _best_device() -> cl.Device:
                 "unset it, or run `lowpcl doctor` to see the devices"
             ) from None
     if not found or is_simulator(found[0]):
+        _check_pocl_has_devices()
         raise DeviceError(
             "no OpenCL device was found; run `lowpcl doctor` for the remedy, "
             "or use lowpcl.reference, which needs none"
@@ -83,6 +95,8 @@ def _device_named(name: str) -> cl.Device:
     for device in found:
         if device.type & kind and not is_simulator(device):
             return device
+    if kind == cl.device_type.CPU:
+        _check_pocl_has_devices()
     raise DeviceError(f"no device is named {name!r}; there are {[describe(d) for d in found]}")
 
 
@@ -113,8 +127,8 @@ def use_device(device_or_name_or_queue: cl.Device | str | cl.CommandQueue | None
 
 
 def default_queue() -> cl.CommandQueue:
+    check_process()
     if _default_queue is None:
-        check_process()
         with _lock:
             if _default_queue is None:
                 use_device(None)

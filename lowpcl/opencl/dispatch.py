@@ -11,8 +11,9 @@ from ..core.checks import INT32, LIMITS, DType, either
 from ..core.products import BLOCKED_STRATEGIES, Epilogue, Product, is_zero
 from .blocked import Blocked, default_blocks
 from .calls import Call
-from .devices import DeviceError, describe
+from .devices import describe
 from .epilogue import NO_SUMS, EpilogueArgs
+from .errors import BuildError, DeviceError, SetupError
 from .features import Features
 from .gpu import GPU_STRATEGIES
 from .recording import recorders
@@ -39,7 +40,7 @@ def _as_rows(product: Product, out: View, a: View, row_sums: View) -> list[View]
     return None if others else [*(view.with_axis(2) for view in piece), row_sums]
 
 
-def multiply(
+def _launch(
     call: Call,
     product: Product,
     strategy: Strategy,
@@ -83,7 +84,7 @@ def _self_check(call: Call, strategy: Strategy, a_dtype: DType, b_dtype: DType) 
                 Weights(check, b),
                 EpilogueArgs(check, product.epilogue),
             )
-            multiply(check, product, strategy, *operands, check.output((m, n), INT32))
+            _launch(check, product, strategy, *operands, check.output((m, n), INT32))
             result = check.result()
     finally:
         recorders.reset(token)
@@ -91,8 +92,11 @@ def _self_check(call: Call, strategy: Strategy, a_dtype: DType, b_dtype: DType) 
         raise DeviceError("it gave wrong sums in its self-check")
 
 
-def reject(call: Call, strategy: Strategy, error: DeviceError) -> None:
-    call.target.rejected[strategy.name] = str(error)
+def _reject(call: Call, strategy: Strategy, error: DeviceError) -> None:
+    with call.target.lock:
+        if strategy.name in call.target.rejected:  # another thread has warned
+            return
+        call.target.rejected[strategy.name] = str(error)
     warnings.warn(
         f"lowpcl will not use its {strategy.name!r} kernel on {describe(call.target.device)}, "
         f"and takes a slower one with the same results: {error}",
@@ -109,8 +113,10 @@ def _is_sound(call: Call, strategy: Strategy, a_dtype: DType, b_dtype: DType) ->
                 try:
                     _self_check(call, strategy, a_dtype, b_dtype)
                     target.checked.add(key)
+                except SetupError:
+                    raise
                 except DeviceError as error:
-                    reject(call, strategy, error)
+                    _reject(call, strategy, error)
     return strategy.name not in target.rejected
 
 
@@ -133,6 +139,27 @@ def choose(call: Call, product: Product, name: str, blocks: Blocks | None) -> St
                 return strategy
     name = "native" if name == "auto" else name
     return Blocked(name, blocks or default_blocks(name, features))
+
+
+def multiply(
+    call: Call,
+    product: Product,
+    strategy: str,
+    blocks: Blocks | None,
+    a: View,
+    b: Weights,
+    args: EpilogueArgs,
+    out: View,
+) -> None:
+    """Launch a product with the chosen strategy, or with the next one if that does not build."""
+    while True:
+        chosen = choose(call, product, strategy, blocks)
+        try:
+            return _launch(call, product, chosen, a, b, args, out)
+        except BuildError as error:
+            if isinstance(chosen, Blocked):
+                raise
+            _reject(call, chosen, error)
 
 
 def default_layout(features: Features) -> Strategy:

@@ -52,6 +52,10 @@ def is_simulator(device: cl.Device) -> bool:
     return "oclgrind" in device.platform.name.lower()
 
 
+def is_pocl(driver: cl.Platform) -> bool:
+    return "Portable" in driver.name
+
+
 @functools.cache
 def host_x86() -> frozenset[str]:
     """Asks the processor: PoCL's compiler may target an older one, and still assemble these."""
@@ -76,7 +80,7 @@ def host_x86() -> frozenset[str]:
 
 def detect(device: cl.Device) -> Features:
     simulator, extensions = is_simulator(device), device.extensions.split()
-    pocl_cpu = "Portable" in device.platform.name and bool(device.type & cl.device_type.CPU)
+    pocl_cpu = is_pocl(device.platform) and bool(device.type & cl.device_type.CPU)
     nvidia = (0, 0)
     if "cl_nv_device_attribute_query" in extensions and "NVIDIA" in device.platform.name:
         nvidia = (device.compute_capability_major_nv, device.compute_capability_minor_nv)

@@ -17,7 +17,6 @@ from . import dispatch
 from .blocked import Blocked
 from .calls import Call
 from .epilogue import EpilogueArgs
-from .programs import BuildError
 from .recording import recorders
 from .repeats import Repeat, remember, signature
 from .strategy import Problem
@@ -54,7 +53,7 @@ def prepare(b: Any, *, queue: cl.CommandQueue | None = None) -> Prepared:
     return prepared
 
 
-def _check_in_parts(
+def check_in_parts(
     call: Call, shape: Shape, parts: Iterable[Any], launch: Callable[[Any, View], None], bias: Any
 ) -> None:
     """The exact check for overflow: sum, in int64, parts of K that cannot overflow alone."""
@@ -75,7 +74,6 @@ def _check_overflow(call: Call, product: Product, a: View, strategy: str, blocks
         return
     zero_points = epilogue.a_zero_point, epilogue.b_zero_point
     step = products.safe_terms(product.a.dtype, product.b.dtype, *zero_points)
-    chosen = dispatch.choose(call, product, strategy, blocks)
 
     def launch(start: int, out: View) -> None:
         left, right = a.slice(-1, start, start + step), product.b[..., start : start + step, :]
@@ -84,10 +82,10 @@ def _check_overflow(call: Call, product: Product, a: View, strategy: str, blocks
             left, right, product.batch, product.m, product.n, k, Epilogue(k, *zero_points), ()
         )
         args = EpilogueArgs(call, part.epilogue)
-        dispatch.multiply(call, part, chosen, left, Weights(call, right), args, out)
+        dispatch.multiply(call, part, strategy, blocks, left, Weights(call, right), args, out)
 
     shape = (*product.batch, product.m, product.n)
-    _check_in_parts(call, shape, range(0, product.k, step), launch, bias)
+    check_in_parts(call, shape, range(0, product.k, step), launch, bias)
 
 
 def _multiply(
@@ -104,15 +102,8 @@ def _multiply(
         result = result.with_axis(0)
     if result.shape != shape:
         result = result.with_axis(1)
-    while True:
-        chosen = dispatch.choose(call, product, strategy, blocks)
-        try:
-            dispatch.multiply(call, product, chosen, a, b, args, result)
-            return call.result()
-        except BuildError as error:
-            if isinstance(chosen, Blocked):
-                raise
-            dispatch.reject(call, chosen, error)
+    dispatch.multiply(call, product, strategy, blocks, a, b, args, result)
+    return call.result()
 
 
 def matmul(
@@ -188,6 +179,6 @@ def matmul_reshaped(
         if overflow == "raise" and len(steps) * blocks.k0 > safe:
             size = safe // blocks.k0
             parts = (steps[start : start + size] for start in steps[::size])
-            _check_in_parts(call, result.shape, parts, launch, None)
+            check_in_parts(call, result.shape, parts, launch, None)
         launch(steps, result)
         return call.result()

@@ -1,11 +1,13 @@
 """Building kernels, one to a program. Drivers and pyopencl keep built programs on disk."""
 
+import contextlib
 import functools
 import posixpath
 import re
+import sqlite3
 import threading
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from importlib import resources
 from typing import Any, NamedTuple
 
@@ -13,16 +15,13 @@ import numpy as np
 import pyopencl as cl
 
 from ..core.checks import DType
-from .devices import DeviceError, describe
+from .devices import describe
+from .errors import BuildError, SetupError
 from .features import Features
-from .pocl import name_the_processor
+from .pocl import make_ready
 
 _C_TYPES = {"uint8": "uchar", "int8": "char", "int16": "short", "int32": "int", "float32": "float"}
 _build_lock = threading.Lock()
-
-
-class BuildError(DeviceError):
-    """The compiler refused a kernel."""
 
 
 class Variant(NamedTuple):
@@ -77,12 +76,24 @@ def build(
         # Drivers write notes to the log of a good build, and pyopencl warns about any log.
         with _build_lock, warnings.catch_warnings():
             warnings.simplefilter("ignore", cl.CompilerWarning)
-            name_the_processor(device)
+            make_ready(device)
             if isinstance(source, bytes):
                 return cl.Program(context, [device], [source]).build()
             return cl.Program(context, source).build(list(options), [device])
     except cl.Error as error:
         raise BuildError(f"a kernel did not build on {describe(device)}:\n{error}") from None
+
+
+@contextlib.contextmanager
+def _using_pyopencl_cache() -> Iterator[None]:
+    """pyopencl keeps the code that sets each kernel's arguments in a database."""
+    try:
+        yield
+    except (OSError, sqlite3.Error) as error:
+        raise SetupError(
+            f"pyopencl cannot use its cache ({error}); delete the folder pytools in your cache "
+            "folder, such as ~/.cache, or set PYOPENCL_NO_CACHE=1"
+        ) from None
 
 
 class Kernel:
@@ -100,7 +111,8 @@ class Kernel:
         if variant.edit_binary:
             binary = program.binaries[program.devices.index(queue.device)]
             program = build(queue.context, queue.device, variant.edit_binary(binary), ())
-        self._kernel: Any = cl.Kernel(program, self.name)
+        with _using_pyopencl_cache():
+            self._kernel: Any = cl.Kernel(program, self.name)
         self._typed = False
         self._lock = threading.Lock()  # a kernel object holds its arguments between calls
 
@@ -112,7 +124,8 @@ class Kernel:
         with self._lock:
             if not self._typed:
                 kinds = {int: np.int64, float: np.float32, bytes: np.void}
-                self._kernel.set_scalar_arg_dtypes([kinds.get(type(arg)) for arg in args])
+                with _using_pyopencl_cache():
+                    self._kernel.set_scalar_arg_dtypes([kinds.get(type(arg)) for arg in args])
                 self._typed = True
             event: cl.Event = self._kernel(
                 queue, (items + -items % local,), (local,), *args, wait_for=wait_for or None

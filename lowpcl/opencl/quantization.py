@@ -10,7 +10,7 @@ from ..core.products import check_compare, check_vector_size
 from ..core.values import QArray, QParams, broadcastable, with_params
 from .calls import Call
 from .programs import variant
-from .transfers import to_host
+from .transfers import check_room, to_host
 from .views import View
 
 
@@ -41,6 +41,7 @@ def quantize(
     >>> quantize([-1.0, 0.0, 0.5], symmetric=True).values.tolist()
     [-127, 0, 64]
     """
+    check_room("x", x, FLOAT32.itemsize)
     resident = as_tensor("x", x, (FLOAT32,)) if on_device(x) else None
     x, to = check_quantize(to_host(x), to, dtype, symmetric, axis, ties)
     x = x if resident is None else resident

@@ -29,7 +29,7 @@ def signature(operands: Sequence[Any], settings: Sequence[Any]) -> tuple[Any, li
         if isinstance(x, QArray):
             key.append(id(x.params))
             x = x.values
-        if isinstance(x, cl_array.Array):
+        if isinstance(x, cl_array.Array) and x.size:  # an empty one may or may not have a buffer
             key.append((x.shape, x.strides, x.offset, x.dtype, x.queue, x.context))
             arrays.append(x)
         elif isinstance(x, np.ndarray) and x.ndim == 1:  # a bias: Repeat compares its values

@@ -2,6 +2,7 @@
 
 import functools
 import threading
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,12 +10,15 @@ import pyopencl as cl
 from pyopencl import tools
 
 from ..core.checks import Array
-from .devices import DeviceError, describe
+from .devices import describe
+from .errors import DeviceError
 from .features import Features, detect
 from .programs import Kernel, Variant
 
 _SPARE_BYTES = 1 << 28
 _CONSTANTS_KEPT, _LARGEST_CONSTANT = 512, 1 << 17
+_targets: "weakref.WeakSet[Target]" = weakref.WeakSet()
+_targets_lock = threading.Lock()
 
 
 @functools.lru_cache(maxsize=8)
@@ -36,9 +40,27 @@ class Target:
         self.checked: set[object] = set()  # tuned kernels that passed their self-check
         self.rejected: dict[str, str] = {}  # tuned kernels that failed, and why
         self.lock = threading.RLock()
+        self._flags = cl.mem_flags.READ_WRITE
+        if self.features.shares_host_memory:
+            # Otherwise PoCL allocates at the first use, and crashes if there is no memory then.
+            self._flags |= cl.mem_flags.ALLOC_HOST_PTR
         # A freed buffer is reused only on this queue, so only after the kernels that used it.
-        self._pool = tools.MemoryPool(tools.ImmediateAllocator(queue))
+        self._pool = tools.MemoryPool(tools.ImmediateAllocator(queue, self._flags))
         self._constants: dict[tuple[int, bytes], tuple[bytes, cl.Buffer]] = {}
+        self._has_siblings = False
+        self._simulated: list[cl.Buffer] = []
+
+    def share_context(self) -> None:
+        """Another queue may now still be reading a freed buffer, which only the driver knows."""
+        self._pool.stop_holding()
+        self._has_siblings = True
+
+    def _buffer(self, flags: int, **contents: Any) -> cl.Buffer:
+        buffer = cl.Buffer(self.context, flags, **contents)
+        if self.features.simulator:
+            # Oclgrind would give a freed buffer's record of initialised bytes to the next one.
+            self._simulated.append(buffer)
+        return buffer
 
     def kernel(self, variant: Variant) -> Kernel:
         if (kernel := self.kernels.get(variant)) is None:
@@ -53,6 +75,8 @@ class Target:
         event = kernel.enqueue(self.queue, items, args, wait_for)
         if self._out_of_order:
             cl.enqueue_barrier(self.queue)
+        if self._has_siblings:  # another queue may wait only for an event that has been flushed
+            self.queue.flush()
         return event
 
     def check_size(self, name: str, nbytes: int) -> None:
@@ -69,7 +93,7 @@ class Target:
         # The pool rounds sizes up, which would hide stray accesses from a simulator and could
         # pass the device's limit.
         if self.features.simulator or nbytes > self.features.max_allocation // 2:
-            return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, nbytes)
+            return self._buffer(self._flags, size=nbytes)
         with self.lock:
             pool = self._pool
             if pool.managed_bytes - pool.active_bytes > _SPARE_BYTES + 2 * nbytes:
@@ -79,7 +103,7 @@ class Target:
     def snapshot(self, data: Array | bytes) -> cl.Buffer:
         """A copy of host data, made without waiting for the queue."""
         flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
-        return cl.Buffer(self.context, flags, hostbuf=data)
+        return self._buffer(flags, hostbuf=data)
 
     def constant(self, values: Array) -> cl.Buffer:
         """A snapshot that is reused while the same bytes come again, as a layer's vectors do."""
@@ -98,4 +122,12 @@ class Target:
 
 @functools.lru_cache(maxsize=32)
 def target_of(queue: cl.CommandQueue) -> Target:
-    return Target(queue)
+    with _targets_lock:  # lru_cache lets threads that miss together each make their own
+        siblings = {target.queue: target for target in _targets if target.context == queue.context}
+        if queue not in siblings:
+            siblings[queue] = Target(queue)
+            _targets.add(siblings[queue])
+        if len(siblings) > 1:
+            for target in siblings.values():
+                target.share_context()
+        return siblings[queue]

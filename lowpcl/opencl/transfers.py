@@ -11,6 +11,12 @@ from ..core.values import QArray, with_params
 from .calls import Call
 
 
+def check_room(name: str, x: Any, itemsize: int) -> None:
+    """Refuse a host array that the device cannot hold, before memory is spent on converting it."""
+    if isinstance(x, np.ndarray):
+        Call().target.check_size(name, x.size * itemsize)
+
+
 def to_host(x: Tensor) -> Array:
     """x as a numpy array. Unlike pyopencl's get, this takes any strides."""
     if not checks.on_device(x):

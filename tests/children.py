@@ -1,0 +1,34 @@
+"""Running code in a fresh Python, for faults that could hang or abort the one that tests."""
+
+import os
+import subprocess
+import sys
+import textwrap
+
+_IMPORTS = "import os, numpy as np, pytest, lowpcl\n"
+
+
+def start(code, **environment):
+    return subprocess.Popen(
+        [sys.executable, "-W", "error::RuntimeWarning", "-c", _IMPORTS + textwrap.dedent(code)],
+        env=os.environ
+        | {"PYTHONPATH": os.pathsep.join(sys.path)}
+        | {name: str(value) for name, value in environment.items()},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+
+
+def finish(child):
+    """What the child printed. It must end by itself, and well."""
+    try:
+        output, _ = child.communicate(timeout=300)
+    finally:
+        child.kill()
+    assert child.returncode == 0, output
+    return output
+
+
+def run(code, **environment):
+    return finish(start(code, **environment))

@@ -1,0 +1,141 @@
+"""Devices that lack a feature, and tuned kernels that fail on them."""
+
+import dataclasses
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
+import children
+import numpy as np
+import operations
+import pyopencl as cl
+import pytest
+from support import (
+    assert_matches_reference,
+    assert_ran,
+    assert_same,
+    current_target,
+    hard_quotients,
+    random_operand,
+)
+
+import lowpcl
+from lowpcl import FloatScale, reference
+from lowpcl.opencl import dispatch, programs, targets
+from lowpcl.opencl.features import is_pocl
+
+
+@pytest.fixture
+def device_with(monkeypatch):
+    """Makes the default a fresh context on the same device, with some features changed."""
+    usual = current_target()
+
+    def use(**changes):
+        features = dataclasses.replace(usual.features, **changes)
+        monkeypatch.setattr(targets, "detect", lambda device: features)
+        lowpcl.use_device(cl.CommandQueue(cl.Context([usual.device])))
+        return current_target()
+
+    yield use
+    lowpcl.use_device(usual.queue)
+
+
+def test_without_fp64(device_with, rng):
+    device_with(fp64=False)
+    a, out = random_operand(rng, (3, 3), "int8"), np.full((3, 3), 7, np.int8)
+    stage = FloatScale(0.01, rounding="float64")
+    for call in (
+        lambda: lowpcl.matmul(a, a, stage=stage, out=out),
+        lambda: lowpcl.requantize([1], stage),
+        lambda: lowpcl.offset_contribution([[1]], k=1, stage=stage),
+        lambda: lowpcl.fully_connected(a, a, to=operations.TO, like="litert-reference"),
+    ):
+        with pytest.raises(lowpcl.DeviceError, match="has no fp64; use another device"):
+            call()
+    assert (out == 7).all()
+    assert_matches_reference("requantize", [100, -250], FloatScale(0.01))
+
+
+def test_only_the_float64_rule_needs_fp64(device_with, monkeypatch, rng):
+    """A compiler without fp64 has no type `double`."""
+    source_of = programs.source_of
+    poison = "#define double no_fp64\n#define double4 no_fp64\n#define double16 no_fp64\n"
+    monkeypatch.setattr(programs, "source_of", lambda file: poison + source_of(file))
+    device_with()
+    for name, call in operations.calls(rng, 2, 3).items():
+        if name in ("requantize", "run", "softmax"):
+            operations.check(name, *call)
+    if current_target().features.fp64:  # the control
+        with pytest.raises(lowpcl.DeviceError, match="no_fp64"):
+            lowpcl.requantize([1], FloatScale(0.01, rounding="float64"))
+
+
+def test_without_correctly_rounded_division(device_with, rng):
+    device_with(correct_division=False)
+    for _ in range(20):
+        assert_matches_reference("quantize", *hard_quotients(rng, (9, 99), "int16", axis=1))
+
+
+@pytest.mark.parametrize("gpu", [False, True], ids=["cpu", "gpu"])
+def test_small_work_groups(device_with, gpu, rng):
+    """The GPU's kernels share rows and columns among the items of a group."""
+    device_with(max_group=3, gpu=gpu, shares_host_memory=False, x86=frozenset())
+    with lowpcl.launches() as record:
+        for name, call in operations.calls(rng, 35, 37).items():
+            if name in ("matmul", "gemv") if gpu else name in ("pool2d", "pad"):
+                operations.check(name, *call)
+    assert {launch.local_size for launch in record} == {2}
+
+
+def test_a_driver_that_allows_one_work_item_in_a_group():
+    if not any(is_pocl(device.platform) for device in lowpcl.devices()):
+        pytest.skip("only PoCL lets its limit be set")
+    code = """
+        assert lowpcl.use_device("Portable").max_work_group_size == 1
+        a = lowpcl.QArray(np.arange(100, dtype=np.int8).reshape(10, 10), 1, 3)
+        assert np.array_equal(lowpcl.matmul(a, a), lowpcl.reference.matmul(a, a))
+        with pytest.raises(lowpcl.DeviceError, match="'tiled', which .* cannot run"):
+            lowpcl.matmul(a, a, strategy="tiled")
+    """
+    children.run(code, POCL_MAX_WORK_GROUP_SIZE=1)
+
+
+SPOILED = {
+    "did not build": "#error spoiled\n",
+    "did not build:": "#if ROUNDING != NO_STAGE\n#error spoiled\n#endif\n",  # after its self-check
+    "wrong sums": "#define finish_columns(e, c, sums) finish_columns(e, c, (sums) + 1u)\n",
+}
+
+
+@pytest.mark.parametrize("cause", SPOILED)
+def test_a_tuned_kernel_that_fails_warns_once_and_gives_way(device_with, monkeypatch, cause, rng):
+    features = device_with().features
+    usable = [n for n, s in dispatch.TUNED.items() if s.runs_on(features) and s.suits(features, 99)]
+    best, following, *_ = *usable, "native", None
+    if best == "native":
+        pytest.skip("the device has no tuned kernel")
+    source_of, marker = programs.source_of, "INLINE VEC(OUT_TYPE) finish(const"
+    fault = f"#ifdef MM_{best.upper()}\n{SPOILED[cause]}#endif\n{marker}"
+    monkeypatch.setattr(programs, "source_of", lambda file: source_of(file).replace(marker, fault))
+    args, keywords = operations.calls(rng, 99, 5)["matmul"]
+    expected = reference.matmul(*args, **keywords)
+
+    def multiply(strategy):
+        with lowpcl.launches() as record:
+            assert_same(lowpcl.matmul(*args, **keywords, strategy=strategy), expected)
+        assert_ran(record, following)
+
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(multiply, ["auto", best] * 2))
+    (warning,) = caught
+    assert warning.category is RuntimeWarning
+    assert f"will not use its {best!r}" in str(warning.message)
+    assert cause.strip(":") in str(warning.message)
+
+
+def test_a_portable_kernel_that_does_not_build_shows_the_log(device_with, monkeypatch):
+    device_with()
+    monkeypatch.setattr(programs, "source_of", lambda file: "#error spoiled\n")
+    with pytest.raises(lowpcl.DeviceError, match=r"(?s)did not build on .*spoiled"):
+        lowpcl.matmul(np.int8([[1]]), np.int8([[1]]), strategy="native")

@@ -1,0 +1,141 @@
+"""A repeated matmul on device arrays skips its checks, and must never give stale bytes."""
+
+import numpy as np
+import pytest
+from support import assert_same, random_operand, random_stage, random_values, with_values
+
+import lowpcl
+from lowpcl import FixedPoint, QArray, reference, to_device
+from lowpcl.core import products
+from lowpcl.core.values import with_params
+from lowpcl.opencl.transfers import to_host
+
+
+@pytest.fixture
+def planned(monkeypatch):
+    """Grows by one for each call of lowpcl.matmul that is not a repeat."""
+    calls, check = [], products.check_matmul
+
+    def counted(*args):
+        if hasattr(args[-1], "base_data"):
+            calls.append(None)
+        return check(*args)
+
+    monkeypatch.setattr(products, "check_matmul", counted)
+    return calls
+
+
+def check(a, b, out, bias=None, **options):
+    """Compares with the reference, given the operands as they are now."""
+    host = [
+        with_values(x, to_host(x.values)) if isinstance(x, QArray) else to_host(x) for x in (a, b)
+    ]
+    expected = reference.matmul(*host, bias=None if bias is None else to_host(bias), **options)
+    assert lowpcl.matmul(a, b, bias=bias, out=out, **options) is out
+    assert_same(to_host(out), expected)
+
+
+def fresh(rng, x):
+    """Other values in another buffer, under the very same parameters."""
+    return with_params(to_device(random_values(rng, x.shape, x.dtype)), x.params)
+
+
+def empty(*shape, dtype=np.int32):
+    return to_device(np.zeros(shape, dtype))
+
+
+@pytest.mark.parametrize("prepare", [False, True])
+def test_a_repeat_reads_the_arrays_that_it_is_given(strategy, prepare, planned, rng):
+    a = to_device(random_operand(rng, (2, 33, 70), "uint8", -2))
+    b = to_device(random_operand(rng, (70, 50), "int8", -1))
+    b = lowpcl.prepare(b) if prepare else b
+    results = []
+    for _ in range(6):
+        a, b = fresh(rng, a), b if prepare else fresh(rng, b)
+        bias, out = to_device(random_values(rng, 50, "int32")), empty(2, 33, 50)
+        check(a, b, out, bias, strategy=strategy, overflow="wrap")
+        a.values.set(random_values(rng, a.shape, a.dtype))
+        check(a, b, out, bias, strategy=strategy, overflow="wrap")
+        results.append((out, out.get()))
+    assert len(planned) <= 1 + prepare  # the first call may have to pack the weights
+    for out, result in results:
+        assert_same(out.get(), result)
+
+
+def test_a_changed_setting_is_no_repeat(planned, rng):
+    """Each new stage and QParams is likely to take the address of the one before."""
+    a, b = (to_device(random_values(rng, (20, 20), "int8")) for _ in "ab")
+    out = empty(20, 20, dtype=np.int8)
+    stage = FixedPoint(2**30, 7)
+    for number in range(1, 41):
+        check(a, b, out, stage=random_stage(rng, "double", 20))
+        check(QArray(a, 1, number), b, out, stage=stage)
+        check(a, QArray(b, 1, number), out, stage=stage)
+        check(a, lowpcl.prepare(random_values(rng, (20, 20), "int8")), out, stage=stage)
+    assert len(planned) == 160
+
+
+def test_parameters_belong_to_one_operand(rng):
+    a, b = (to_device(random_values(rng, (9, 9), "int8")) for _ in "ab")
+    q, out = QArray(a, 1, 5), empty(9, 9)
+    for operands in [(q, b), (b, q), (a, b), (b, a)] * 2:
+        check(*operands, out)
+
+
+def test_host_operands_that_change_in_place(rng):
+    a, out = to_device(random_values(rng, (9, 9), "int8")), empty(9, 9)
+    b, bias = random_values(rng, (9, 9), "int8"), np.arange(9, dtype=np.int32)
+    resident, listed, column = to_device(b), [0] * 9, empty(9)
+    for _ in range(3):
+        for given in (bias, bias, bias[::-1], bias.view(">i4") >> 8, listed, None):
+            lowpcl.matmul(a, resident, bias=given, out=out)
+            assert_same(out.get(), reference.matmul(a.get(), resident.get(), bias=given))
+        check(a, b, out)
+        check(a, b[0], column)
+        b += 1
+        bias += 7
+        listed[3] += 1
+
+
+def test_other_views_of_the_same_buffers(rng):
+    a, b = (to_device(random_values(rng, (16, 16), "int8")) for _ in "ab")
+    out = empty(16, 16)
+    views = [np.s_[:8, :8], np.s_[8:, :8], np.s_[::2, :8], np.s_[:8, ::2], np.s_[7::-1, 8:]]
+    for view in views * 2:
+        check(a[view], b[:8, :8], out[:8, :8])
+        check(a[:8, :8], b[view], out[:8, :8])
+        check(a[:8, :8], b[:8, :8], out[view])
+    for dtype in (np.int8, np.uint8) * 2:
+        check(a.view(dtype), b, out)
+
+
+def test_an_out_that_becomes_an_operand(rng):
+    a, b, c = (to_device(random_values(rng, (160, 160), "int8")) for _ in "abc")
+    stage = FixedPoint(2**30, 9)
+    for arrays in [(a, b, c), (a, b, a), (a, b, b), (a, a, c), (a, b, c), (c, b, a)] * 2:
+        check(*arrays, stage=stage)
+
+
+def test_a_repeat_still_finds_overflow():
+    a, b = (to_device(np.ones(shape, np.uint8)) for shape in ((1, 33026), (33026, 1)))
+    bias, out = empty(1), empty(1, 1)
+    for _ in range(2):
+        check(a, b, out)
+        check(a[:, :1], b[:1], out, bias)
+    bias.set(np.int32([2**31 - 1]))
+    with pytest.raises(OverflowError):
+        lowpcl.matmul(a[:, :1], b[:1], bias=bias, out=out)
+    for x in (a, b):
+        x.set(np.full(x.shape, 255, np.uint8))
+    with pytest.raises(OverflowError):
+        lowpcl.matmul(a, b, out=out)
+
+
+def test_an_empty_operand_with_and_without_a_buffer():
+    """No buffer is a null pointer, and so is each vector that the kernel does not need."""
+    none, out = to_device(np.zeros((4, 0), np.int8)), empty(4, 4)
+    buffer = to_device(np.full(64, 9, np.int8)).base_data
+    some = type(none)(none.queue, none.shape, none.dtype, strides=none.strides, data=buffer)
+    weights = lowpcl.prepare(np.zeros((0, 4), np.int8))
+    for a in (none, none, some):
+        check(a, weights, out)

@@ -1,0 +1,136 @@
+"""Machines that are set up badly give the right result or a clear error, and never abort."""
+
+import shutil
+
+import children
+import pyopencl as cl
+import pytest
+
+import lowpcl
+from lowpcl.opencl import pocl
+from lowpcl.opencl.features import is_pocl
+
+SUM = "lowpcl.use_device('Portable'); assert lowpcl.row_sums(np.int8([[1, 2]])).tolist() == [3]"
+# A product, since it must not blame its tuned kernels: their warning would end the child.
+REFUSED = """
+for _ in range(2):
+    with pytest.raises(lowpcl.DeviceError) as refusal:
+        lowpcl.use_device({device!r})
+        lowpcl.matmul(np.int8([[2]]), np.int8([[3]]))
+assert lowpcl.reference.matmul(np.int8([[2]]), np.int8([[3]])).item() == 6
+print(refusal.value)
+"""
+
+
+def refusal(device="Portable", first="", **environment):
+    return children.run(first + REFUSED.format(device=device), **environment)
+
+
+@pytest.fixture(scope="module")
+def pocl_device():
+    found = [d for d in lowpcl.devices() if is_pocl(d.platform) and d.type & cl.device_type.CPU]
+    return found[0] if found else pytest.skip("PoCL is not installed")
+
+
+@pytest.fixture
+def wheel(pocl_device):
+    if pocl_device.platform.version != pocl._WHEEL:
+        pytest.skip("this PoCL is not the one from PyPI, so its package brings a linker")
+
+
+@pytest.fixture
+def unwritable(tmp_path):
+    """A folder that not even root can make."""
+    (tmp_path / "file").touch()
+    return tmp_path / "file" / "cache"
+
+
+@pytest.fixture(scope="module")
+def warm_cache(pocl_device, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cache")
+    children.run(SUM, **caches_in(folder))
+    return folder
+
+
+def caches_in(folder):
+    return {"XDG_CACHE_HOME": folder, "POCL_CACHE_DIR": folder / "pocl", "PYOPENCL_NO_CACHE": 0}
+
+
+def test_no_driver(tmp_path):
+    # pyopencl's own loader also looks in PYOPENCL_HOME, which importing pyopencl sets.
+    hide = (
+        f"os.environ['PYOPENCL_HOME'] = os.environ['OCL_ICD_VENDORS'] = {str(tmp_path)!r}\n"
+        "os.environ.pop('OCL_ICD_FILENAMES', None); os.environ.pop('PYOPENCL_CTX', None)\n"
+        "if lowpcl.devices(): print('cannot hide'); raise SystemExit\n"
+    )
+    message = refusal(None, hide)
+    if "cannot hide" in message:
+        pytest.skip("this system's OpenCL loader cannot be kept from finding its drivers")
+    assert "no OpenCL device was found; run `lowpcl doctor`" in message
+
+
+def test_a_choice_of_device_that_does_not_exist():
+    assert "PYOPENCL_CTX is 'absent'" in refusal(None, PYOPENCL_CTX="absent")
+
+
+def test_no_linker(wheel, tmp_path):
+    message = refusal(PATH=tmp_path, POCL_CACHE_DIR=tmp_path)
+    assert "there is no `ld` on the PATH" in message and "apt install gcc" in message
+
+
+def test_a_linker_without_its_libraries(wheel, tmp_path):
+    (tmp_path / "ld").write_text("#!/bin/sh\necho 'ld: cannot find -lc' >&2\nexit 1\n")
+    (tmp_path / "ld").chmod(0o755)
+    assert "cannot find -lc" in refusal(PATH=tmp_path, POCL_CACHE_DIR=tmp_path)
+
+
+def test_an_unwritable_driver_cache(pocl_device, unwritable):
+    message = refusal("cpu", POCL_CACHE_DIR=unwritable)
+    assert f"cannot write to its cache, {unwritable}; set POCL_CACHE_DIR" in message
+
+
+def test_an_unwritable_pyopencl_cache(warm_cache, unwritable):
+    environment = caches_in(warm_cache) | {"XDG_CACHE_HOME": unwritable}
+    assert "set PYOPENCL_NO_CACHE=1" in refusal(**environment)
+    children.run(SUM, **environment | {"PYOPENCL_NO_CACHE": 1})
+
+
+def damage(cache, pattern, how):
+    files = list(cache.rglob(pattern))
+    assert files
+    for file in files:
+        file.write_bytes(how(file.read_bytes()))
+
+
+DAMAGE = {
+    "emptied": lambda data: b"",
+    "cut short": lambda data: data[: len(data) // 8 * 4],
+    "zeroed": lambda data: bytes(len(data)),
+}
+
+
+@pytest.mark.parametrize("pattern", ["*.so", "program.bc"])
+def test_a_damaged_driver_cache_is_rebuilt(warm_cache, tmp_path, pattern):
+    cache = shutil.copytree(warm_cache, tmp_path / "a [copy]")
+    damage(cache / "pocl", pattern, DAMAGE["cut short"])
+    children.run(SUM, **caches_in(cache))
+
+
+@pytest.mark.parametrize("how", [None, *DAMAGE])
+def test_only_damaged_files_leave_the_driver_cache(warm_cache, tmp_path, monkeypatch, how):
+    cache = shutil.copytree(warm_cache / "pocl", tmp_path / "pocl")
+    (cache / "notes.so").write_text("not PoCL's")
+    built = {*cache.glob("*/*/program.bc"), *cache.glob("*/*/*/*/*.so")}
+    before = set(cache.rglob("*"))
+    assert len(built) >= 2
+    for file in built if how else ():
+        damage(file.parent, file.name, DAMAGE[how])
+    monkeypatch.setenv("POCL_CACHE_DIR", str(cache))
+    pocl._drop_damaged_files()
+    assert before - set(cache.rglob("*")) == (built if how else set())
+
+
+def test_a_damaged_pyopencl_cache(warm_cache, tmp_path):
+    cache = shutil.copytree(warm_cache, tmp_path / "copy")
+    damage(cache, "*.sqlite", lambda data: data[:100])
+    assert "delete the folder pytools" in refusal(**caches_in(cache))
