@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from importlib import metadata
 
 from ..opencl.devices import DeviceError
-from . import bench, diff, export, identify, notebooks
+from . import bench, diff, doctor, export, identify, notebooks
 
-_COMMANDS = (notebooks, diff, identify, export, bench)
+_COMMANDS = (doctor, notebooks, diff, identify, export, bench)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
