@@ -6,11 +6,11 @@ Each figure is a plain function from data to a matplotlib figure, which a notebo
 
 from .arithmetic import channels, fixed_point_bits, quantization, stage_curves
 from .charts import bars, curves, matrices, prediction
-from .diff import plot_diff
+from .diff import mismatches, plot_diff
 from .digits import train_digits
 from .exercises import check_answer, check_function
 from .memory import accesses, packing
-from .speed import rates, recorded_benchmarks, roofline, time_calls
+from .speed import rates, recorded_benchmarks, roofline, scaling, time_calls
 from .widgets import explore
 from .workbench import check_kernel
 
@@ -25,6 +25,7 @@ __all__ = [
     "explore",
     "fixed_point_bits",
     "matrices",
+    "mismatches",
     "packing",
     "plot_diff",
     "prediction",
@@ -32,6 +33,7 @@ __all__ = [
     "rates",
     "recorded_benchmarks",
     "roofline",
+    "scaling",
     "stage_curves",
     "time_calls",
     "train_digits",

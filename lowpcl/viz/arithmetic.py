@@ -105,7 +105,9 @@ def fixed_point_bits(acc: int, multiplier: int, shift: int) -> Picture:
 
 
 @styled
-def stage_curves(acc: Any, stages: Mapping[str, Stage], *, real: float | None = None) -> Picture:
+def stage_curves(
+    acc: Any, stages: Mapping[str, Stage], *, real: float | None = None, title: str = ""
+) -> Picture:
     """What each named stage stores for each accumulator, beside the ideal line acc * real."""
     check_named("stages", stages)
     figure, (axes,) = panels(right=2.2, left=0.9)
@@ -119,7 +121,7 @@ def stage_curves(acc: Any, stages: Mapping[str, Stage], *, real: float | None = 
         axes.autoscale_view()
         axes.plot(acc, acc * float(real), ":", color=INK, lw=1, label="ideal", scaley=False)
     axes.locator_params(integer=True, nbins=7)
-    axes.set(xlabel="accumulator", ylabel="stored integer")
+    axes.set(xlabel="accumulator", ylabel="stored integer", title=title)
     axes.grid()
     legend_at_right(axes)
     return figure

@@ -15,7 +15,6 @@ from ..core.checks import Array
 from ..core.values import QArray
 from .style import BLUE, GREY, INK, PALETTE, Picture, panels, styled
 
-_DASHES = ("-", "--", "-.", ":")  # so that colour is never the only difference
 _SIGNED = LinearSegmentedColormap.from_list("signed", ["#EE9A55", "white", "#62A9D6"])
 _MOST_LABELS = 300
 
@@ -68,6 +67,12 @@ def draw_cells(
         axes.add_artist(PathPatch(Path.make_compound_path(*shapes), fc=INK, lw=0, snap=False))
 
 
+def line_style(index: int, marked: bool = True) -> dict[str, Any]:
+    """Dashes and a marker, so that colour is never the only difference."""
+    marker = "os^Dv"[index % 5] if marked else ""
+    return {"ls": ("-", "--", "-.", ":")[index % 4], "marker": marker, "ms": 4}
+
+
 def legend_at_right(axes: Any, **options: Any) -> None:
     axes.legend(loc="upper left", bbox_to_anchor=(1, 1), **options)
 
@@ -92,8 +97,7 @@ def curves(
     figure, (axes,) = panels(right=2.2)
     x = as_numbers("x", x)
     for i, (label, y) in enumerate(lines.items()):
-        marker = "os^Dv"[i % 5] if x.size <= 40 else ""
-        axes.plot(x, as_numbers(label, y), ls=_DASHES[i % 4], marker=marker, ms=4, label=label)
+        axes.plot(x, as_numbers(label, y), label=label, **line_style(i, x.size <= 40))
     for label, level in (levels or {}).items():
         axes.axhline(level, color=GREY, lw=1)
         axes.text(0.5, level, label, transform=axes.get_yaxis_transform(), ha="center", va="bottom")

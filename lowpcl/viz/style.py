@@ -24,7 +24,8 @@ _STYLE: dict[Any, Any] = {
     "axes.spines.right": False,
     "axes.axisbelow": True,
     "axes.formatter.useoffset": False,
-    "axes.prop_cycle": matplotlib.rcsetup.cycler(color=PALETTE),
+    # A yellow line is too faint on white.
+    "axes.prop_cycle": matplotlib.rcsetup.cycler(color=(*PALETTE[:-1], INK)),
     "grid.color": "#E8E8E8",
     "legend.frameon": False,
     "text.parse_math": False,  # labels may be users' text

@@ -54,7 +54,7 @@ class KernelReport:
             line for line in lines[:first] if line and not re.match(r"%|store |call |tail ", line)
         ][:6]
         text_height = 0.17 * len(shown)
-        figure, (axes,) = panels(1, 1.05 + text_height, left=0.2, bottom=0.3 + text_height)
+        figure, (axes,) = panels(1, 1.15 + text_height, left=0.2, bottom=0.4 + text_height)
         if self.reports is None:
             axes.set_axis_off()
             axes.set_title("Oclgrind is not installed, so stray reads and races went unchecked.")
@@ -64,8 +64,11 @@ class KernelReport:
         items = np.arange(start, min(self.items, start + _MOST_SHOWN))[None]
         colours = np.where(np.isin(items, list(faulty))[..., None], to_rgb(RED), to_rgb(SKY))
         draw_cells(axes, colours, items.astype(str))
-        verdict = "a fault in each red work-item" if self.reports else "no fault in any work-item"
+        verdict = (
+            "a fault in each orange work-item" if self.reports else "no fault in any work-item"
+        )
         axes.set(title=f"Oclgrind found {verdict}", anchor="W")
+        axes.set_xlabel("work-item", loc="left")
         figure.text(0.024, 0.08, "\n".join(shown), family="monospace", size=9)
         return figure
 

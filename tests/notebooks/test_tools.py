@@ -1,0 +1,50 @@
+"""The notebooks under nbval and papermill."""
+
+import subprocess
+import sys
+
+import nbformat
+import papermill
+import pytest
+from course import FOLDER, NOTEBOOKS, read
+from support import data_path
+
+
+def test_strict_nbval_forgives_a_timing_and_fails_a_changed_number(tmp_path):
+    notebook = read("03")
+    printing = [cell for cell in notebook.cells if cell.get("outputs")]
+    del notebook.cells[notebook.cells.index(printing[1]) + 1 :]
+    stored = printing[1].outputs[0]
+    assert "rounds to 740" in stored.text
+    stored.text = stored.text.replace("rounds to 740", "rounds to 741")
+    for code, text in (("3.5 ms", "12.25 ms\n"), ("3.5 ms, 7 bytes", "3.5 ms, 8 bytes\n")):
+        outputs = [nbformat.v4.new_output("stream", text=text)]
+        cell = nbformat.v4.new_code_cell(f"print({code!r})", outputs=outputs, execution_count=9)
+        notebook.cells.append(cell)
+    nbformat.write(notebook, tmp_path / "changed.ipynb")
+
+    options = ["--nbval", "--nbval-current-env", "--nbval-sanitize-with", FOLDER / "nbval.cfg"]
+    command = [sys.executable, "-m", "pytest", "-rf", *options, "changed.ipynb"]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300)
+    assert result.returncode == 1 and "2 failed, 4 passed" in result.stdout, result.stdout
+    assert "FAILED changed.ipynb::Cell 3" in result.stdout
+    assert "FAILED changed.ipynb::Cell 5" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("name", "verdict"),
+    [("kws_ref_model", "first diverge at layer"), ("micro_speech_quantized", "DEPTHWISE_CONV_2D")],
+)
+def test_notebook_10_follows_a_readers_model(name, verdict, tmp_path):
+    model, x = data_path(f"models/{name}.tflite"), data_path(f"models/{name}.input.npy")
+    parameters = {"model_path": str(model.resolve())}
+    if name == "kws_ref_model":  # the other one gets random input
+        parameters["input_path"] = str(x.resolve())
+    done = papermill.execute_notebook(
+        NOTEBOOKS["10"], tmp_path / "done.ipynb", parameters, cwd=tmp_path, progress_bar=False
+    )
+    outputs = [output for cell in done.cells for output in cell.get("outputs", [])]
+    text = "\n".join(output.get("text") or output.data["text/plain"] for output in outputs)
+    assert verdict in text and "the probe says" in text
+    assert f"of {12 if name == 'kws_ref_model' else 4} outputs" in text
+    assert not any(output.get("name") == "stderr" for output in outputs)
