@@ -27,6 +27,24 @@ INLINE void write_words(const uint *w, __global void *p, int words) {
                          "r"(w[i + 2]), "r"(w[i + 3]), "l"((__global uint *)p + i));
 }
 
+// Each hex digit of `choice` names a byte of low and high; with 8 added, copies of its sign.
+INLINE uint pick_bytes(uint low, uint high, uint choice) {
+    __asm__("prmt.b32 %0, %0, %1, %2;" : "+r"(low) : "r"(high), "r"(choice));
+    return low;
+}
+
+// Aligned bytes as ints, in one instruction each.
+INLINE VEC(int) read_bytes_as_int(__global const void *p, bool is_signed) {
+    uint words[4];
+    int lanes[VECTOR_SIZE];
+    read_words(words, p, VECTOR_SIZE / 4);
+    UNROLL for (int i = 0; i < VECTOR_SIZE; i++)
+        lanes[i] = pick_bytes(words[i / 4], 0, is_signed ? 0x8880 + 0x1111 * (i % 4) : 0x4440 + i % 4);
+    return VLOAD(lanes);
+}
+#define LOAD_WHOLE_AS_INT(type, p) \
+    (sizeof(type) == 1 && VECTOR_SIZE >= 4 ? read_bytes_as_int(p, (type)-1 < 0) : CONVERT(int, LOAD(type, p, WHOLE)))
+
 #define WORDS(vector) union { vector whole; uint words[(sizeof(vector) + 3) / 4]; }
 #define ALIGNMENT(vector) (sizeof(vector) < 16 ? sizeof(vector) : 16)
 #define MOVES_WHOLE(vector, size) (size != 3 && size > 1 && sizeof(vector) >= 4)

@@ -1,7 +1,7 @@
 // The frame of element-wise kernels: any strides, broadcasting, and a shifted first block.
 //
 // One work-item handles VECTOR_SIZE neighbours along the last axis. A kernel lists its output and
-// inputs in the order in which lowpcl/opencl/elementwise.py passes them, then any scalars (each
+// inputs in the order in which Call.map in lowpcl/opencl/calls.py passes them, then any scalars (each
 // integer as a long):
 //
 //   KERNEL negate(OUTPUT(int, y), INPUT(int, x)) {
@@ -74,9 +74,8 @@ INLINE long position(const Strides *strides, const Place *at) {
      ALL_ALIGNED(VEC(type), STREAMED(name), 0))
 #define PER_TENSOR(name) (name##_scale_strides.stride[0] == 0 && name##_zero_point_strides.stride[0] == 0)
 #define FIRST(name) name[name##_strides.offset]
-#define STREAMED_REAL(type, name)                                                                  \
-    (CONVERT(float, CONVERT(int, LOAD(type, STREAMED(name), WHOLE)) - FIRST(name##_zero_point)) *  \
-     FIRST(name##_scale))
+#define STREAMED_REAL(type, name) \
+    (CONVERT(float, LOAD_WHOLE_AS_INT(type, STREAMED(name)) - FIRST(name##_zero_point)) * FIRST(name##_scale))
 
 // Clamps to the range of uchar, char or short.
 #define LOWEST(type) ((type)-1 < 0 ? -(1 << (8 * sizeof(type) - 1)) : 0)

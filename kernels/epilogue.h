@@ -66,10 +66,10 @@ INLINE VEC(uint) add_row_terms(const Epilogue *e, const Columns *c, VEC(uint) mm
     return mm;
 }
 
-INLINE VEC(OUT_TYPE) finish_columns(const Epilogue *e, const Columns *c, VEC(uint) sums) {
-    return CONVERT(OUT_TYPE, apply_stage(AS(int, sums + c->common), c->scale, e->scalars.output));
+INLINE VEC(int) finish_columns(const Epilogue *e, const Columns *c, VEC(uint) sums) {
+    return apply_stage(AS(int, sums + c->common), c->scale, e->scalars.output);
 }
 
 INLINE VEC(OUT_TYPE) finish(const Epilogue *e, const Columns *c, VEC(uint) mm, long row) {
-    return finish_columns(e, c, add_row_terms(e, c, mm, row));
+    return CONVERT(OUT_TYPE, finish_columns(e, c, add_row_terms(e, c, mm, row)));
 }

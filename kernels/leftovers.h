@@ -78,3 +78,6 @@ DEFINE_ACCESS(float, float, VEC(float), VECTOR_SIZE)
 
 #define LOAD(type, p, count) JOIN(load_, type)(p, 1, count)
 #define STORE(type, value, p, count) JOIN(store_, type)(value, p, 1, count)
+#ifndef LOAD_WHOLE_AS_INT
+#define LOAD_WHOLE_AS_INT(type, p) CONVERT(int, LOAD(type, p, WHOLE))
+#endif

@@ -32,6 +32,6 @@ KERNEL depthwise(__global OUT_TYPE *out, Image out_at, __global const X_TYPE *im
             sums += AS(uint, value * (GET_CHANNELS(W_TYPE, w, 0, ky, kx) - AS(int, columns.b_zero_points)));
         }
     }
-    PUT_CHANNELS(OUT_TYPE, out, finish_columns(&epilogue, &columns, sums));
+    PUT_CHANNELS(OUT_TYPE, out, CONVERT(OUT_TYPE, finish_columns(&epilogue, &columns, sums)));
 }
 #endif

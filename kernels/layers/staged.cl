@@ -14,7 +14,7 @@
 
 INLINE VEC(Y_TYPE) staged(const Epilogue *epilogue, VEC(int) acc) {
     const Columns columns = load_columns(epilogue, 0, VECTOR_SIZE);
-    return NARROW(Y_TYPE, CONVERT(int, finish_columns(epilogue, &columns, AS(uint, acc))));
+    return NARROW(Y_TYPE, finish_columns(epilogue, &columns, AS(uint, acc)));
 }
 
 #ifdef ADD

@@ -22,7 +22,8 @@
 INLINE VEC(uint) sum_rows(__global const B_TYPE *p, long step, long first, long end, int count) {
     VEC(uint) sums = 0;
     _Pragma("unroll 4") for (long row = first; row < end; row += LANES)
-        sums += AS(uint, CONVERT(int, LOAD(B_TYPE, p + row * step, count)));
+        sums += AS(uint, count == WHOLE ? LOAD_WHOLE_AS_INT(B_TYPE, p + row * step)
+                                        : CONVERT(int, LOAD(B_TYPE, p + row * step, count)));
     return sums;
 }
 

@@ -8,7 +8,7 @@
 // Leftovers: a copy reads only the real bytes of A and fills the rest with zeros.
 //
 //   LOCAL_SIZE 128, VECTOR_SIZE 4; A_TYPE, B_TYPE, OUT_TYPE, ROUNDING as in dot.h and stages.h
-#include "nvidia.h"
+#include "warp_store.h"
 
 #ifdef MM_MMA
 #define SLABS 3

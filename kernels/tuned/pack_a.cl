@@ -13,12 +13,14 @@
 #endif
 
 #ifdef PACK_A
-// Cuts 16 bytes out of the five aligned words around them, which the caller knows to be in the row.
-INLINE uchar16 load_unaligned(__global const uchar *p) {
-    const uint skip = (size_t)p % 4;
-    __global const uint *const words = (__global const uint *)(p - skip);
-    const uint4 low = vload4(0, words), high = (uint4)(low.y, low.z, low.w, words[4]);
-    return as_uchar16(convert_uint4(upsample(high, low) >> 8 * skip));
+// Cuts 16 bytes out of the 32 aligned ones around them, which the caller knows to be in the row.
+INLINE uint4 load_unaligned(__global const uchar *p) {
+    const uint skip = (size_t)p % 16;
+    __global const uint4 *const around = (__global const uint4 *)(p - skip);
+    uint4 low = around[0], high = around[1];
+    if (skip & 8) low = (uint4)(low.z, low.w, high.x, high.y), high.x = high.z, high.y = high.w;
+    if (skip & 4) low = (uint4)(low.y, low.z, low.w, high.x), high.x = high.y;
+    return convert_uint4(upsample((uint4)(low.y, low.z, low.w, high.x), low) >> skip % 4 * 8);
 }
 
 KERNEL pack_a(__global uchar *out, Layout out_layout, __global const uchar *a, Layout a_layout,
@@ -27,9 +29,8 @@ KERNEL pack_a(__global uchar *out, Layout out_layout, __global const uchar *a, L
     const int line = take_digit(&z, 8);
     const long left = take_digit(&z, cdiv(k, 128) * 8) * 16, row = take_digit(&z, cdiv(m, 128) * 16) * 8 + line;
     if (z >= batches) return;
-    const uchar16 piece = row < m && left > 0 && left + 20 <= k
+    *(__global uint4 *)(ROW(out, z, row / 128) + left * 128 + row % 128 * 16) = row < m && left > 0 && left + 32 <= k
         ? load_unaligned(ROW(a, z, row) + left)
-        : LOAD(uchar, ROW(a, z, row) + left, row < m ? real_elements(left, 16, k) : 0);
-    STORE(uchar, piece, ROW(out, z, row / 128) + left * 128 + row % 128 * 16, WHOLE);
+        : as_uint4(LOAD(uchar, ROW(a, z, row) + left, row < m ? real_elements(left, 16, k) : 0));
 }
 #endif

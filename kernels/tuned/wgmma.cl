@@ -12,6 +12,7 @@
 //
 //   LOCAL_SIZE 384, VECTOR_SIZE 4; A_TYPE, B_TYPE, OUT_TYPE, ROUNDING as in dot.h and stages.h
 #include "hopper.h"
+#include "warp_store.h"
 
 #ifdef MM_WGMMA
 #define SLABS 4
@@ -91,7 +92,7 @@ KERNEL mm_wgmma(PRODUCT_PARAMETERS, long a_packed, __global uchar *maps) {
     barrier(CLK_LOCAL_MEM_FENCE);
 
     if (WARP >= MULTIPLYING_WARPS) {
-        SET_REGISTERS("dec", 56);
+        SET_REGISTERS("dec", 40);
         if (get_local_id(0) > MULTIPLYING_WARPS * 32) return;
         for (long index = get_group_id(0); index < tiles; index = next_tile(index, wide_tiles, tiles)) {
             const Tile tile = find_tile(index, wide_tiles, m, n);
@@ -111,7 +112,7 @@ KERNEL mm_wgmma(PRODUCT_PARAMETERS, long a_packed, __global uchar *maps) {
         return;
     }
 
-    SET_REGISTERS("inc", 224);
+    SET_REGISTERS("inc", 232);
     __local uint *const scratch = (__local uint *)arena + (base - LOCAL_ADDRESS(arena) + SCRATCH + WARP * SCRATCH_BYTES) / 4;
     for (long index = get_group_id(0); index < tiles; index = next_tile(index, wide_tiles, tiles)) {
         const Tile tile = find_tile(index, wide_tiles, m, n);

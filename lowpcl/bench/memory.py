@@ -29,21 +29,14 @@ def device_copy(traffic: int, by_device_clock: bool = False) -> Contender:
     """The driver's own copy, reading and writing `traffic` bytes in all."""
     data = random_bytes(np.random.default_rng(0), traffic // 2)
     source, target = to_device(data), to_device(np.zeros_like(data))
-    run = functools.partial(cl.enqueue_copy, source.queue, target.data, source.data)
-
-    def timer() -> float:
-        event = run()
-        event.wait()
-        return float(event.profile.end - event.profile.start) * 1e-9
-
-    clock = timer if by_device_clock and target_of(source.queue).profiles else None
+    copy = functools.partial(cl.enqueue_copy, dest=target.data, src=source.data)
     return Contender(
         "device copy",
-        run,
+        functools.partial(copy, source.queue),
         lambda _: np.array_equal(target.get(), data),
         source.queue.finish,
-        True,
-        clock,
+        peer=True,
+        timer=functools.partial(target_of(source.queue).time, copy) if by_device_clock else None,
     )
 
 

@@ -2,7 +2,6 @@
 
 import math
 import struct
-import time
 from types import TracebackType
 from typing import Any
 
@@ -13,7 +12,7 @@ import pyopencl.array as cl_array
 from ..core.blocks import cdiv
 from ..core.checks import Array, DType, Shape, Tensor, check_instance, on_device
 from .devices import DeviceError, check_process, default_queue, describe
-from .programs import Kernel, Variant, variant
+from .programs import Kernel, Run, Variant, variant
 from .recording import Launch, recorders
 from .targets import target_of
 from .views import View, dense_strides, pieces
@@ -50,7 +49,7 @@ class Call:
         self._inputs: list[Tensor] = []
         self._borrowed: list[cl.Buffer] = []  # host memory must outlive the kernels that use it
         self.scratch: list[Any] = []
-        self.steps: list[tuple[Kernel, int, tuple[Any, ...]]] = []
+        self.steps: list[tuple[Kernel, Run]] = []
         self.transferred = False  # if not, the steps are all that the call did
         self._wait_for: list[cl.Event] = []
         self._last: cl.Event | None = None
@@ -197,23 +196,18 @@ class Call:
         return host
 
     def launch(self, variant: Variant, items: int, *args: Any) -> None:
-        """Run `items` work-items, rounded up to whole groups. Kernel.enqueue says how args pass."""
+        """Run `items` work-items, rounded up to whole groups. Run says how args pass."""
         if items == 0:
             return
         target, records = self.target, recorders.get()
         built = bool(records) and variant not in target.kernels
         kernel = target.kernel(variant)
-        if records:
-            target.queue.finish()
-        start = time.perf_counter()
-        self._last = event = target.enqueue(kernel, items, args, self._wait_for)
-        self._wait_for = []
-        self.steps.append((kernel, items, args))
-        if records:
-            event.wait()
-            seconds = time.perf_counter() - start
-            if target.profiles:
-                seconds = (event.profile.end - event.profile.start) * 1e-9
+        run, wait_for, self._wait_for = Run(items, args), self._wait_for, []
+        self.steps.append((kernel, run))
+        if not records:
+            self._last = target.enqueue(kernel, run, (), wait_for)
+        else:
+            seconds = target.time(lambda queue: kernel.enqueue(queue, run, (), wait_for))
             local = kernel.local_size
             shown = (kernel.name, kernel.source, kernel.options, target.device, seconds, built)
             for record in records:

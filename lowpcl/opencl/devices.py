@@ -103,8 +103,7 @@ def _device_named(name: str) -> cl.Device:
 @functools.cache
 def _queue_on(device: cl.Device) -> cl.CommandQueue:
     """One queue a device, so that coming back to a device finds its programs built."""
-    profiling = cl.command_queue_properties.PROFILING_ENABLE
-    return cl.CommandQueue(cl.Context([device]), properties=profiling)
+    return cl.CommandQueue(cl.Context([device]))
 
 
 def use_device(device_or_name_or_queue: cl.Device | str | cl.CommandQueue | None) -> cl.Device:

@@ -96,6 +96,20 @@ def _using_pyopencl_cache() -> Iterator[None]:
         ) from None
 
 
+class Run:
+    """The work-items and arguments of a launch.
+
+    An int is passed as a long, a float as a float, bytes as a struct and None as null. Each slot
+    names an argument, and which of the buffers given to Kernel.enqueue takes its place.
+    """
+
+    def __init__(
+        self, items: int, args: Sequence[Any], slots: Sequence[tuple[int, int]] = ()
+    ) -> None:
+        self.items, self.args, self.slots = items, args, slots
+        self.token = object()  # lets a kernel know this run again, without keeping its buffers
+
+
 class Kernel:
     """A built variant, which any thread may launch."""
 
@@ -114,20 +128,24 @@ class Kernel:
         with _using_pyopencl_cache():
             self._kernel: Any = cl.Kernel(program, self.name)
         self._typed = False
+        self._set_for: object = None
         self._lock = threading.Lock()  # a kernel object holds its arguments between calls
 
     def enqueue(
-        self, queue: cl.CommandQueue, items: int, args: Sequence[Any], wait_for: list[cl.Event]
+        self, queue: cl.CommandQueue, run: Run, buffers: Sequence[Any], wait_for: list[cl.Event]
     ) -> cl.Event:
-        """An int is passed as a long, a float as a float, bytes as a struct and None as null."""
-        local = self.local_size
+        kernel, local = self._kernel, self.local_size
         with self._lock:
             if not self._typed:
                 kinds = {int: np.int64, float: np.float32, bytes: np.void}
                 with _using_pyopencl_cache():
-                    self._kernel.set_scalar_arg_dtypes([kinds.get(type(arg)) for arg in args])
+                    kernel.set_scalar_arg_dtypes([kinds.get(type(arg)) for arg in run.args])
                 self._typed = True
-            event: cl.Event = self._kernel(
-                queue, (items + -items % local,), (local,), *args, wait_for=wait_for or None
-            )
-        return event
+            if self._set_for is not run.token:
+                self._set_for = None  # in case of an interrupt
+                kernel.set_args(*run.args)
+                self._set_for = run.token
+            for at, slot in run.slots:
+                kernel.set_arg(at, buffers[slot])
+            size = run.items + -run.items % local
+            return cl.enqueue_nd_range_kernel(queue, kernel, (size,), (local,), None, wait_for)

@@ -14,6 +14,7 @@ import pyopencl.array as cl_array
 from ..core.values import QArray
 from .calls import Call
 from .devices import check_process
+from .programs import Run
 
 _KEPT = 16
 
@@ -47,30 +48,27 @@ class Repeat:
         self.bias = bias
         self._identities = identities  # kept alive, so that no other object takes their ids
         self._target = call.target
-        self._scratch_bytes = [buffer.size for buffer in call.scratch]
-        slots = {id(b): i for i, b in enumerate([*(x.base_data for x in arrays), *call.scratch])}
-        self._steps = [
-            (
-                kernel,
-                items,
-                [None if id(arg) in slots else arg for arg in args],
-                [(at, slots[id(arg)]) for at, arg in enumerate(args) if id(arg) in slots],
-            )
-            for kernel, items, args in call.steps
-        ]
+        # Between two launches, another thread's repeat could write to an intermediate they shared.
+        scratch = call.scratch if len(call.steps) > 1 else []
+        self._scratch_bytes = [buffer.size for buffer in scratch]
+        slots = {id(b): i for i, b in enumerate([*(x.base_data for x in arrays), *scratch])}
+        self._steps = []
+        for kernel, run in call.steps:
+            fixed = [None if id(arg) in slots else arg for arg in run.args]
+            changing = [(at, slots[id(arg)]) for at, arg in enumerate(run.args) if id(arg) in slots]
+            self._steps.append((kernel, Run(run.items, fixed, changing)))
 
     def __call__(self, arrays: list[Any]) -> None:
         """The last array is the output."""
         check_process()
-        target = self._target
-        buffers = [x.base_data for x in arrays]
-        buffers += [target.allocate("an intermediate", size) for size in self._scratch_bytes]
-        events = [event for x in arrays for event in x.events]
-        for kernel, items, recorded, places in self._steps:
-            args = recorded.copy()
-            for at, slot in places:
-                args[at] = buffers[slot]
-            events = [target.enqueue(kernel, items, args, events)]
+        target, buffers, events = self._target, [], []
+        for x in arrays:
+            buffers.append(x.base_data)
+            events += x.events
+        for size in self._scratch_bytes:
+            buffers.append(target.allocate("an intermediate", size))
+        for kernel, run in self._steps:
+            events = [target.enqueue(kernel, run, buffers, events)]
         arrays[-1].events[:] = events
 
 

@@ -3,7 +3,7 @@
 import functools
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import pyopencl as cl
@@ -13,8 +13,9 @@ from ..core.checks import Array
 from .devices import describe
 from .errors import DeviceError
 from .features import Features, detect
-from .programs import Kernel, Variant
+from .programs import Kernel, Run, Variant
 
+_QUEUE = cl.command_queue_properties
 _SPARE_BYTES = 1 << 28
 _CONSTANTS_KEPT, _LARGEST_CONSTANT = 512, 1 << 17
 _targets: "weakref.WeakSet[Target]" = weakref.WeakSet()
@@ -33,9 +34,7 @@ class Target:
     def __init__(self, queue: cl.CommandQueue) -> None:
         self.queue, self.context, self.device = queue, queue.context, queue.device
         self.features = detect(queue.device)
-        properties = cl.command_queue_properties
-        self.profiles = bool(queue.properties & properties.PROFILING_ENABLE)
-        self._out_of_order = bool(queue.properties & properties.OUT_OF_ORDER_EXEC_MODE_ENABLE)
+        self._out_of_order = bool(queue.properties & _QUEUE.OUT_OF_ORDER_EXEC_MODE_ENABLE)
         self.kernels = _kernels(self.context, self.device, self.features)
         self.checked: set[object] = set()  # tuned kernels that passed their self-check
         self.rejected: dict[str, str] = {}  # tuned kernels that failed, and why
@@ -48,6 +47,7 @@ class Target:
         self._pool = tools.MemoryPool(tools.ImmediateAllocator(queue, self._flags))
         self._constants: dict[tuple[int, bytes], tuple[bytes, cl.Buffer]] = {}
         self._has_siblings = False
+        self._last: cl.Event | None = None
         self._simulated: list[cl.Buffer] = []
 
     def share_context(self) -> None:
@@ -70,14 +70,30 @@ class Target:
         return kernel
 
     def enqueue(
-        self, kernel: Kernel, items: int, args: Sequence[Any], wait_for: list[cl.Event]
+        self, kernel: Kernel, run: Run, buffers: Sequence[Any], wait_for: list[cl.Event]
     ) -> cl.Event:
-        event = kernel.enqueue(self.queue, items, args, wait_for)
+        # The queue keeps its own order, and each event costs the driver time.
+        others = [event for event in wait_for if event is not self._last]
+        self._last = event = kernel.enqueue(self.queue, run, buffers, others)
         if self._out_of_order:
             cl.enqueue_barrier(self.queue)
         if self._has_siblings:  # another queue may wait only for an event that has been flushed
             self.queue.flush()
         return event
+
+    @functools.cached_property
+    def _profiling_queue(self) -> cl.CommandQueue:
+        """Kept apart, because profiling makes each launch half as costly again for the host."""
+        return cl.CommandQueue(self.context, self.device, _QUEUE.PROFILING_ENABLE)
+
+    def time(self, enqueue: Callable[[cl.CommandQueue], cl.Event]) -> float:
+        """Run one command after all earlier ones, and wait. Seconds, by the device's clock."""
+        self.queue.finish()
+        try:
+            event = enqueue(self._profiling_queue)
+        finally:  # after an interrupt too, as callers wait only for `queue`
+            self._profiling_queue.finish()
+        return float(event.profile.end - event.profile.start) * 1e-9
 
     def check_size(self, name: str, nbytes: int) -> None:
         if nbytes > self.features.max_allocation:

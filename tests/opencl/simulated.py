@@ -59,10 +59,11 @@ def trace_accesses(kernel, rows):
         "native": (lambda x, v: lowpcl.matmul(x[:, :1], x, blocks=lowpcl.Blocks(1, v, 2)), 2, None),
     }[kernel]
 
-    def without_memory(built, items, args, events):
-        args, buffers = list(args), [i for i, x in enumerate(args) if isinstance(x, cl.Buffer)]
+    def without_memory(built, run, *others):
+        args = list(run.args)
+        buffers = [i for i, x in enumerate(args) if isinstance(x, cl.Buffer)]
         args[buffers[0]], args[buffers[traced]] = None, stand_in
-        return enqueue(built, items, args, events)
+        return enqueue(built, programs.Run(run.items, args), *others)
 
     target.enqueue = without_memory
     for number, (width, size) in enumerate(rows):
