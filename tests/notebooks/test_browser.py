@@ -24,6 +24,7 @@ def lab(tmp_path):
         "--allow-root",
         "--ip=127.0.0.1",
         "--port=0",
+        "--LabApp.expose_app_in_browser=True",
         "--LabApp.extension_manager=readonly",  # these three would go online
         "--LabApp.news_url=",
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
@@ -55,8 +56,10 @@ def test_moving_a_slider_changes_the_picture(lab, tmp_path):
         page.set_default_timeout(PATIENCE * 1000)
         page.goto(f"{lab[0]}lab/tree/{notebook.name}?token={lab[1]}")
         page.get_by_text("| Idle").wait_for()
-        page.get_by_role("menuitem", name="Run", exact=True).click()
-        page.get_by_role("menuitem", name="Run All Cells", exact=True).click()
+        # Not by the menu, which closes whenever the starting notebook takes the focus.
+        page.evaluate(
+            "jupyterapp.restored.then(() => jupyterapp.commands.execute('runmenu:run-all'))"
+        )
 
         picture = page.locator("img.widget-image")
         picture.wait_for(state="attached")

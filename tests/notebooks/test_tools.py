@@ -1,5 +1,6 @@
 """The notebooks under nbval and papermill."""
 
+import re
 import subprocess
 import sys
 
@@ -27,8 +28,7 @@ def test_strict_nbval_forgives_a_timing_and_fails_a_changed_number(tmp_path):
     command = [sys.executable, "-m", "pytest", "-rf", *options, "changed.ipynb"]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300)
     assert result.returncode == 1 and "2 failed, 4 passed" in result.stdout, result.stdout
-    assert "FAILED changed.ipynb::Cell 3" in result.stdout
-    assert "FAILED changed.ipynb::Cell 5" in result.stdout
+    assert re.findall(r"^FAILED .*::Cell (\d)", result.stdout, re.MULTILINE) == ["3", "5"]
 
 
 @pytest.mark.parametrize(
