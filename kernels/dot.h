@@ -33,16 +33,27 @@
                   BYTE(a_type, a, 2) * BYTE(b_type, b, 2) + BYTE(a_type, a, 3) * BYTE(b_type, b, 3))
 #endif
 
-// Four such products side by side: sums[i] += a[i] . b[i].
-#define DEFINE_DOT16(name, a_type, b_type)                       \
-    INLINE uint4 name(uint4 sums, uint4 a, uint4 b) {            \
-        VNNI_IF_MIXED(a_type, b_type, sums, a, b)                \
-        uint x = sums.x, y = sums.y, z = sums.z, w = sums.w;     \
-        ADD_DOT4(a_type, b_type, x, a.x, b.x);                   \
-        ADD_DOT4(a_type, b_type, y, a.y, b.y);                   \
-        ADD_DOT4(a_type, b_type, z, a.z, b.z);                   \
-        ADD_DOT4(a_type, b_type, w, a.w, b.w);                   \
-        return (uint4)(x, y, z, w);                              \
+// Adds 16 products to four sums. Only the total of those is the same on all devices.
+#ifdef POCL
+// In this form the compiler finds the instructions that multiply and add pairs.
+#define WIDEN(type, words) __builtin_convertvector(JOIN(JOIN(as_, type), 16)(words), int16)
+#define ADD_DOT16(a_type, b_type, sums, a, b)                   \
+    const int16 products = WIDEN(a_type, a) * WIDEN(b_type, b); \
+    const uint8 pairs = as_uint8(products.even + products.odd); \
+    return sums + pairs.lo + pairs.hi
+#else
+#define ADD_DOT16(a_type, b_type, sums, a, b)            \
+    uint x = sums.x, y = sums.y, z = sums.z, w = sums.w; \
+    ADD_DOT4(a_type, b_type, x, a.x, b.x);               \
+    ADD_DOT4(a_type, b_type, y, a.y, b.y);               \
+    ADD_DOT4(a_type, b_type, z, a.z, b.z);               \
+    ADD_DOT4(a_type, b_type, w, a.w, b.w);               \
+    return (uint4)(x, y, z, w)
+#endif
+#define DEFINE_DOT16(name, a_type, b_type)            \
+    INLINE uint4 name(uint4 sums, uint4 a, uint4 b) { \
+        VNNI_IF_MIXED(a_type, b_type, sums, a, b)     \
+        ADD_DOT16(a_type, b_type, sums, a, b);        \
     }
 
 // PoCL 5 aborts on assembly in a group of several work-items.

@@ -1,10 +1,10 @@
 // Vector types of a width that the build chooses, so that one text serves all widths.
 //
 // Options that every build has:
-//   LOCAL_SIZE   work-items in a group
-//   GPU, NVIDIA  defined on such devices; they change speed, never results
+//   LOCAL_SIZE         work-items in a group
+//   GPU, NVIDIA, POCL  defined on such devices; they change speed, never results
 // and here:
-//   VECTOR_SIZE  1, 2, 3, 4, 8 or 16
+//   VECTOR_SIZE        1, 2, 3, 4, 8 or 16
 //
 // A true comparison is 1 for scalars and -1 for vectors, so use comparisons only through ?:.
 
@@ -37,6 +37,9 @@
 #define vstore1(value, offset, p) ((p)[offset] = (value))
 #define VLOAD(p) JOIN(vload, VECTOR_SIZE)(0, p)
 #define VSTORE(value, p) JOIN(vstore, VECTOR_SIZE)(value, 0, p)
+#ifdef POCL
+#include "pocl.h"
+#endif
 
 #define KERNEL __kernel __attribute__((reqd_work_group_size(LOCAL_SIZE, 1, 1))) void
 #if defined(__SPIR__) && !defined(__OPTIMIZE__)

@@ -65,7 +65,7 @@ INLINE uint total_of_lanes(uint mine, __local uint *shared) {
 KERNEL matrix_a_reduction(ROW_PARAMETERS, long batches, long m, long k, long scalar) {
     LOCATE_ROW;
     uint16 sums = 0;
-    FOR_EACH_PIECE(A_ALIGNED, sums += as_uint16(convert_int16(LOAD(A_TYPE, ROW(a, z, row) + at, count)));)
+    FOR_EACH_PIECE(A_ALIGNED, sums += as_uint16(CONVERT(int, LOAD(A_TYPE, ROW(a, z, row) + at, count)));)
     uint parts[16];  // Oclgrind takes sums.lo and sums.hi for uninitialised
     vstore16(sums, 0, parts);
     STORE_ROW(total4(vload4(0, parts) + vload4(1, parts) + vload4(2, parts) + vload4(3, parts)), total * (uint)scalar);

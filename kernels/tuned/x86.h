@@ -36,7 +36,7 @@
 
 #if WIDENS
 typedef short Term;
-#define TO_TERMS(bytes) convert_short16(bytes)
+#define TO_TERMS(bytes) CONVERT(short, bytes)
 #else
 typedef uchar Term;
 #define TO_TERMS(bytes) (as_uchar16(bytes) ^ (uchar)A_SHIFT)

@@ -12,7 +12,7 @@ def default_blocks(name: str, features: Features) -> Blocks:
         return Blocks(8, 4, 16) if features.gpu else Blocks(4, 16, 4)
     if features.gpu:  # interleaving lets neighbouring work-items touch neighbouring bytes
         return Blocks(8, 4, 16, v0=2, h0=32, interleave=True)
-    return Blocks(4, 4, 16, v0=1, h0=16)
+    return Blocks(8, 8, 16, v0=1, h0=8)
 
 
 class Blocked(Strategy):

@@ -39,6 +39,7 @@ class Features:
         flags = {
             "-DGPU": self.gpu,
             "-DNVIDIA": self.nvidia > (0, 0),
+            "-DPOCL": self.shares_host_memory,
             f"-DDOT_{self.dot_instruction}": self.dot_instruction is not None,
             "-DCORRECT_DIVISION": self.correct_division,
             "-cl-fp32-correctly-rounded-divide-sqrt": self.correct_division,
