@@ -19,7 +19,6 @@ from .views import View, dense_strides, pieces
 
 _MAX_RANK = 6  # as in kernels/elementwise.h
 _pack_extent, _pack_strides = (struct.Struct(f"{_MAX_RANK + extra}q").pack for extra in (2, 1))
-_IN_PLACE = cl.mem_flags.USE_HOST_PTR
 
 
 def _queue_for(operands: tuple[Any, ...]) -> cl.CommandQueue:
@@ -47,7 +46,7 @@ class Call:
         self.stays_on_device = not operands or on_device(operands[0])
         self._in_place = self.features.shares_host_memory and not self.stays_on_device
         self._inputs: list[Tensor] = []
-        self._borrowed: list[cl.Buffer] = []  # host memory must outlive the kernels that use it
+        self.borrowed: list[cl.Buffer] = []  # host memory must outlive the kernels that use it
         self.scratch: list[Any] = []
         self.steps: list[tuple[Kernel, Run]] = []
         self.transferred = False  # if not, the steps are all that the call did
@@ -90,8 +89,7 @@ class Call:
         if x.size == 0:
             buffer = None
         elif self._in_place:
-            buffer = cl.Buffer(self.target.context, cl.mem_flags.READ_ONLY | _IN_PLACE, hostbuf=x)
-            self._borrowed.append(buffer)
+            self.borrowed.append(buffer := self.target.borrow(x))
         elif self.stays_on_device:
             buffer = self.target.snapshot(x)
         else:
@@ -151,8 +149,7 @@ class Call:
                 not on_device(x) and np.may_share_memory(x, out) for x in self._inputs
             )
             self._host = out if direct else np.empty(shape, dtype)
-            flags = cl.mem_flags.READ_WRITE | _IN_PLACE
-            buffer = cl.Buffer(self.target.context, flags, hostbuf=self._host)
+            self.borrowed.append(buffer := self.target.borrow(self._host, writes=True))
             self._result = View(buffer, dtype, shape, dense_strides(shape))
             return self._result
         self._result = self.empty(shape, dtype, "the result")

@@ -10,7 +10,7 @@ import pyopencl as cl
 from ..core.checks import check_instance
 from .errors import DeviceError as DeviceError
 from .features import is_pocl, is_simulator
-from .pocl import cache_folder
+from .pocl import cache_folder, pinned_threads
 
 _lock = threading.RLock()
 _default_queue: cl.CommandQueue | None = None
@@ -40,7 +40,7 @@ def platforms() -> dict[cl.Platform, list[cl.Device]]:
     check_process()
     found: dict[cl.Platform, list[cl.Device]] = {}
     # The loader reports "no platforms" and "no devices" as errors.
-    with _lock, contextlib.suppress(cl.Error):
+    with _lock, pinned_threads(), contextlib.suppress(cl.Error):
         for platform in cl.get_platforms():
             found[platform] = []
             with contextlib.suppress(cl.Error):

@@ -1,4 +1,4 @@
-"""Getting PoCL past the faults that would otherwise end every build, or abort Python."""
+"""Getting PoCL past the faults that would end every build, abort Python or halve its speed."""
 
 import contextlib
 import ctypes
@@ -8,7 +8,9 @@ import os
 import shutil
 import struct
 import subprocess
+import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import pyopencl as cl
@@ -19,6 +21,7 @@ from .features import host_x86, is_pocl
 # The build in the pocl-binary-distribution wheel, and where its devices point to the CPU's name.
 _WHEEL = "OpenCL 3.0 PoCL 3.0-rc2  Linux, Release, RELOC, LLVM 14.0.6, SLEEF, DISTRO, POCL_DEBUG"
 _UNKNOWN_CPU, _NAME_OFFSET = "x86_64-unknown-linux-gnu-generic", 640
+_THREAD_SETTINGS = {"POCL_AFFINITY", "POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT"}
 _GCC_FOLDERS = ("/usr/lib*/gcc*/*/*", "/opt/rh/*/root/usr/lib/gcc/*/*")  # where clang looks
 
 
@@ -26,6 +29,23 @@ def cache_folder() -> Path:
     if chosen := os.environ.get("POCL_CACHE_DIR"):
         return Path(chosen)
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "pocl/kcache")
+
+
+@contextlib.contextmanager
+def pinned_threads() -> Iterator[None]:
+    """Have a PoCL that starts now keep a thread on each core, unless the user limits either.
+
+    Linux often wakes two of them on one core, and a launch is over before it moves them apart.
+    """
+    chosen = _THREAD_SETTINGS & os.environ.keys()
+    if chosen or sys.platform != "linux" or len(os.sched_getaffinity(0)) != os.cpu_count():
+        yield
+        return
+    os.environ["POCL_AFFINITY"] = "1"
+    try:
+        yield
+    finally:
+        del os.environ["POCL_AFFINITY"]
 
 
 def _name_the_processor(device: cl.Device) -> None:

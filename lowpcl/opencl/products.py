@@ -18,7 +18,7 @@ from .blocked import Blocked
 from .calls import Call
 from .epilogue import EpilogueArgs
 from .recording import recorders
-from .repeats import Repeat, remember, signature
+from .repeats import HostRepeat, Repeat, remember, signature
 from .strategy import Problem
 from .transfers import to_host
 from .views import View, matrix_batches
@@ -134,23 +134,24 @@ def matmul(
     ([[8]], [[2]])
     """
     prepared = b if isinstance(b, Prepared) else None
-    key, settings = None, (stage, strategy, blocks, overflow)
-    if on_device(out) and not recorders.get():
+    key, settings, on_host = None, (stage, strategy, blocks, overflow), out is None
+    if (prepared or not on_host) and not recorders.get():
         # A prepared b keeps its own repeats, so that they are freed with it.
         repeats = _repeats if prepared is None else prepared._repeats
-        key, arrays = signature((a, None if prepared else b, bias, out), settings)
-        host_bias = bias.tobytes() if isinstance(bias, np.ndarray) else None
-        if (repeat := repeats.get(key)) and repeat.bias == host_bias:
-            repeat(arrays)
-            return out
+        key, arrays = signature((a, None if prepared else b, out), bias, settings, on_host)
+        if (repeat := repeats.get(key)) and repeat.has_bias(bias):
+            return repeat(arrays)
 
     product = products.check_matmul(a, b, bias, stage, strategy, blocks, overflow, out)
     with Call(product.a, prepared or product.b, product.epilogue.bias) as call:
         weights = Weights(call, product.b, prepared)
         result = _multiply(call, product, weights, strategy, blocks, overflow, out)
-    if key and call.steps and not call.transferred and (prepared or on_device(product.b)):
+    if key and call.steps and not call.transferred:
         identities = settings, [x.params for x in (a, b) if isinstance(x, QArray)]
-        remember(repeats, key, Repeat(call, arrays, host_bias, identities))
+        if not on_host:
+            remember(repeats, key, Repeat(call, [x.base_data for x in arrays], bias, identities))
+        elif len(call.borrowed) == 2:  # a and the result
+            remember(repeats, key, HostRepeat(call, result, bias, identities))
     return result
 
 

@@ -1,8 +1,8 @@
-"""Repeating a call on device arrays without checking and planning it again.
+"""Repeating a product without checking and planning it again.
 
-A GPU finishes a large product in 100 us, so the host must not take as long to ask for it. The
-first call is recorded. A later one with the same signature launches the same kernels with the
-same arguments, but for the buffers of its arrays and of its intermediates.
+Planning takes the host about 100 us, and in that time a GPU finishes a large product and a CPU a
+small one. So the first call is recorded. A later one with the same signature launches the same
+kernels with the same arguments, but for the buffers of its arrays and of its intermediates.
 """
 
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pyopencl.array as cl_array
 
+from ..core.checks import Array, Tensor
 from ..core.values import QArray
 from .calls import Call
 from .devices import check_process
@@ -19,57 +20,95 @@ from .programs import Run
 _KEPT = 16
 
 
-def signature(operands: Sequence[Any], settings: Sequence[Any]) -> tuple[Any, list[Any]]:
-    """What two calls must share to be repeats, and their device arrays.
+def signature(
+    operands: Sequence[Any], bias: Any, settings: Sequence[Any], on_host: bool
+) -> tuple[Any, list[Any]]:
+    """What two calls must share to be repeats, or None if they cannot be; and their arrays.
 
     Parameters and settings are frozen, so their identity stands for their value.
     """
     key: list[Any] = list(map(id, settings))
+    if type(bias) is np.ndarray:
+        key.append((bias.shape, bias.dtype))  # Repeat compares its values
+        bias = None
+    elif on_host and bias is not None:
+        return None, []
     arrays = []
-    for x in operands:
+    for x in (bias, *operands):
         if isinstance(x, QArray):
-            key.append(id(x.params))
+            zero_point = x.params.zero_point
+            key.append(zero_point if type(zero_point) is int else id(x.params))
             x = x.values
-        if isinstance(x, cl_array.Array) and x.size:  # an empty one may or may not have a buffer
-            key.append((x.shape, x.strides, x.offset, x.dtype, x.queue, x.context))
-            arrays.append(x)
-        elif isinstance(x, np.ndarray) and x.ndim == 1:  # a bias: Repeat compares its values
-            key.append((x.shape, x.dtype))
-        elif x is None:
+        if x is None:
             key.append(None)
+            continue
+        if on_host and type(x) is np.ndarray and x.flags.c_contiguous:
+            key.append((x.shape, x.dtype))
+        elif not on_host and isinstance(x, cl_array.Array) and x.size:  # else maybe no buffer
+            key.append((x.shape, x.strides, x.offset, x.dtype, x.queue, x.context))
         else:
-            return None, arrays
-    distinct = len({id(x.base_data) for x in arrays}) == len(arrays)
+            return None, []
+        arrays.append(x)
+    distinct = on_host or len({id(x.base_data) for x in arrays}) == len(arrays)
     return tuple(key) if distinct else None, arrays
 
 
+def _contents(bias: Any) -> bytes | None:
+    return bias.tobytes() if type(bias) is np.ndarray else None
+
+
 class Repeat:
-    def __init__(self, call: Call, arrays: list[Any], bias: bytes | None, identities: Any) -> None:
-        self.bias = bias
+    """On device arrays, the last of which is the output."""
+
+    def __init__(self, call: Call, buffers: list[Any], bias: Any, identities: Any) -> None:
+        self._bias, self._target = _contents(bias), call.target
         self._identities = identities  # kept alive, so that no other object takes their ids
-        self._target = call.target
         # Between two launches, another thread's repeat could write to an intermediate they shared.
         scratch = call.scratch if len(call.steps) > 1 else []
         self._scratch_bytes = [buffer.size for buffer in scratch]
-        slots = {id(b): i for i, b in enumerate([*(x.base_data for x in arrays), *scratch])}
+        slots = {id(buffer): slot for slot, buffer in enumerate([*buffers, *scratch])}
         self._steps = []
         for kernel, run in call.steps:
             fixed = [None if id(arg) in slots else arg for arg in run.args]
             changing = [(at, slots[id(arg)]) for at, arg in enumerate(run.args) if id(arg) in slots]
             self._steps.append((kernel, Run(run.items, fixed, changing)))
 
-    def __call__(self, arrays: list[Any]) -> None:
-        """The last array is the output."""
+    def has_bias(self, bias: Any) -> bool:
+        return self._bias == _contents(bias)
+
+    def _launch(self, buffers: list[Any], events: list[Any]) -> list[Any]:
+        for size in self._scratch_bytes:
+            buffers.append(self._target.allocate("an intermediate", size))
+        for kernel, run in self._steps:
+            events = [self._target.enqueue(kernel, run, buffers, events)]
+        return events
+
+    def __call__(self, arrays: list[Any]) -> Tensor:
         check_process()
-        target, buffers, events = self._target, [], []
+        buffers, events = [], []
         for x in arrays:
             buffers.append(x.base_data)
             events += x.events
-        for size in self._scratch_bytes:
-            buffers.append(target.allocate("an intermediate", size))
-        for kernel, run in self._steps:
-            events = [target.enqueue(kernel, run, buffers, events)]
-        arrays[-1].events[:] = events
+        arrays[-1].events[:] = self._launch(buffers, events)
+        return arrays[-1]
+
+
+class HostRepeat(Repeat):
+    """From one numpy array to a new one, on a device that works in the host's memory."""
+
+    def __init__(self, call: Call, result: Array, bias: Any, identities: Any) -> None:
+        super().__init__(call, call.borrowed, bias, identities)
+        self._shape, self._dtype = result.shape, result.dtype
+
+    def __call__(self, arrays: list[Any]) -> Tensor:
+        check_process()
+        target, result = self._target, np.empty(self._shape, self._dtype)
+        buffers = [target.borrow(arrays[0]), target.borrow(result, writes=True)]
+        try:
+            self._launch(buffers, [])
+        finally:
+            target.queue.finish()
+        return result
 
 
 def remember(repeats: dict[Any, Repeat], key: Any, repeat: Repeat) -> None:

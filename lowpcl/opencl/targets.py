@@ -16,6 +16,10 @@ from .features import Features, detect
 from .programs import Kernel, Run, Variant
 
 _QUEUE = cl.command_queue_properties
+_BORROW_FLAGS = [
+    access | cl.mem_flags.USE_HOST_PTR
+    for access in (cl.mem_flags.READ_ONLY, cl.mem_flags.READ_WRITE)
+]
 _SPARE_BYTES = 1 << 28
 _CONSTANTS_KEPT, _LARGEST_CONSTANT = 512, 1 << 17
 _targets: "weakref.WeakSet[Target]" = weakref.WeakSet()
@@ -115,6 +119,10 @@ class Target:
             if pool.managed_bytes - pool.active_bytes > _SPARE_BYTES + 2 * nbytes:
                 pool.free_held()
             return pool.allocate(nbytes)
+
+    def borrow(self, x: Array, writes: bool = False) -> cl.Buffer:
+        """A buffer over an array's own memory, for a device that shares the host's."""
+        return cl.Buffer(self.context, _BORROW_FLAGS[writes], hostbuf=x)
 
     def snapshot(self, data: Array | bytes) -> cl.Buffer:
         """A copy of host data, made without waiting for the queue."""

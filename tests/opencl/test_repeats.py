@@ -1,12 +1,22 @@
-"""A repeated matmul on device arrays skips its checks, and must never give stale bytes."""
+"""A repeated matmul skips its checks, and must never give stale bytes."""
+
+import sys
 
 import numpy as np
 import pytest
-from support import assert_same, random_operand, random_stage, random_values, with_values
+from support import (
+    assert_same,
+    current_target,
+    random_operand,
+    random_stage,
+    random_values,
+    with_values,
+)
 
 import lowpcl
 from lowpcl import FixedPoint, QArray, reference, to_device
 from lowpcl.core import products
+from lowpcl.core.checks import on_device
 from lowpcl.core.values import with_params
 from lowpcl.opencl.transfers import to_host
 
@@ -17,7 +27,7 @@ def planned(monkeypatch):
     calls, check = [], products.check_matmul
 
     def counted(*args):
-        if hasattr(args[-1], "base_data"):
+        if sys._getframe(1).f_code is lowpcl.matmul.__code__:  # the reference checks too
             calls.append(None)
         return check(*args)
 
@@ -139,3 +149,27 @@ def test_an_empty_operand_with_and_without_a_buffer():
     weights = lowpcl.prepare(np.zeros((0, 4), np.int8))
     for a in (none, none, some):
         check(a, weights, out)
+
+
+def test_a_repeat_on_numpy_arrays_gives_a_new_array(strategy, planned, rng):
+    b = lowpcl.prepare(random_operand(rng, (70, 50), "int8", -1))
+    bias, stage = np.arange(50, dtype=np.int32), random_stage(rng, "double", 50)
+    inputs = [QArray(random_values(rng, (2, 33, 70), "uint8"), 0.5, 7) for _ in range(6)]
+    results = [lowpcl.matmul(a, b, bias=bias, stage=stage, strategy=strategy) for a in inputs]
+    if current_target().features.shares_host_memory:
+        assert len(planned) <= 2
+    for a, result in zip(inputs, results, strict=True):
+        assert_same(result, reference.matmul(a, b, bias=bias, stage=stage))
+
+
+def test_numpy_arrays_that_only_look_like_the_last_ones(rng):
+    x, b = random_values(rng, (9, 9), "int8"), lowpcl.prepare(random_values(rng, (9, 9), "int8"))
+    bias = np.arange(9, dtype=np.int32)
+    for _ in range(3):
+        for a in (x, x.T, x[::-1], x.view(np.uint8), x[0], QArray(x, 1, 3), QArray(x, 1, x[0], 0)):
+            for given in (None, bias, bias[::-1], bias.tolist(), to_device(bias)):
+                expected = reference.matmul(a, b, bias=bias if on_device(given) else given)
+                assert_same(lowpcl.matmul(a, b, bias=given), expected)
+                assert_same(lowpcl.matmul(a, b, bias=given), expected)
+        x += 1
+        bias += 7

@@ -1,10 +1,13 @@
 """Machines that are set up badly give the right result or a clear error, and never abort."""
 
+import os
 import shutil
+import sys
 
 import children
 import pyopencl as cl
 import pytest
+from support import current_target
 
 import lowpcl
 from lowpcl.opencl import pocl
@@ -134,3 +137,23 @@ def test_a_damaged_pyopencl_cache(warm_cache, tmp_path):
     cache = shutil.copytree(warm_cache, tmp_path / "copy")
     damage(cache, "*.sqlite", lambda data: data[:100])
     assert "delete the folder pytools" in refusal(**caches_in(cache))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+@pytest.mark.parametrize("choice", [{}, {"POCL_AFFINITY": 0}], ids=["default", "declined"])
+def test_pocl_threads_get_a_core_each(choice):
+    if not current_target().features.shares_host_memory:
+        pytest.skip("the device is not PoCL's")
+    if not 1 < len(os.sched_getaffinity(0)) == os.cpu_count():
+        pytest.skip("this process may not use all of several cores")
+    output = children.run(
+        """
+        before = dict(os.environ)
+        lowpcl.row_sums(np.int8([[1]]))
+        assert os.environ.get("POCL_AFFINITY") == before.get("POCL_AFFINITY")
+        allowed = [os.sched_getaffinity(int(thread)) for thread in os.listdir("/proc/self/task")]
+        print(len({min(cores) for cores in allowed if len(cores) == 1}))
+        """,
+        **choice,
+    )
+    assert (int(output) > 1) == (not choice)
