@@ -2,6 +2,7 @@
 
 import functools
 import threading
+import warnings
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -43,12 +44,15 @@ class Target:
         self.checked: set[object] = set()  # tuned kernels that passed their self-check
         self.rejected: dict[str, str] = {}  # tuned kernels that failed, and why
         self.lock = threading.RLock()
-        self._flags = cl.mem_flags.READ_WRITE
+        self._flags: int = cl.mem_flags.READ_WRITE
         if self.features.shares_host_memory:
             # Otherwise PoCL allocates at the first use, and crashes if there is no memory then.
             self._flags |= cl.mem_flags.ALLOC_HOST_PTR
         # A freed buffer is reused only on this queue, so only after the kernels that used it.
-        self._pool = tools.MemoryPool(tools.ImmediateAllocator(queue, self._flags))
+        # pyopencl would rather allocate at once, but with threads that crashes NVIDIA's driver.
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Memory pools expect non-deferred")
+            self._pool = tools.MemoryPool(tools.DeferredAllocator(self.context, self._flags))
         self._constants: dict[tuple[int, bytes], tuple[bytes, cl.Buffer]] = {}
         self._has_siblings = False
         self._last: cl.Event | None = None
