@@ -8,7 +8,7 @@
 // Leftovers: A comes from partial loads, and the last columns are stored in part.
 //
 //   ROWS  16 or 32
-//   VECTOR_SIZE 4; A_TYPE, B_TYPE, OUT_TYPE, ROUNDING as in dot.h and stages.h
+//   LOCAL_SIZE 128, VECTOR_SIZE 4; A_TYPE, B_TYPE, OUT_TYPE, ROUNDING as in dot.h and stages.h
 #include "nvidia.h"
 
 #if ROWS != 16 && ROWS != 32
@@ -19,7 +19,8 @@
 DEFINE_ACCESS(piece, A_TYPE, JOIN(A_TYPE, 16), 16)
 
 #define COLUMNS 64
-#define STRIDE (LOCAL_SIZE / 32 * 64)
+#define WARPS (LOCAL_SIZE / 32)
+#define STRIDE (WARPS * 64)
 
 INLINE void add_terms(uint sums[ROWS / 16][COLUMNS / 8][4], __global const A_TYPE *a_lines[ROWS / 8],
                       __global const B_TYPE *b_line, long t, int count) {
@@ -36,11 +37,10 @@ INLINE void add_terms(uint sums[ROWS / 16][COLUMNS / 8][4], __global const A_TYP
 }
 
 KERNEL mm_few_rows(PRODUCT_PARAMETERS) {
-    __local uint totals[ROWS][COLUMNS + 8];
+    __local uint2 shares[WARPS][ROWS][COLUMNS / 2 + 4];  // the 4 keeps rows in different banks
     long z = get_group_id(0);
     const long top = take_digit(&z, cdiv(m, ROWS)) * ROWS, left = take_digit(&z, cdiv(n, COLUMNS)) * COLUMNS;
     const int item = get_local_id(0), line = LANE / 4, rows = real_elements(top, ROWS, m);
-    for (int i = item; i < ROWS * COLUMNS; i += LOCAL_SIZE) totals[i / COLUMNS][i % COLUMNS] = 0;
     DECLARE_EPILOGUE(z);
     if (item < COLUMNS) prefetch_columns(&epilogue, left + item, n);
 
@@ -51,25 +51,31 @@ KERNEL mm_few_rows(PRODUCT_PARAMETERS) {
     UNROLL for (int i = 0; i < ROWS / 8; i++) a_lines[i] = ROW(a, z, top + min(8 * i + line, rows - 1));
     long start = WARP * 64;
     if (ALL_ALIGNED(uchar16, ROW(a, z, top), a_layout.row))
-        _Pragma("unroll 1") for (; start + 64 <= k; start += STRIDE) add_terms(sums, a_lines, b_line, start + LANE % 4 * 16, WHOLE);
+        _Pragma("unroll 1") for (; start + 64 <= k; start += STRIDE) {
+            const long t = start + LANE % 4 * 16;
+            if (t + STRIDE < k) {
+                PREFETCH(L2, b_line + (t + STRIDE) * PANEL + line * (128 - 16));
+                PREFETCH(L1, ROW(a, z, top + min(LANE, rows - 1)) + start + STRIDE);
+            }
+            add_terms(sums, a_lines, b_line, t, WHOLE);
+        }
     for (; start < k; start += STRIDE) {
         const long t = start + LANE % 4 * 16;
         add_terms(sums, a_lines, b_line, t, real_elements(t, 16, k));
     }
 
-    barrier(CLK_LOCAL_MEM_FENCE);
     UNROLL for (int i = 0; i < ROWS / 8; i++)
-        if (8 * i + line < rows)
-            UNROLL for (int j = 0; j < COLUMNS / 4; j++)
-                atomic_add(&totals[8 * i + line][j / 2 * 8 + LANE % 4 * 2 + j % 2], sums[i / 2][j / 2][i % 2 * 2 + j % 2]);
+        UNROLL for (int j = 0; j < COLUMNS / 8; j++)
+            shares[WARP][8 * i + line][4 * j + LANE % 4] = (uint2)(sums[i / 2][j][i % 2 * 2], sums[i / 2][j][i % 2 * 2 + 1]);
     barrier(CLK_LOCAL_MEM_FENCE);
 
     for (int i = item * 4; i < rows * COLUMNS; i += LOCAL_SIZE * 4) {
         const int row = i / COLUMNS, column = i % COLUMNS, width = real_elements(left + column, 4, n);
         if (width == 0) continue;
         const Columns columns = load_columns(&epilogue, left + column, width);
-        STORE(OUT_TYPE, finish(&epilogue, &columns, vload4(0, &totals[row][column]), top + row),
-              ROW(out, z, top + row) + left + column, width);
+        uint4 total = 0;
+        UNROLL for (int w = 0; w < WARPS; w++) total += (uint4)(shares[w][row][column / 2], shares[w][row][column / 2 + 1]);
+        STORE(OUT_TYPE, finish(&epilogue, &columns, total, top + row), ROW(out, z, top + row) + left + column, width);
     }
 }
 #endif

@@ -47,6 +47,9 @@ INLINE uint4 stream(__global const void *p) {
     return (uint4)(x, y, z, w);
 }
 
+// Asks for the 128 bytes around p.
+#define PREFETCH(cache, p) __asm__ volatile("prefetch.global." #cache " [%0];" ::"l"(p))
+
 INLINE void sync_warp(void) { __asm__ volatile("bar.warp.sync -1;" ::: "memory"); }
 
 // Tiles that run at the same time should share rows of A and columns of B, which then come from
@@ -62,5 +65,5 @@ INLINE int2 tile_in_band(uint index, uint tile_rows, uint tile_columns) {
 INLINE void prefetch_columns(const Epilogue *e, long column, long n) {
     __global const int *const vectors[] = {e->column_sums, e->bias, e->b_zero_points, e->multipliers, e->shifts};
     UNROLL for (int v = 0; v < 5; v++)
-        if (vectors[v] && column < n) __asm__ volatile("prefetch.global.L1 [%0];" ::"l"(vectors[v] + column));
+        if (vectors[v] && column < n) PREFETCH(L1, vectors[v] + column);
 }

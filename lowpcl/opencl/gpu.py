@@ -107,7 +107,7 @@ class FewRows(Mma):
 
     def launch(self, call: Call, problem: Problem) -> None:
         rows = 16 if problem.out.shape[1] <= 16 else 32
-        self._launch_tiles(call, problem, 256, (rows, 64), ROWS=rows)
+        self._launch_tiles(call, problem, 128, (rows, 64), ROWS=rows)
 
 
 class Tiled(_Gpu):
