@@ -6,16 +6,12 @@ from pathlib import Path
 import nbclient
 import nbformat
 
-# LiteRT prints this when a benchmark starts it, and has no setting to stop that.
-GREETING = "INFO: Created TensorFlow Lite XNNPACK delegate for CPU.\n"
-
 
 def refresh(path):
     notebook = nbformat.read(path, as_version=4)
     nbclient.execute(notebook, record_timing=False, store_widget_state=False, coalesce_streams=True)
     notebook.metadata.language_info = {"name": "python"}
     for cell in (cell for cell in notebook.cells if cell.cell_type == "code"):
-        cell.outputs = [output for output in cell.outputs if output.get("text") != GREETING]
         for output in cell.outputs:
             if output.get("name") == "stderr":
                 sys.exit(f"{path} is unchanged, as a cell wrote to stderr:\n{output.text}")

@@ -10,9 +10,9 @@ import numpy as np
 from ..core.checks import Array
 from ..core.values import QArray
 from ..models.graph import Model
-from ..models.write import to_bytes
 from ..opencl.devices import default_queue
 from ..opencl.targets import target_of
+from .litert import litert
 from .timing import Contender
 from .workloads import Workload
 
@@ -58,23 +58,12 @@ def _onnx_runtime(work: Workload, threads: int, a_signed: bool, b_signed: bool) 
     )
 
 
-def _xnnpack(work: Workload, threads: int) -> Contender:
-    from ai_edge_litert.interpreter import Interpreter
-
+def _xnnpack(work: Workload) -> Contender:
     weights = QArray(work.b.values.T, work.b.params.scale, axis=0)
     model = Model.start(work.a.shape, work.a.params).then(
         "fully_connected", weights, None, to=work.to
     )
-    interpreter = Interpreter(model_content=to_bytes(model), num_threads=threads)
-    interpreter.allocate_tensors()
-    x, y = interpreter.get_input_details()[0]["index"], interpreter.get_output_details()[0]["index"]
-
-    def run() -> Any:
-        interpreter.set_tensor(x, work.a.values)
-        interpreter.invoke()
-        return interpreter.get_tensor(y)
-
-    return Contender("XNNPACK", run, work.is_right, peer=True)
+    return Contender("XNNPACK", litert(model, work.a.values, "xnnpack"), work.is_right, peer=True)
 
 
 def _cuda_peers(work: Workload) -> Iterator[Contender]:
@@ -113,4 +102,4 @@ def installed_peers(work: Workload) -> Iterator[Contender]:
         for signs in ((False, False), (False, True), (True, True)):
             yield _onnx_runtime(work, features.compute_units, *signs)
     if find_spec("ai_edge_litert"):
-        yield _xnnpack(work, features.compute_units)
+        yield _xnnpack(work)

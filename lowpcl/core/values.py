@@ -151,7 +151,7 @@ class QArray:
         if checks.on_device(self.values) or not self.values.size:
             return None
         p, rank = self.params, len(self.shape)
-        corner = (*[0] * (rank - 2), slice(6), slice(8))
+        corner: Any = (*[0] * (rank - 2), slice(6), slice(8))
         q, scale, zero_point = (
             np.atleast_2d(np.broadcast_to(x, self.shape))[corner]
             for x in (self.values, *broadcastable(p, rank))

@@ -76,7 +76,7 @@ def fixed_point_bits(acc: int, multiplier: int, shift: int) -> Picture:
         checks.as_integer("shift", shift),
     )
     left, right = max(-shift, 0), max(shift, 0)
-    shifted = int(wrap(np.int64(acc << left)))
+    shifted = int(wrap(np.array(acc << left, np.int64)))
     high = int(reference.saturating_rounding_doubling_high_mul(shifted, multiplier))
     result = int(reference.requantize([acc], stage)[0])
     steps = [  # the label, the value, its bits, its lowest bit's column, the bits to be dropped

@@ -130,7 +130,7 @@ def plain_ticks(axes: Any, which: str) -> None:
 def bars(values: Mapping[str, Any], *, xlabel: str, title: str = "") -> Picture:
     """One bar for each label. Several numbers give their median, with a line over their range."""
     check_named("values", values)
-    left = min(0.3 + 0.27 * max(_outline(f"|{label}").vertices[:, 0].max() for label in values), 4)
+    left = min(0.3 + 0.27 * max(_outline(f"|{label}").get_extents().x1 for label in values), 4)
     figure, (axes,) = panels(height=1 + 0.34 * len(values), left=left, right=0.4)
     for row, (label, value) in enumerate(values.items()):
         low, middle, high = np.percentile(as_numbers(label, value), (0, 50, 100))

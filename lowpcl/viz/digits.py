@@ -70,7 +70,7 @@ def train_digits(*, local: bool = False) -> Digits:
     weights = w1, b1, w2, b2
     speeds = [np.zeros_like(w) for w in weights]
     for step in range(_STEPS + 1):
-        z, mean, gain = x @ w1, 0, 1
+        z, mean, gain = x @ w1, np.zeros(1), np.ones(1)
         if local:
             mean = _on_grid(z.mean(0))
             gain = _on_grid(1 / np.sqrt(np.mean(_on_grid(z - mean) ** 2, 0) + _EPSILON))

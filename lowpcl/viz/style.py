@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec
 
 import matplotlib
+from matplotlib import rcsetup
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
@@ -25,7 +26,7 @@ _STYLE: dict[Any, Any] = {
     "axes.axisbelow": True,
     "axes.formatter.useoffset": False,
     # A yellow line is too faint on white.
-    "axes.prop_cycle": matplotlib.rcsetup.cycler(color=(*PALETTE[:-1], INK)),
+    "axes.prop_cycle": rcsetup.cycler(color=(*PALETTE[:-1], INK)),
     "grid.color": "#E8E8E8",
     "legend.frameon": False,
     "text.parse_math": False,  # labels may be users' text

@@ -85,14 +85,16 @@ def _run_guarded(
     source: str, name: str, items: int, args: Sequence[Any]
 ) -> tuple[Array, int, Array]:
     """Each array lies between known bytes, so that a near miss shows and does no harm."""
-    queue, flags = default_queue(), cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
+    queue = default_queue()
     kernel: Any = cl.Kernel(build(queue.context, queue.device, source, ["-w"]), name)
     passed, zones = list(args), []
     for i, x in enumerate(args):
         if isinstance(x, np.ndarray):
             host = np.pad(np.frombuffer(x.tobytes(), np.uint8), _GUARD, constant_values=_CANARY)
-            zones.append((host, cl.Buffer(queue.context, flags, hostbuf=host)))
-            passed[i] = zones[-1][1].get_sub_region(_GUARD, x.nbytes)
+            buffer = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, host.nbytes)
+            cl.enqueue_copy(queue, buffer, host)  # or a GPU would hold the middle part alone
+            zones.append((host, buffer))
+            passed[i] = buffer.get_sub_region(_GUARD, x.nbytes)
 
     def run() -> float:
         start = time.perf_counter()

@@ -1,6 +1,7 @@
 """What benchmarks and tuning check and report. No test here depends on a time."""
 
 import dataclasses
+import itertools
 import json
 from pathlib import Path
 
@@ -47,7 +48,7 @@ def test_contenders_are_checked_and_then_take_turns():
     ]
     a, b, c = race("suite", "case", 10, "OP", contenders, rounds=3)
     assert order[:3] == ["a", "b", "c"] and order.count("b") == 1
-    assert "acacac" in "".join(name for name, last in zip(order, ["", *order]) if name != last)
+    assert "acacac" in "".join(name for name, _ in itertools.groupby(order))
     assert b.median is b.rate is None
     assert all(0 < m.fastest <= m.median <= m.slowest for m in (a, c))
 

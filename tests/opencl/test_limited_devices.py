@@ -78,7 +78,7 @@ def test_without_correctly_rounded_division(device_with, rng):
 @pytest.mark.parametrize("gpu", [False, True], ids=["cpu", "gpu"])
 def test_small_work_groups(device_with, gpu, rng):
     """The GPU's kernels share rows and columns among the items of a group."""
-    device_with(max_group=3, gpu=gpu, shares_host_memory=False, x86=frozenset())
+    device_with(max_group=3, gpu=gpu, shares_host_memory=False, x86=frozenset(), nvidia=(0, 0))
     with lowpcl.launches() as record:
         for name, call in operations.calls(rng, 35, 37).items():
             if name in ("matmul", "gemv") if gpu else name in ("pool2d", "pad"):
