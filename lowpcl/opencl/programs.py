@@ -134,18 +134,22 @@ class Kernel:
     def enqueue(
         self, queue: cl.CommandQueue, run: Run, buffers: Sequence[Any], wait_for: list[cl.Event]
     ) -> cl.Event:
-        kernel, local = self._kernel, self.local_size
+        kernel, local = self._kernel, (self.local_size,)
+        size = (run.items + -run.items % self.local_size,)
         with self._lock:
+            if self._set_for is run.token:
+                for at, slot in run.slots:
+                    kernel.set_arg(at, buffers[slot])
+                return cl.enqueue_nd_range_kernel(queue, kernel, size, local, None, wait_for)
+            args = list(run.args)
+            for at, slot in run.slots:
+                args[at] = buffers[slot]
             if not self._typed:
                 kinds = {int: np.int64, float: np.float32, bytes: np.void}
                 with _using_pyopencl_cache():
-                    kernel.set_scalar_arg_dtypes([kinds.get(type(arg)) for arg in run.args])
+                    kernel.set_scalar_arg_dtypes([kinds.get(type(arg)) for arg in args])
                 self._typed = True
-            if self._set_for is not run.token:
-                self._set_for = None  # in case of an interrupt
-                kernel.set_args(*run.args)
-                self._set_for = run.token
-            for at, slot in run.slots:
-                kernel.set_arg(at, buffers[slot])
-            size = run.items + -run.items % local
-            return cl.enqueue_nd_range_kernel(queue, kernel, (size,), (local,), None, wait_for)
+            self._set_for = None  # in case of an interrupt
+            event: cl.Event = kernel(queue, size, local, *args, wait_for=wait_for)
+            self._set_for = run.token
+        return event
