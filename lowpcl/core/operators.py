@@ -94,6 +94,11 @@ def check_multiply(
     return a, b, check_to(to, None, QUANTIZED_TYPES), factor
 
 
+def check_divisor(std: Array, params: QParams) -> None:
+    nonzero = std != params.zero_point
+    checks.require_all("std", std, nonzero, "that stands for 0, which cannot divide")
+
+
 def check_normalize(x: Any, mean: Any, std: Any, layout: str) -> tuple[QArray, QArray, QArray]:
     """x, and mean and std shaped to broadcast against it. Plain arrays take x's parameters."""
     x = check_image(x, layout)
@@ -105,8 +110,7 @@ def check_normalize(x: Any, mean: Any, std: Any, layout: str) -> tuple[QArray, Q
         if q.shape != (channels,):
             raise ValueError(f"{name} has shape {q.shape}; pass one per channel: ({channels},)")
         if name == "std" and not checks.on_device(q.values):
-            nonzero = q.values != q.params.zero_point
-            checks.require_all(name, q.values, nonzero, "that stands for 0, which cannot divide")
+            check_divisor(q.values, q.params)
         vectors.append(with_params(q.values[:, None, None], q.params) if layout == "NCHW" else q)
     return x, vectors[0], vectors[1]
 

@@ -92,7 +92,7 @@ def check_matmul(
     a, b = as_operand("a", a, min_rank=1), as_operand("b", b, min_rank=1)
     left = a.values if len(a.shape) > 1 else a.values[None, :]
     right = b.values if len(b.shape) > 1 else b.values[:, None]
-    (m, k), (b_rows, n) = left.shape[-2:], right.shape[-2:]
+    m, k, b_rows, n = map(int, (*left.shape[-2:], *right.shape[-2:]))
     if k != b_rows:
         raise ValueError(
             f"a has shape {a.shape} and b has shape {b.shape}; "

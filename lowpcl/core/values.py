@@ -31,6 +31,10 @@ class Frozen:
     def __hash__(self) -> int:
         return hash(self._key())
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy is built anew, so that its vectors are read-only too."""
+        return type(self), tuple(self._fields().values())
+
     def __repr__(self) -> str:
         shown = (f"{name}={show(value)}" for name, value in self._fields().items())
         return f"{type(self).__name__}({', '.join(shown)})"
@@ -123,7 +127,7 @@ class QArray:
 
     @property
     def shape(self) -> Shape:
-        return tuple(self.values.shape)
+        return tuple(map(int, self.values.shape))  # a pyopencl array may hold numpy's integers
 
     @property
     def dtype(self) -> DType:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -171,7 +172,12 @@ class Model(Tabular):
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Model, (dict(self.tensors), self.layers, self.inputs, self.outputs)
+
     def __post_init__(self) -> None:
+        # Read-only, because a device keeps the weights from one run to the next.
+        self.__dict__.update(tensors=MappingProxyType(dict(self.tensors)))
         computed = set(self.inputs)
         known = {index for index, tensor in self.tensors.items() if tensor.data is not None}
         for number, layer in enumerate(self.layers):

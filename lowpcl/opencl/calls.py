@@ -11,7 +11,7 @@ import pyopencl.array as cl_array
 
 from ..core.blocks import cdiv
 from ..core.checks import Array, DType, Shape, Tensor, check_instance, on_device
-from .devices import DeviceError, check_process, default_queue, describe
+from .devices import check_process, default_queue
 from .programs import Kernel, Run, Variant, variant
 from .recording import Launch, recorders
 from .targets import target_of
@@ -26,6 +26,14 @@ def _queue_for(operands: tuple[Any, ...]) -> cl.CommandQueue:
         if (queue := getattr(operand, "queue", None)) is not None:
             return queue  # type: ignore[no-any-return]
     return default_queue()
+
+
+def storage_of(x: Tensor) -> int:
+    """The same number for any two device arrays that may overlap."""
+    buffer = x.base_data
+    if type(buffer) is cl.Buffer:
+        buffer = buffer.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT) or buffer  # its parent
+    return getattr(buffer, "int_ptr", id(buffer))
 
 
 class Call:
@@ -62,7 +70,7 @@ class Call:
         if error is not None and self._in_place:
             self.target.queue.finish()
         if isinstance(error, cl.Error):
-            raise DeviceError(f"{describe(self.target.device)} failed: {error}") from error
+            raise self.target.failure(error) from error
 
     def _device_view(self, name: str, x: Tensor) -> View:
         if x.size and x.context != self.target.context:
@@ -120,8 +128,9 @@ class Call:
         return View(buffer, dtype, shape, dense_strides(shape))
 
     def dense(self, view: View) -> View:
-        if view.is_dense:
-            return view
+        return view if view.is_dense else self._duplicate(view)
+
+    def _duplicate(self, view: View) -> View:
         copy = self.empty(view.shape, view.dtype)
         self.copy(copy, view)
         return copy
@@ -140,7 +149,7 @@ class Call:
         others = [x for x in self._inputs if x is not in_place or x is not out]
         if self.stays_on_device and out is not None:
             self._result = self._device_view("out", out)
-            shared = any(on_device(x) and x.base_data is out.base_data for x in others)
+            shared = storage_of(out) in [storage_of(x) for x in others if on_device(x)]
             if self._result.has_adjacent_columns and not shared:
                 return self._result
         elif self._in_place and nbytes:
@@ -183,6 +192,8 @@ class Call:
 
     def download(self, view: View) -> Array:
         """Waits."""
+        if view.offset and isinstance(view.buffer, cl.SVMPointer):  # pyopencl reads those from 0
+            view = self._duplicate(view)
         view, host = self.dense(view), np.empty(view.shape, view.dtype)
         self.transferred = True
         if host.size:
@@ -199,7 +210,9 @@ class Call:
         target, records = self.target, recorders.get()
         built = bool(records) and variant not in target.kernels
         kernel = target.kernel(variant)
-        run, wait_for, self._wait_for = Run(items, args), self._wait_for, []
+        # A pyopencl array's shape may hold numpy's integers, which Run would take for buffers.
+        args = tuple(int(arg) if isinstance(arg, np.integer) else arg for arg in args)
+        run, wait_for, self._wait_for = Run(int(items), args), self._wait_for, []
         self.steps.append((kernel, run))
         if not records:
             self._last = target.enqueue(kernel, run, (), wait_for)

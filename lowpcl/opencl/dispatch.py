@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..core.blocks import Blocks
-from ..core.checks import INT32, LIMITS, DType, either
+from ..core.checks import INT32, LIMITS, DType, Shape, either
 from ..core.products import BLOCKED_STRATEGIES, Epilogue, Product, is_zero
 from .blocked import Blocked, default_blocks
 from .calls import Call
@@ -18,12 +18,16 @@ from .features import Features
 from .gpu import GPU_STRATEGIES
 from .recording import recorders
 from .reductions import sum_rows
+from .reshapes import packed_shape
 from .strategy import Problem, Strategy
 from .views import View, matrix_batches, pieces
 from .weights import Weights
 from .x86 import X86_STRATEGIES
 
 TUNED = {strategy.name: strategy for strategy in (*GPU_STRATEGIES, *X86_STRATEGIES)}  # best first
+# Leftovers on every side: many aligned rows, and a few unaligned ones.
+_CHECKED_SHAPES = ((39, 83, 144), (5, 83, 147))
+_HARMLESS_BYTES = 1 << 24
 
 
 def strategy_names(features: Features) -> list[str]:
@@ -69,9 +73,9 @@ def _launch(
         strategy.launch(call, Problem(out, a, packed, product.k, args.defines, epilogue))
 
 
-def _self_check(call: Call, strategy: Strategy, a_dtype: DType, b_dtype: DType) -> None:
-    """A small product of full-range data, with leftovers on every side."""
-    m, n, k = 39, 83, 144
+def _self_check(
+    call: Call, strategy: Strategy, a_dtype: DType, b_dtype: DType, m: int, n: int, k: int
+) -> None:
     rng = np.random.default_rng(0)
     a = rng.integers(*LIMITS[a_dtype], (m, k), a_dtype, endpoint=True)
     b = rng.integers(*LIMITS[b_dtype], (k, n), b_dtype, endpoint=True)
@@ -111,13 +115,24 @@ def _is_sound(call: Call, strategy: Strategy, a_dtype: DType, b_dtype: DType) ->
         with target.lock:
             if key not in target.checked and strategy.name not in target.rejected:
                 try:
-                    _self_check(call, strategy, a_dtype, b_dtype)
+                    for shape in _CHECKED_SHAPES:
+                        _self_check(call, strategy, a_dtype, b_dtype, *shape)
                     target.checked.add(key)
                 except SetupError:
                     raise
                 except DeviceError as error:
                     _reject(call, strategy, error)
     return strategy.name not in target.rejected
+
+
+def _tuned_for(features: Features, b_shape: Shape, rows: int, nbytes: int) -> Iterator[Strategy]:
+    """Best first. Zero fill can make a packed batch of small matrices far larger than `nbytes`."""
+    for strategy in TUNED.values():
+        if strategy.runs_on(features) and strategy.suits(features, rows):
+            assert strategy.packing
+            packed = math.prod(packed_shape("rhs", b_shape, strategy.packing, strategy.k_multiple))
+            if packed <= min(2 * nbytes + _HARMLESS_BYTES, features.max_allocation):
+                yield strategy
 
 
 def choose(call: Call, product: Product, name: str, blocks: Blocks | None) -> Strategy:
@@ -133,9 +148,9 @@ def choose(call: Call, product: Product, name: str, blocks: Blocks | None) -> St
         name = "auto"
     if name == "auto" and blocks is None:
         rows = product.m * (math.prod(product.batch) if len(product.b.shape) == 2 else 1)
-        for strategy in TUNED.values():
-            fits = strategy.runs_on(features) and strategy.suits(features, rows)
-            if fits and _is_sound(call, strategy, *types):
+        nbytes = sum(map(math.prod, (product.a.shape, product.b.shape)))
+        for strategy in _tuned_for(features, product.b.shape, rows, nbytes):
+            if _is_sound(call, strategy, *types):
                 return strategy
     name = "native" if name == "auto" else name
     return Blocked(name, blocks or default_blocks(name, features))
@@ -162,7 +177,7 @@ def multiply(
             _reject(call, chosen, error)
 
 
-def default_layout(features: Features) -> Strategy:
+def default_layout(features: Features, b_shape: Shape) -> Strategy:
     """The strategy whose layout of B "auto" reads for large products."""
-    usable = (s for s in TUNED.values() if s.runs_on(features) and s.suits(features, 2**20))
+    usable = _tuned_for(features, b_shape, 2**20, math.prod(b_shape))
     return next(usable, Blocked("native", default_blocks("native", features)))

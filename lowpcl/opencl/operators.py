@@ -12,6 +12,7 @@ from ..core.values import QArray, QParams, with_params
 from .calls import Call
 from .programs import variant
 from .quantization import read_quantized
+from .transfers import to_host
 from .views import View
 
 
@@ -81,6 +82,7 @@ def normalize_planar_yuv(x: QArray, mean: Any, std: Any, *, layout: str = "NHWC"
     `mean` and `std` are QArrays, or stored integers that share x's parameters.
     """
     x, mean, std = operators.check_normalize(x, mean, std, layout)
+    operators.check_divisor(to_host(std.values), std.params)
     return on_reals("normalize_planar_yuv", x.params, x=x, mean=mean, std=std)
 
 

@@ -49,7 +49,7 @@ def prepare(b: Any, *, queue: cl.CommandQueue | None = None) -> Prepared:
         )
         weights = Weights(call, snapshot, prepared)
         weights.column_sums()
-        weights.packed_for(dispatch.default_layout(call.features))
+        weights.packed_for(dispatch.default_layout(call.features, snapshot.shape))
     return prepared
 
 
@@ -124,8 +124,8 @@ def matmul(
     The result lives where a lives.
 
     `strategy` is "auto", "native", "reshaped_only_rhs" or "reshaped" (which take `blocks`), or
-    the name of a tuned kernel. An accumulator that leaves int32 raises OverflowError, unless
-    `overflow` is "wrap".
+    the name of a tuned kernel. "auto" with `blocks` is "native". An accumulator that leaves int32
+    raises OverflowError, unless `overflow` is "wrap".
 
     >>> from lowpcl import FixedPoint, QArray
     >>> a = QArray(np.uint8([[130, 126]]), zero_point=128)

@@ -9,11 +9,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pyopencl as cl
 import pyopencl.array as cl_array
 
 from ..core.checks import Array, Tensor
 from ..core.values import QArray
-from .calls import Call
+from .calls import Call, storage_of
 from .devices import check_process
 from .programs import Run
 
@@ -49,7 +50,7 @@ def signature(
         else:
             return None, []
         arrays.append(x)
-    distinct = on_host or len({id(x.base_data) for x in arrays}) == len(arrays)
+    distinct = on_host or len(set(map(storage_of, arrays))) == len(arrays)
     return tuple(key) if distinct else None, arrays
 
 
@@ -85,6 +86,12 @@ class Repeat:
 
     def __call__(self, arrays: list[Any]) -> Tensor:
         check_process()
+        try:
+            return self._run(arrays)
+        except cl.Error as error:
+            raise self._target.failure(error) from error
+
+    def _run(self, arrays: list[Any]) -> Tensor:
         buffers, events = [], []
         for x in arrays:
             buffers.append(x.base_data)
@@ -100,8 +107,7 @@ class HostRepeat(Repeat):
         super().__init__(call, call.borrowed, bias, identities)
         self._shape, self._dtype = result.shape, result.dtype
 
-    def __call__(self, arrays: list[Any]) -> Tensor:
-        check_process()
+    def _run(self, arrays: list[Any]) -> Tensor:
         target, result = self._target, np.empty(self._shape, self._dtype)
         buffers = [target.borrow(arrays[0]), target.borrow(result, writes=True)]
         try:

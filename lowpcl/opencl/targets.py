@@ -103,6 +103,9 @@ class Target:
             self._profiling_queue.finish()
         return float(event.profile.end - event.profile.start) * 1e-9
 
+    def failure(self, error: cl.Error) -> DeviceError:
+        return DeviceError(f"{describe(self.device)} failed: {error}")
+
     def check_size(self, name: str, nbytes: int) -> None:
         if nbytes > self.features.max_allocation:
             raise DeviceError(

@@ -1,10 +1,13 @@
 """Every operation takes any array that numpy or pyopencl can make, and changes none."""
 
+import copy
+
 import numpy as np
 import operations
 import pyopencl as cl
 import pyopencl.array as cl_array
 import pytest
+from pyopencl import characterize, tools
 from support import assert_same, current_target, random_operand, random_values
 
 import lowpcl
@@ -172,3 +175,55 @@ def test_host_operands_may_change_as_soon_as_a_call_returns(rng):
     finally:
         gate.set_status(cl.command_execution_status.COMPLETE)
     assert_same(result.get(), expected)
+
+
+@pytest.mark.parametrize("integer", [np.int32, np.int64])
+def test_a_shape_of_numpy_integers(integer, rng):
+    queue = cl.CommandQueue(cl.Context([current_target().device]))  # so these are first launches
+    x = random_values(rng, (4, 4), "int8")
+    odd = to_device(x.ravel(), queue=queue).reshape(integer(4), integer(4))
+    for given in (odd, to_device(x, queue=queue)):
+        assert_same(lowpcl.matmul(given, given).get(), reference.matmul(x, x))
+        assert_same(lowpcl.row_sums(given).get(), reference.row_sums(x))
+
+
+def test_an_out_that_overlaps_an_operand_through_a_sub_buffer(rng):
+    x, stage = random_values(rng, (64, 64), "int8"), lowpcl.FixedPoint(2**30, 9)
+    queue, b = current_target().queue, to_device(x)
+    for overlaps in (False, True):  # the second call looks like a repeat
+        a = cl_array.to_device(queue, x)
+        part = a.base_data.get_sub_region(0, x.nbytes) if overlaps else None
+        out = cl_array.Array(queue, x.shape, x.dtype, data=part)
+        lowpcl.matmul(a, b, stage=stage, strategy="native", out=out)
+        assert_same(out.get(), reference.matmul(x, x, stage=stage))
+
+
+def test_a_slice_of_shared_virtual_memory(rng):
+    target, x = current_target(), random_values(rng, (4, 4), "int8")
+    if not characterize.has_coarse_grain_buffer_svm(target.device):
+        pytest.skip("the device has no shared virtual memory")
+    allocator = tools.SVMAllocator(target.context, queue=target.queue)
+    assert_same(lowpcl.prepare(cl_array.to_device(target.queue, x, allocator)[1:]).values, x[1:])
+
+
+def test_a_large_batch_of_tiny_matrices_is_not_packed(rng):
+    a, x = np.int8([[3, -5]]), random_values(rng, (1_000_000, 2, 1), "int8")
+    with lowpcl.launches() as record:
+        assert_same(lowpcl.matmul(a, lowpcl.prepare(x)), reference.matmul(a, x))
+    assert not any("reshape" in launch.kernel for launch in record)
+
+
+def test_a_zero_divisor_on_the_device():
+    x, zeros = lowpcl.QArray(np.ones((1, 1, 1, 3), np.int8)), np.zeros(3, np.int8)
+    with pytest.raises(ValueError, match="cannot divide"):
+        lowpcl.normalize_planar_yuv(x, zeros, to_device(zeros))
+
+
+def test_models_and_copied_stages_cannot_be_changed():
+    model = copy.deepcopy(lowpcl.digits_model())
+    with pytest.raises(TypeError):
+        model.tensors[1] = model.tensors[2]
+    stage = lowpcl.FixedPoint([2**30] * 2, [0, 1], 3, "uint8", 1, 9, "single")
+    assert copy.deepcopy(stage) == stage
+    with pytest.raises(ValueError, match="read-only"):
+        copy.deepcopy(stage).multiplier[0] = 1

@@ -3,6 +3,7 @@
 import sys
 
 import numpy as np
+import pyopencl as cl
 import pytest
 from support import (
     assert_same,
@@ -173,3 +174,13 @@ def test_numpy_arrays_that_only_look_like_the_last_ones(rng):
                 assert_same(lowpcl.matmul(a, b, bias=given), expected)
         x += 1
         bias += 7
+
+
+def test_a_repeat_that_the_driver_refuses_is_a_device_error(monkeypatch):
+    a, out, target = empty(4, 4, dtype=np.int8), empty(4, 4), current_target()
+    b = lowpcl.prepare(a)
+    for _ in range(2):
+        check(a, b, out)
+    monkeypatch.setattr(target, "enqueue", lambda *_: cl.Buffer(target.context, 0, size=0))
+    with pytest.raises(lowpcl.DeviceError, match="failed"):
+        lowpcl.matmul(a, b, out=out)
