@@ -6,7 +6,7 @@ channels:
 dependencies:
   - python>=3.10
   - numpy>=1.26
-  - pyopencl>=2024.2.7
+  - pyopencl>=2025.1
   - pocl
   - matplotlib-base>=3.8
   - ipywidgets>=8.1

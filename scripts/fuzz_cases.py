@@ -187,7 +187,7 @@ def pair(fixed, rng, types=BYTES):
 def compare(fixed, rng):
     a, b = pair(fixed, rng, QUANTIZED)
     if rng.integers(2):  # few values, so that many are equal
-        a, b = (QArray(np.asarray(q.values % 7), q.params.scale, 2) for q in (a, b))
+        a, b = (QArray(np.asarray(q.values % 7, q.dtype), q.params.scale, 2) for q in (a, b))
     options = {"vector_size": pick(fixed, (None, None, *VECTOR_SIZES))}
     return "compare", (a, b, pick(fixed, COMPARISONS)), options
 

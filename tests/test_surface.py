@@ -12,7 +12,7 @@ import lowpcl
 from lowpcl import reference, viz
 from lowpcl.cli import main
 
-ROOT = Path(__file__).parents[1]
+ROOT, PACKAGE = Path(__file__).parents[1], Path(lowpcl.__file__).parent
 # A package may import itself and those on earlier lines.
 LEVELS = ["core", "reference opencl", "models", "diagnose", "bench", "viz", "cli"]
 FACADES = {"__init__.py", "__main__.py", "reference/__init__.py"}
@@ -81,7 +81,7 @@ def test_every_public_name_is_documented():
 
 def imports_of(path):
     """The packages of lowpcl that a file imports, and the outside ones."""
-    package = path.relative_to(ROOT).parent.parts
+    package = path.relative_to(PACKAGE.parent).parent.parts
     for node in ast.walk(ast.parse(path.read_text("utf-8"))):
         if isinstance(node, ast.Import | ast.ImportFrom):
             level, module = getattr(node, "level", 0), getattr(node, "module", None)
@@ -94,8 +94,9 @@ def imports_of(path):
 def test_imports_run_one_way():
     level = {name: number for number, names in enumerate(LEVELS) for name in names.split()}
     files = {
-        path.relative_to(ROOT / "lowpcl").as_posix(): set(imports_of(path))
-        for path in (ROOT / "lowpcl").rglob("*.py")
+        path.relative_to(PACKAGE).as_posix(): set(imports_of(path))
+        for path in PACKAGE.rglob("*.py")
+        if not {"kernels", "notebooks"} & set(path.relative_to(PACKAGE).parts)  # data, in a wheel
     }
     assert {"core", "opencl", "numpy"} <= files["bench/workloads.py"]
     for file in files.keys() - FACADES:
