@@ -51,12 +51,9 @@ KERNEL mm_few_rows(PRODUCT_PARAMETERS) {
     UNROLL for (int i = 0; i < ROWS / 8; i++) a_lines[i] = ROW(a, z, top + min(8 * i + line, rows - 1));
     long start = WARP * 64;
     if (ALL_ALIGNED(uchar16, ROW(a, z, top), a_layout.row))
-        _Pragma("unroll 1") for (; start + 64 <= k; start += STRIDE) {
+        _Pragma("unroll 2") for (; start + 64 <= k; start += STRIDE) {
             const long t = start + LANE % 4 * 16;
-            if (t + STRIDE < k) {
-                PREFETCH(L2, b_line + (t + STRIDE) * PANEL + line * (128 - 16));
-                PREFETCH(L1, ROW(a, z, top + min(LANE, rows - 1)) + start + STRIDE);
-            }
+            if (t + STRIDE < k) PREFETCH(L2, b_line + (t + STRIDE) * PANEL + line * (128 - 16));
             add_terms(sums, a_lines, b_line, t, WHOLE);
         }
     for (; start < k; start += STRIDE) {
