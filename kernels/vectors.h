@@ -49,9 +49,10 @@
 #endif
 
 // A GPU keeps a private array in registers only if each index is a constant. On a CPU, forced
-// unrolling only lengthens the build.
+// unrolling lengthens the build, and pays only where a loop does nothing but move vectors.
+#define ALWAYS_UNROLL _Pragma("unroll")
 #ifdef GPU
-#define UNROLL _Pragma("unroll")
+#define UNROLL ALWAYS_UNROLL
 #else
 #define UNROLL
 #endif

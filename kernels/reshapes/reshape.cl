@@ -48,7 +48,7 @@ DEFINE_ACCESS(column, TYPE, JOIN(TYPE, HEIGHT), HEIGHT)
 INLINE void move_block(__global TYPE *to, long run_step, int stores, __global const TYPE *from,
                        long row_step, int height, int width) {
     VEC(TYPE) tile[HEIGHT];
-    UNROLL for (int r = 0; r < HEIGHT; r++)
+    ALWAYS_UNROLL for (int r = 0; r < HEIGHT; r++)
         tile[r] = r < height ? LOAD(TYPE, from + r * row_step, width) : SPLAT(TYPE, 0);
 #ifdef TRANSPOSES
     TYPE elements[HEIGHT][VECTOR_SIZE];
@@ -59,7 +59,7 @@ INLINE void move_block(__global TYPE *to, long run_step, int stores, __global co
         STORE_COLUMN(column, to + c * run_step, stores);
     }
 #else
-    UNROLL for (int r = 0; r < HEIGHT; r++) STORE(TYPE, tile[r], to + r * run_step, stores);
+    ALWAYS_UNROLL for (int r = 0; r < HEIGHT; r++) STORE(TYPE, tile[r], to + r * run_step, stores);
 #endif
 }
 
@@ -85,8 +85,11 @@ KERNEL NAME(__global TYPE *out, Layout out_layout, __global const TYPE *x, Layou
     __global TYPE *const to = ROW(out, z, packed.row) + packed.start + k_block * packed.k_step;
     __global const TYPE *const from = ROW(x, z, top) + left;
 
-    const bool whole = height == HEIGHT && width == VECTOR_SIZE && ALL_ALIGNED(TYPE[RUN], to, packed.run_step);
-    if (whole && ALL_ALIGNED(VEC(TYPE), from, x_layout.row))
+    bool whole = height == HEIGHT && width == VECTOR_SIZE;
+#ifdef GPU  // a CPU moves whole vectors at any address
+    whole = whole && ALL_ALIGNED(TYPE[RUN], to, packed.run_step) && ALL_ALIGNED(VEC(TYPE), from, x_layout.row);
+#endif
+    if (whole)
         move_block(to, packed.run_step, WHOLE, from, x_layout.row, HEIGHT, WHOLE);
     else
         move_block(to, packed.run_step, RUN, from, x_layout.row, height, width);
