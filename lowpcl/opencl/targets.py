@@ -22,6 +22,7 @@ _BORROW_FLAGS = [
     for access in (cl.mem_flags.READ_ONLY, cl.mem_flags.READ_WRITE)
 ]
 _SPARE_BYTES = 1 << 28
+_SIZE_BITS = 2  # four sizes of buffer to each doubling, so that changing shapes soon reuse them
 _CONSTANTS_KEPT, _LARGEST_CONSTANT = 512, 1 << 17
 _targets: "weakref.WeakSet[Target]" = weakref.WeakSet()
 _targets_lock = threading.Lock()
@@ -52,7 +53,8 @@ class Target:
         # pyopencl would rather allocate at once, but with threads that crashes NVIDIA's driver.
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Memory pools expect non-deferred")
-            self._pool = tools.MemoryPool(tools.DeferredAllocator(self.context, self._flags))
+            allocator = tools.DeferredAllocator(self.context, self._flags)
+            self._pool = tools.MemoryPool(allocator, _SIZE_BITS)
         self._constants: dict[tuple[int, bytes], tuple[bytes, cl.Buffer]] = {}
         self._has_siblings = False
         self._last: cl.Event | None = None
