@@ -9,6 +9,8 @@ from .calls import Call
 from .features import Features
 from .strategy import Problem, Strategy
 
+_SHORT = 1 << 26  # multiplications for one thread
+
 
 @dataclass(eq=False)
 class X86(Strategy):
@@ -36,7 +38,10 @@ class X86(Strategy):
             "tuned/x86.cl", f"mm_{self.name}", 1, ISA=self.name.upper(), VECTOR_SIZE=16, **largest
         )
         batches, m, n = problem.out.shape
-        mc, nc = _share_out(self, batches, m, n, call.features.compute_units)
+        threads = call.features.compute_units
+        # In a short launch, smaller shares let the first thread to wake take on more of them.
+        shares = 4 * threads if batches * m * n * problem.k < _SHORT * threads else threads
+        mc, nc = _share_out(self, batches, m, n, shares)
         call.launch(kernel, batches * cdiv(m, mc) * cdiv(n, nc), *problem.args(), mc, nc)
 
 
