@@ -4,6 +4,8 @@ The operations here run on OpenCL. `lowpcl.reference` has the same ones in plain
 give the same bytes. Importing opens no device.
 """
 
+from pathlib import Path as _Path
+
 from . import reference
 from .bench.results import load_benchmark
 from .bench.suites import benchmark
@@ -43,6 +45,10 @@ from .opencl.reductions import column_sums, gemv, row_sums
 from .opencl.reshapes import reshape_lhs, reshape_rhs
 from .opencl.stages import offset_contribution, requantize
 from .opencl.transfers import to_device
+
+# Python started in a clone finds this copy first, with kernels/ and notebooks/ beside it.
+if not _Path(__path__[0], "kernels").is_dir():
+    __path__.append(str(_Path(__path__[0]).parent))
 
 
 def _plot_diff(result: _Diff) -> object:
