@@ -10,7 +10,7 @@ import pyopencl as cl
 from ..core.checks import check_instance
 from .errors import DeviceError as DeviceError
 from .features import is_pocl, is_simulator
-from .pocl import cache_folder, pinned_threads
+from .pocl import cache_folder, knows_the_processor, pinned_threads
 
 _lock = threading.RLock()
 _default_queue: cl.CommandQueue | None = None
@@ -45,6 +45,8 @@ def platforms() -> dict[cl.Platform, list[cl.Device]]:
             found[platform] = []
             with contextlib.suppress(cl.Error):
                 found[platform] += platform.get_devices()
+            for device in found[platform]:
+                knows_the_processor(device)
     return found
 
 
@@ -122,6 +124,7 @@ def use_device(device_or_name_or_queue: cl.Device | str | cl.CommandQueue | None
         if isinstance(choice, str):
             choice = _device_named(choice)
         _default_queue = choice if isinstance(choice, cl.CommandQueue) else _queue_on(choice)
+        knows_the_processor(_default_queue.device)
         return _default_queue.device
 
 

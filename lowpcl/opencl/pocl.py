@@ -20,7 +20,7 @@ from .features import host_x86, is_pocl
 
 # The build in the pocl-binary-distribution wheel, and where its devices point to the CPU's name.
 _WHEEL = "OpenCL 3.0 PoCL 3.0-rc2  Linux, Release, RELOC, LLVM 14.0.6, SLEEF, DISTRO, POCL_DEBUG"
-_UNKNOWN_CPU, _NAME_OFFSET = "x86_64-unknown-linux-gnu-generic", 640
+_NAME_OFFSET = 640
 _THREAD_SETTINGS = {"POCL_AFFINITY", "POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT"}
 _GCC_FOLDERS = ("/usr/lib*/gcc*/*/*", "/opt/rh/*/root/usr/lib/gcc/*/*")  # where clang looks
 
@@ -48,19 +48,36 @@ def pinned_threads() -> Iterator[None]:
         del os.environ["POCL_AFFINITY"]
 
 
-def _name_the_processor(device: cl.Device) -> None:
-    """Let the wheel's PoCL build on a processor newer than its LLVM, such as AMD's Zen 5.
+def _has_run_a_kernel() -> bool:
+    """PoCL loads each kernel as a library from its cache."""
+    return os.fsencode(cache_folder().resolve()) in Path("/proc/self/maps").read_bytes()
 
-    LLVM calls such a processor "generic", which clang then refuses, and no option or variable
-    overrides that. So the name is replaced in the driver's memory, by one that is no longer and
-    that matches the library of built-in functions which PoCL picks for the instruction set.
+
+def _name_the_processor(device: cl.Device) -> bool:
+    """Let the wheel's PoCL build on a processor newer than its LLVM.
+
+    LLVM calls AMD's Zen 5 "generic", which clang refuses. It takes Zen 4 for a Zen 3, and so calls
+    PoCL's AVX-512 built-in functions as if they were AVX2's, which crashes. No option or variable
+    overrides the name. So it is replaced in the driver's memory, by one that is no longer and
+    that matches the built-in functions which PoCL picks for the instruction set.
+
+    False if it is too late: PoCL keeps the code generator that it made for its first kernel.
     """
-    if device.version.endswith(_UNKNOWN_CPU):
+    guess, sets = device.version.rpartition("-")[2].encode(), host_x86()
+    if guess == b"generic" or (guess == b"znver3" and "avx512" in sets):
         name = ctypes.c_void_p.from_address(device.int_ptr + _NAME_OFFSET)
-        if ctypes.string_at(name) == b"generic":
-            sets = host_x86()
+        if ctypes.string_at(name) == guess:
+            if _has_run_a_kernel():
+                return False
             known = b"skx" if "avx512" in sets else b"haswell" if "avx2" in sets else b"x86-64"
             ctypes.memmove(name, known, len(known) + 1)
+    return True
+
+
+@functools.cache
+def knows_the_processor(device: cl.Device) -> bool:
+    """Call as soon as a device of any driver is seen, before the user can run a kernel on it."""
+    return device.platform.version != _WHEEL or _name_the_processor(device)
 
 
 def _check_linker() -> None:
@@ -117,6 +134,10 @@ def make_ready(device: cl.Device) -> None:
         return
     if device.platform.version == _WHEEL:  # PoCL's other packages bring a linker with them
         _check_linker()
-        _name_the_processor(device)
+    if not knows_the_processor(device):
+        raise SetupError(
+            "this PoCL misjudges the processor, and a kernel of yours ran before lowpcl could "
+            "correct that; restart Python, and call lowpcl.devices() before your first kernel"
+        )
     if "Linux" in device.platform.version and device.address_bits == 64:
         _drop_damaged_files()

@@ -1,8 +1,11 @@
 """Machines that are set up badly give the right result or a clear error, and never abort."""
 
+import ctypes
 import os
 import shutil
 import sys
+from pathlib import Path
+from types import SimpleNamespace
 
 import children
 import pyopencl as cl
@@ -157,3 +160,65 @@ def test_pocl_threads_get_a_core_each(choice):
         **choice,
     )
     assert (int(output) > 1) == (not choice)
+
+
+def test_python_started_in_a_clone_after_a_plain_install():
+    children.run(f"""
+        import sys
+        sys.meta_path[:] = [finder for finder in sys.meta_path if "editable" not in repr(finder)]
+        for name in [name for name in sys.modules if name.startswith("lowpcl")]:
+            del sys.modules[name]
+        sys.path.insert(0, {str(Path(__file__).parents[2])!r})
+        import lowpcl
+        assert lowpcl.row_sums(np.int8([[1, 2]])).tolist() == [3]
+    """)
+
+
+@pytest.mark.parametrize(
+    ("guess", "sets", "expected"),
+    [
+        ("generic", {"avx2", "avx512"}, b"skx"),
+        ("generic", {"avx2"}, b"haswell"),
+        ("generic", set(), b"x86-64"),
+        ("znver3", {"avx2", "avx512"}, b"skx"),  # a Zen 4
+        ("znver3", {"avx2"}, b"znver3"),
+        ("skylake-avx512", {"avx2", "avx512"}, b"skylake-avx512"),
+    ],
+)
+def test_only_a_misjudged_processor_is_renamed(monkeypatch, guess, sets, expected):
+    name = ctypes.create_string_buffer(guess.encode())
+    field = ctypes.c_void_p(ctypes.addressof(name))
+    device = SimpleNamespace(
+        version=f"OpenCL 3.0 PoCL HSTR: pthread-x86_64-unknown-linux-gnu-{guess}",
+        int_ptr=ctypes.addressof(field) - pocl._NAME_OFFSET,
+    )
+    monkeypatch.setattr(pocl, "host_x86", lambda: sets)
+    monkeypatch.setattr(pocl, "_has_run_a_kernel", lambda: True)
+    assert pocl._name_the_processor(device) == (expected == guess.encode())
+    assert name.value == guess.encode()
+    monkeypatch.setattr(pocl, "_has_run_a_kernel", lambda: False)
+    assert pocl._name_the_processor(device)
+    assert name.value == expected
+
+
+@pytest.mark.parametrize("listed_first", [True, False])
+def test_a_kernel_of_the_user_runs_first(listed_first):
+    output = children.run(f"""
+        import pyopencl as cl, pyopencl.array
+        from lowpcl.opencl import pocl
+        if {listed_first}:
+            lowpcl.devices()
+        drivers = [platform for platform in cl.get_platforms() if pocl.is_pocl(platform)]
+        if drivers and ({listed_first} or "generic" not in drivers[0].get_devices()[0].version):
+            queue = cl.CommandQueue(cl.Context(drivers[0].get_devices()[:1]))
+            assert not pocl._has_run_a_kernel()
+            assert (cl.array.to_device(queue, np.int32([1])) + 1).get() == 2
+            assert pocl._has_run_a_kernel()
+            lowpcl.use_device(queue)
+        x = np.arange(-64, 64, dtype=np.float32)
+        try:
+            assert np.array_equal(lowpcl.quantize(x, lowpcl.QParams(1.0, 0, np.int8)).values, x)
+        except lowpcl.DeviceError as error:
+            print(error)
+    """)
+    assert not output or ("restart Python" in output and not listed_first)
