@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.colors import to_rgb
+from matplotlib.ticker import EngFormatter
 
 from .. import reference
 from ..core import checks
@@ -121,6 +122,9 @@ def stage_curves(
         axes.autoscale_view()
         axes.plot(acc, acc * float(real), ":", color=INK, lw=1, label="ideal", scaley=False)
     axes.locator_params(integer=True, nbins=7)
+    for axis in (axes.xaxis, axes.yaxis):
+        if max(map(abs, axis.get_data_interval())) >= 1e6:  # else "1e9" lands on the title
+            axis.set_major_formatter(EngFormatter())
     axes.set(xlabel="accumulator", ylabel="stored integer", title=title)
     axes.grid()
     legend_at_right(axes)
