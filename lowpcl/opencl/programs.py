@@ -17,11 +17,14 @@ import pyopencl as cl
 from ..core.checks import DType
 from .devices import describe
 from .errors import BuildError, SetupError
-from .features import Features
+from .features import Features, is_pocl
 from .pocl import make_ready
 
 _C_TYPES = {"uint8": "uchar", "int8": "char", "int16": "short", "int32": "int", "float32": "float"}
 _build_lock = threading.Lock()
+# PoCL deletes a cached program before it writes it anew, which fails the same build in another
+# process. The next try finds the program there.
+_POCL_RETRIES = 2
 
 
 class Variant(NamedTuple):
@@ -72,14 +75,21 @@ def build(
     context: cl.Context, device: cl.Device, source: str | bytes, options: Sequence[str]
 ) -> Any:
     """A program built from OpenCL C, or from a binary. A BuildError has the build log."""
+
+    def attempt() -> Any:
+        if isinstance(source, bytes):
+            return cl.Program(context, [device], [source]).build()
+        return cl.Program(context, source).build(list(options), [device])
+
     try:
         # Drivers write notes to the log of a good build, and pyopencl warns about any log.
         with _build_lock, warnings.catch_warnings():
             warnings.simplefilter("ignore", cl.CompilerWarning)
             make_ready(device)
-            if isinstance(source, bytes):
-                return cl.Program(context, [device], [source]).build()
-            return cl.Program(context, source).build(list(options), [device])
+            for _ in range(_POCL_RETRIES if is_pocl(device.platform) else 0):
+                with contextlib.suppress(cl.Error):
+                    return attempt()
+            return attempt()
     except cl.Error as error:
         raise BuildError(f"a kernel did not build on {describe(device)}:\n{error}") from None
 

@@ -16,6 +16,9 @@ from support import assert_same, current_target, random_operand, random_values
 
 import lowpcl
 from lowpcl import reference, to_device
+from lowpcl.opencl.devices import default_queue
+from lowpcl.opencl.features import is_pocl
+from lowpcl.opencl.programs import build
 
 
 @pytest.fixture
@@ -75,6 +78,16 @@ def test_processes_fill_one_cache_at_once(tmp_path):
         children.finish(child)
     children.run(code, **caches)
     assert any(tmp_path.iterdir())
+
+
+def test_a_build_that_loses_a_race_for_the_cache_is_tried_again(monkeypatch):
+    queue = default_queue()
+    if not is_pocl(queue.device.platform):
+        pytest.skip("only PoCL's cache has this race")
+    sound = "__kernel void k() {}"
+    program, sources = cl.Program, iter(["#error lost", "#error lost", sound])
+    monkeypatch.setattr(cl, "Program", lambda context, _: program(context, next(sources)))
+    assert build(queue.context, queue.device, sound, ()).kernel_names == "k"
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="the system cannot fork")
