@@ -1,7 +1,7 @@
 // The frame of element-wise kernels: any strides, broadcasting, and a shifted first block.
 //
 // One work-item handles VECTOR_SIZE neighbours along the last axis. A kernel lists its output and
-// inputs in the order in which Call.map in lowpcl/opencl/calls.py passes them, then any scalars (each
+// inputs in the order in which Call.map in lowpcl/opencl/runtime/calls.py passes them, then any scalars (each
 // integer as a long):
 //
 //   KERNEL negate(OUTPUT(int, y), INPUT(int, x)) {

@@ -25,10 +25,8 @@ from .models.graph import Model
 from .models.on_opencl import run, trace
 from .models.read import load_tflite
 from .models.write import save_tflite
-from .opencl.convolutions import conv2d, depthwise_conv2d, fully_connected
-from .opencl.devices import DeviceError, devices, use_device
-from .opencl.layers import add, mean, pool2d, softmax
-from .opencl.operators import (
+from .opencl.layers.convolutions import conv2d, depthwise_conv2d, fully_connected
+from .opencl.layers.operators import (
     activation,
     convert_fc_weights,
     deconvolution_upsample,
@@ -38,13 +36,15 @@ from .opencl.operators import (
     pad,
     prelu,
 )
-from .opencl.products import matmul, matmul_reshaped, prepare
-from .opencl.quantization import compare, dequantize, quantize
-from .opencl.recording import launches
-from .opencl.reductions import column_sums, gemv, row_sums
-from .opencl.reshapes import reshape_lhs, reshape_rhs
-from .opencl.stages import offset_contribution, requantize
-from .opencl.transfers import to_device
+from .opencl.layers.quantization import compare, dequantize, quantize
+from .opencl.layers.unweighted import add, mean, pool2d, softmax
+from .opencl.products.matmul import matmul, matmul_reshaped, prepare
+from .opencl.products.reductions import column_sums, gemv, row_sums
+from .opencl.products.reshapes import reshape_lhs, reshape_rhs
+from .opencl.products.stages import offset_contribution, requantize
+from .opencl.runtime.devices import DeviceError, devices, use_device
+from .opencl.runtime.recording import launches
+from .opencl.runtime.transfers import to_device
 
 # Python started in a clone finds this copy first, with kernels/ and notebooks/ beside it.
 if not _Path(__path__[0], "kernels").is_dir():

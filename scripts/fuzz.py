@@ -33,8 +33,8 @@ import lowpcl
 from lowpcl import QArray, reference, to_device
 from lowpcl.core.checks import on_device
 from lowpcl.core.values import with_params
-from lowpcl.opencl.devices import describe
-from lowpcl.opencl.transfers import to_host
+from lowpcl.opencl.runtime.devices import describe
+from lowpcl.opencl.runtime.transfers import to_host
 
 GROUP = 500  # consecutive cases that share their builds, each of which costs as much as they do
 TAKE_OUT = ("matmul", "offset_contribution")

@@ -21,7 +21,7 @@ from lowpcl.core.blocks import VECTOR_SIZES
 from lowpcl.core.operators import FUNCTIONS
 from lowpcl.core.products import BLOCKED_STRATEGIES, COMPARISONS
 from lowpcl.core.stages import ROUNDINGS
-from lowpcl.opencl.dispatch import strategy_names
+from lowpcl.opencl.products.dispatch import strategy_names
 
 BYTES = ("uint8", "int8")
 QUANTIZED = (*BYTES, "int16")

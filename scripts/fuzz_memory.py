@@ -17,7 +17,7 @@ import fuzz
 from support import current_target
 
 import lowpcl
-from lowpcl.opencl.devices import describe
+from lowpcl.opencl.runtime.devices import describe
 
 MB = 2**20
 WARM_UP = 3000  # calls

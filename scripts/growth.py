@@ -13,8 +13,8 @@ from lowpcl.bench import workloads
 from lowpcl.bench.results import timing_cells
 from lowpcl.bench.timing import race
 from lowpcl.core.tables import Table
-from lowpcl.opencl.devices import default_queue, describe
-from lowpcl.opencl.targets import target_of
+from lowpcl.opencl.runtime.devices import default_queue, describe
+from lowpcl.opencl.runtime.targets import target_of
 
 HUGE = (46_400, 46_400, 256)  # more than 2^31 outputs
 

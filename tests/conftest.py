@@ -6,7 +6,7 @@ from support import current_target
 
 import lowpcl
 from lowpcl.core.products import STRATEGIES
-from lowpcl.opencl.dispatch import strategy_names
+from lowpcl.opencl.products.dispatch import strategy_names
 
 
 @pytest.fixture(params=["reference", "opencl"])

@@ -5,7 +5,7 @@ from support import random_operand, random_values, with_values
 
 import lowpcl
 from lowpcl import Blocks, FixedPoint, Model, QArray, QParams, reference
-from lowpcl.opencl.transfers import to_host
+from lowpcl.opencl.runtime.transfers import to_host
 
 TO = QParams(0.9, -3)
 STAGE = FixedPoint(2**30 + 12345, 7, 3)

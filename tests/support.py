@@ -12,9 +12,9 @@ import pytest
 import lowpcl
 from lowpcl.core.stages import ROUNDINGS
 from lowpcl.core.values import broadcastable
-from lowpcl.opencl.devices import default_queue
-from lowpcl.opencl.oclgrind import has_oclgrind
-from lowpcl.opencl.targets import target_of
+from lowpcl.opencl.drivers.oclgrind import has_oclgrind
+from lowpcl.opencl.runtime.devices import default_queue
+from lowpcl.opencl.runtime.targets import target_of
 
 
 def data_path(name):
@@ -147,9 +147,11 @@ def deferred(name, *args, **kwargs):
 
 
 def declared_kernels():
-    """The names of the kernels in each folder of kernels/, found by their guards."""
+    """The names of the kernels in each portable folder of kernels/, found by their guards."""
     found = {}
     for path in sorted(Path(lowpcl.kernels.__file__).parent.rglob("*.cl")):
+        if path.parent.name in ("nvidia", "x86"):
+            continue
         code = re.sub("//.*", "", path.read_text())
         tested = {name.lower() for name in re.findall(r"(?:#ifdef |defined\()(\w+)", code)}
         named = set(re.findall(r"(?:KERNEL |#define NAME |^[A-Z_]+\()(\w+)", code, re.MULTILINE))

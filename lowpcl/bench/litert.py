@@ -8,8 +8,8 @@ from typing import Any
 from ..core.checks import Array
 from ..models.graph import Model
 from ..models.write import to_bytes
-from ..opencl.devices import default_queue
-from ..opencl.targets import target_of
+from ..opencl.runtime.devices import default_queue
+from ..opencl.runtime.targets import target_of
 
 RESOLVERS = {
     "litert-reference": "BUILTIN_REF",

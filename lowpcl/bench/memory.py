@@ -9,12 +9,13 @@ import pyopencl as cl
 
 from ..core.stages import FixedPoint, quantize_multiplier
 from ..core.values import QArray
-from ..opencl import quantization, reductions, reshapes, stages
-from ..opencl.blocked import default_blocks
-from ..opencl.devices import default_queue
-from ..opencl.recording import launches
-from ..opencl.targets import target_of
-from ..opencl.transfers import to_device
+from ..opencl.layers import quantization
+from ..opencl.products import reductions, reshapes, stages
+from ..opencl.products.blocked import default_blocks
+from ..opencl.runtime.devices import default_queue
+from ..opencl.runtime.recording import launches
+from ..opencl.runtime.targets import target_of
+from ..opencl.runtime.transfers import to_device
 from ..reference import products as reference_products
 from ..reference import quantization as reference_quantization
 from ..reference import reshapes as reference_reshapes

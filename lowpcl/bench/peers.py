@@ -10,8 +10,8 @@ import numpy as np
 from ..core.checks import Array
 from ..core.values import QArray
 from ..models.graph import Model
-from ..opencl.devices import default_queue
-from ..opencl.targets import target_of
+from ..opencl.runtime.devices import default_queue
+from ..opencl.runtime.targets import target_of
 from .litert import litert
 from .timing import Contender
 from .workloads import Workload

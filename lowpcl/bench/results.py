@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ..core.files import PathLike, write_file
 from ..core.tables import Table, Tabular
-from ..opencl.devices import default_queue
+from ..opencl.runtime.devices import default_queue
 from .timing import Measurement
 
 FORMAT, VERSION = "lowpcl-benchmark", 1

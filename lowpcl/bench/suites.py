@@ -7,9 +7,9 @@ from tqdm.auto import tqdm
 
 from ..core import checks
 from ..core.files import PathLike
-from ..opencl.devices import default_queue
-from ..opencl.dispatch import strategy_names
-from ..opencl.targets import target_of
+from ..opencl.products.dispatch import strategy_names
+from ..opencl.runtime.devices import default_queue
+from ..opencl.runtime.targets import target_of
 from .memory import device_copy, memory_suite
 from .peers import installed_peers
 from .results import Benchmark, on_this_machine

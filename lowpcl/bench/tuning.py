@@ -11,11 +11,11 @@ from ..core import checks
 from ..core.blocks import Blocks
 from ..core.products import BLOCKED_STRATEGIES
 from ..core.tables import Table, Tabular
-from ..opencl.blocked import default_blocks
-from ..opencl.devices import default_queue
-from ..opencl.dispatch import strategy_names
-from ..opencl.features import Features
-from ..opencl.targets import target_of
+from ..opencl.drivers.features import Features
+from ..opencl.products.blocked import default_blocks
+from ..opencl.products.dispatch import strategy_names
+from ..opencl.runtime.devices import default_queue
+from ..opencl.runtime.targets import target_of
 from .results import timing_cells
 from .timing import Measurement, race
 from .workloads import Workload, check_shape

@@ -12,10 +12,10 @@ from ..core.checks import INT8, INT32, Array
 from ..core.presets import output_stage
 from ..core.stages import Stage
 from ..core.values import QArray, QParams, with_params
-from ..opencl.devices import default_queue
-from ..opencl.products import matmul, prepare
-from ..opencl.targets import target_of
-from ..opencl.transfers import to_device
+from ..opencl.products.matmul import matmul, prepare
+from ..opencl.runtime.devices import default_queue
+from ..opencl.runtime.targets import target_of
+from ..opencl.runtime.transfers import to_device
 from ..reference import products as reference
 from .timing import Contender
 

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from importlib import metadata
 
-from ..opencl.devices import DeviceError
+from ..opencl.runtime.devices import DeviceError
 from . import bench, diff, doctor, export, identify, notebooks
 
 _COMMANDS = (doctor, notebooks, diff, identify, export, bench)

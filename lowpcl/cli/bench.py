@@ -8,7 +8,7 @@ from typing import Any
 from ..bench.suites import SUITES, benchmark
 from ..bench.timing import ROUNDS
 from ..core.files import check_writable
-from ..opencl.devices import use_device
+from ..opencl.runtime.devices import use_device
 
 
 def _shape(text: str) -> tuple[int, ...]:

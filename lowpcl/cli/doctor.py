@@ -20,12 +20,12 @@ import pyopencl as cl
 from .. import reference
 from ..core.stages import FixedPoint
 from ..core.values import QArray
-from ..opencl.devices import default_queue, describe, devices, platforms, use_device
+from ..opencl.drivers.features import is_pocl, is_simulator
+from ..opencl.drivers.pocl import cache_folder
 from ..opencl.errors import DeviceError
-from ..opencl.features import is_pocl, is_simulator
-from ..opencl.pocl import cache_folder
-from ..opencl.products import matmul
-from ..opencl.recording import launches
+from ..opencl.products.matmul import matmul
+from ..opencl.runtime.devices import default_queue, describe, devices, platforms, use_device
+from ..opencl.runtime.recording import launches
 
 _PATIENCE = 120  # seconds
 _NEWER_POCL = "conda install -c conda-forge pyopencl pocl"

@@ -7,9 +7,10 @@ from weakref import WeakKeyDictionary
 from ..core.checks import Tensor
 from ..core.layers import Like
 from ..core.values import QArray
-from ..opencl import convolutions, layers, operators
-from ..opencl.calls import Call
-from ..opencl.transfers import check_room, to_device, to_host
+from ..opencl.layers import convolutions, operators
+from ..opencl.layers import unweighted as layers
+from ..opencl.runtime.calls import Call
+from ..opencl.runtime.transfers import check_room, to_device, to_host
 from .execute import Backend, constants
 from .graph import Model
 

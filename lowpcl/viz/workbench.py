@@ -12,9 +12,9 @@ from matplotlib.colors import to_rgb
 
 from ..core import checks
 from ..core.checks import Array
-from ..opencl.devices import default_queue
-from ..opencl.oclgrind import has_oclgrind, simulate_kernel
-from ..opencl.programs import build
+from ..opencl.drivers.oclgrind import has_oclgrind, simulate_kernel
+from ..opencl.runtime.devices import default_queue
+from ..opencl.runtime.programs import build
 from .charts import draw_cells
 from .exercises import difference
 from .style import RED, SKY, Picture, panels, styled

@@ -13,7 +13,7 @@ import lowpcl
 from lowpcl.bench import memory, timing, workloads
 from lowpcl.bench.timing import Contender, race
 from lowpcl.cli import main
-from lowpcl.opencl.dispatch import strategy_names
+from lowpcl.opencl.products.dispatch import strategy_names
 
 SHAPE = (17, 48, 32)
 STORED = Path(__file__).parents[1] / "stored" / "benchmark-1.json"

@@ -8,8 +8,8 @@ from support import current_target
 
 import lowpcl
 from lowpcl.cli import doctor, main
-from lowpcl.opencl import pocl
-from lowpcl.opencl.devices import describe
+from lowpcl.opencl.drivers import pocl
+from lowpcl.opencl.runtime.devices import describe
 
 DOCTOR = "from lowpcl.cli import main; print('status', main(['doctor']))"
 

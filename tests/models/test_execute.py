@@ -87,7 +87,7 @@ def test_a_batch_equals_its_inputs_one_by_one(ops, rng):
 def test_weights_are_packed_once_and_only_the_output_comes_back(rng, monkeypatch):
     model, x = lowpcl.digits_model(), random_values(rng, (3, 8, 8, 1), "int8")
     lowpcl.run(model, x)
-    moved, call = [], lowpcl.opencl.calls.Call
+    moved, call = [], lowpcl.opencl.runtime.calls.Call
 
     def spy(method):
         def record(self, *args):

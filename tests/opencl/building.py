@@ -7,7 +7,7 @@ from opencl.simulated import pose_as
 from support import current_target, declared_kernels
 
 import lowpcl
-from lowpcl.opencl.programs import BuildError, build
+from lowpcl.opencl.runtime.programs import BuildError, build
 
 
 def check_builds_are_shared(calls):

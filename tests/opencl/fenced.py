@@ -16,7 +16,7 @@ from support import (
 )
 
 import lowpcl
-from lowpcl.opencl import programs
+from lowpcl.opencl.runtime import programs
 
 # Below, at and just past the tiles of each tuned kernel.
 SHAPES = [

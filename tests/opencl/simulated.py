@@ -11,7 +11,7 @@ from support import assert_same, current_target, kernels_in
 
 import lowpcl
 from lowpcl.core.checks import BYTE_TYPES
-from lowpcl.opencl import programs
+from lowpcl.opencl.runtime import programs
 
 
 def pose_as(gpu):

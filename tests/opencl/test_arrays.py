@@ -12,7 +12,7 @@ from support import assert_same, current_target, random_operand, random_values
 
 import lowpcl
 from lowpcl import Model, QArray, reference, to_device
-from lowpcl.opencl.transfers import to_host
+from lowpcl.opencl.runtime.transfers import to_host
 
 every_operation = pytest.mark.parametrize("name", operations.NAMES)
 

@@ -12,8 +12,8 @@ from support import (
     require_oclgrind,
 )
 
-from lowpcl.opencl.dispatch import strategy_names
-from lowpcl.opencl.oclgrind import simulate
+from lowpcl.opencl.drivers.oclgrind import simulate
+from lowpcl.opencl.products.dispatch import strategy_names
 
 
 @pytest.mark.parametrize("folder", declared_kernels())

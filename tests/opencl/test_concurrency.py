@@ -16,9 +16,9 @@ from support import assert_same, current_target, random_operand, random_values
 
 import lowpcl
 from lowpcl import reference, to_device
-from lowpcl.opencl.devices import default_queue
-from lowpcl.opencl.features import is_pocl
-from lowpcl.opencl.programs import build
+from lowpcl.opencl.drivers.features import is_pocl
+from lowpcl.opencl.runtime.devices import default_queue
+from lowpcl.opencl.runtime.programs import build
 
 
 @pytest.fixture
@@ -134,7 +134,7 @@ def test_more_work_after_an_interrupt_in_a_long_call():
     """The kernel is still reading the operands, and freeing one this large unmaps it."""
     children.run("""
         import gc, signal
-        from lowpcl.opencl.targets import Target
+        from lowpcl.opencl.runtime.targets import Target
         enqueue = Target.enqueue
 
         def enqueue_and_interrupt(*args):

@@ -8,7 +8,7 @@ from opencl import fenced
 from opencl.cases_kernels import ASSEMBLY
 from support import current_target
 
-from lowpcl.opencl.dispatch import strategy_names
+from lowpcl.opencl.products.dispatch import strategy_names
 
 # Each touches one element too many at the end of a row.
 LONG_LOAD = ("leftovers.h", "i < count ? p[i * step] : 0", "i <= count ? p[i * step] : 0")

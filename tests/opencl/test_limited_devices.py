@@ -20,8 +20,9 @@ from support import (
 
 import lowpcl
 from lowpcl import FloatScale, reference
-from lowpcl.opencl import dispatch, programs, targets
-from lowpcl.opencl.features import is_pocl
+from lowpcl.opencl.drivers.features import is_pocl
+from lowpcl.opencl.products import dispatch
+from lowpcl.opencl.runtime import programs, targets
 
 
 @pytest.fixture

@@ -12,8 +12,9 @@ from support import current_target, random_values
 
 import lowpcl
 from lowpcl import Blocks, Model, QArray, to_device
-from lowpcl.opencl import products, targets
-from lowpcl.opencl.transfers import to_host
+from lowpcl.opencl.products import matmul as products
+from lowpcl.opencl.runtime import targets
+from lowpcl.opencl.runtime.transfers import to_host
 
 
 def too_large():

@@ -11,7 +11,7 @@ from support import declared_kernels, require_oclgrind
 
 import lowpcl
 from lowpcl.core.blocks import VECTOR_SIZES
-from lowpcl.opencl.oclgrind import simulate, simulate_kernel
+from lowpcl.opencl.drivers.oclgrind import simulate, simulate_kernel
 
 
 @pytest.fixture(autouse=True)

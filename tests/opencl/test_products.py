@@ -21,7 +21,7 @@ import lowpcl
 from lowpcl import Blocks, QArray, reference, to_device
 from lowpcl.core.products import BLOCKED_STRATEGIES, TUNED_STRATEGIES
 from lowpcl.core.stages import ROUNDINGS
-from lowpcl.opencl.dispatch import strategy_names
+from lowpcl.opencl.products.dispatch import strategy_names
 
 # (M, N, K) on both sides of the tuned kernels' tiles and blocks.
 LARGE = [(600, 70, 1104), (37, 600, 2200), (270, 530, 529), (256, 256, 256), (129, 257, 2192)]

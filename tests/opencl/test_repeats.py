@@ -19,7 +19,7 @@ from lowpcl import FixedPoint, QArray, reference, to_device
 from lowpcl.core import products
 from lowpcl.core.checks import on_device
 from lowpcl.core.values import with_params
-from lowpcl.opencl.transfers import to_host
+from lowpcl.opencl.runtime.transfers import to_host
 
 
 @pytest.fixture

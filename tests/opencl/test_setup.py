@@ -13,8 +13,8 @@ import pytest
 from support import current_target
 
 import lowpcl
-from lowpcl.opencl import pocl
-from lowpcl.opencl.features import is_pocl
+from lowpcl.opencl.drivers import pocl
+from lowpcl.opencl.drivers.features import is_pocl
 
 SUM = "lowpcl.use_device('Portable'); assert lowpcl.row_sums(np.int8([[1, 2]])).tolist() == [3]"
 # A product, since it must not blame its tuned kernels: their warning would end the child.
@@ -205,7 +205,7 @@ def test_only_a_misjudged_processor_is_renamed(monkeypatch, guess, sets, expecte
 def test_a_kernel_of_the_user_runs_first(listed_first):
     output = children.run(f"""
         import pyopencl as cl, pyopencl.array
-        from lowpcl.opencl import pocl
+        from lowpcl.opencl.drivers import pocl
         if {listed_first}:
             lowpcl.devices()
         drivers = [platform for platform in cl.get_platforms() if pocl.is_pocl(platform)]

@@ -3,7 +3,7 @@ import pytest
 
 import lowpcl
 from lowpcl import viz
-from lowpcl.opencl.oclgrind import has_oclgrind
+from lowpcl.opencl.drivers.oclgrind import has_oclgrind
 from lowpcl.viz import workbench
 
 X = np.int8([1, 2, 3, 4])

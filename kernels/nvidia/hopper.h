@@ -1,0 +1,102 @@
+// All that is particular to Hopper: wgmma, the copy engine and its barriers, as inline PTX.
+//
+// These need the target sm_90a, which no OpenCL build option selects. So they are built as PTX
+// comments that start with HOPPER_ONLY. lowpcl/opencl/products/gpu.py then edits the program's PTX: it sets
+// the target, uncomments them, gives `arena` its real size, and builds the result as a binary.
+#include "nvidia.h"
+
+#define HOPPER_ONLY "// sm_90a: "
+#define HOPPER(text, ...) __asm__ volatile(HOPPER_ONLY text "\n" : : __VA_ARGS__ : "memory")
+
+// Four warps together give up registers ("dec"), or take those given up ("inc").
+#define SET_REGISTERS(way, count) HOPPER("setmaxnreg." way ".sync.aligned.u32 %0;", "n"(count))
+
+// A barrier in local memory counts arrivals and copied bytes. Its phase flips when all have come.
+INLINE void init_barrier(uint barrier, int arrivals) {
+    HOPPER("mbarrier.init.shared::cta.b64 [%0], %1; fence.proxy.async.shared::cta;", "r"(barrier), "r"(arrivals));
+}
+INLINE void arrive(uint barrier) { HOPPER("mbarrier.arrive.shared::cta.b64 _, [%0];", "r"(barrier)); }
+INLINE void arrive_and_expect(uint barrier, int bytes) {
+    HOPPER("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;", "r"(barrier), "r"(bytes));
+}
+INLINE void await_phase(uint barrier, int parity) {
+    HOPPER("{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; "
+           "@!done bra again; }", "r"(barrier), "r"(parity));
+}
+
+INLINE void copy_bytes(uint to, __global const void *from, int bytes, uint barrier) {
+    HOPPER("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];",
+           "r"(to), "l"(from), "r"(bytes), "r"(barrier));
+}
+
+// The copy engine cuts 128 x 128 boxes out of a [batches][rows][columns] tensor of bytes, and
+// fills what lies outside with zeros. It is told of the tensor by a 128-byte map in global memory,
+// which a whole warp drafts here, in zeroed local memory.
+#define SET_MAP(field, bits, operands, ...) \
+    HOPPER("tensormap.replace.tile." field ".shared::cta.b1024.b" #bits " [%0], " operands ";", __VA_ARGS__)
+#define SET_MAP_AXIS(axis, size, box)                                     \
+    SET_MAP("global_dim", 32, #axis ", %1", "r"(draft), "r"((int)(size))); \
+    SET_MAP("box_dim", 32, #axis ", %1", "r"(draft), "r"(box));           \
+    SET_MAP("element_stride", 32, #axis ", %1", "r"(draft), "r"(1))
+
+INLINE void make_map(__global void *map, uint draft, __global const void *tensor, long batches,
+                     long rows, long columns, Layout layout) {
+    HOPPER("st.shared.u32 [%0], 0;", "r"(draft + 4 * LANE));
+    sync_warp();
+    if (LANE == 0) {
+        SET_MAP("global_address", 64, "%1", "r"(draft), "l"(tensor));
+        SET_MAP("rank", 32, "2", "r"(draft));  // one less than the rank
+        SET_MAP_AXIS(0, columns, 128);
+        SET_MAP_AXIS(1, rows, 128);
+        SET_MAP_AXIS(2, batches, 1);
+        SET_MAP("global_stride", 64, "0, %1", "r"(draft), "l"(layout.row));
+        SET_MAP("global_stride", 64, "1, %1", "r"(draft), "l"(layout.batch));
+        SET_MAP("swizzle_mode", 32, "3", "r"(draft));  // over 128 bytes
+    }
+    sync_warp();
+    HOPPER("tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release.gpu.sync.aligned "
+           "[%0], [%1], 128; fence.proxy.tensormap::generic.acquire.gpu [%0], 128;", "l"(map), "r"(draft));
+    sync_warp();
+}
+
+INLINE void copy_box(uint to, __global const void *map, int batch, int row, int column, uint barrier) {
+    HOPPER("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes "
+           "[%0], [%1, {%2, %3, %4}], [%5];",
+           "r"(to), "l"(map), "r"(column), "r"(row), "r"(batch), "r"(barrier));
+}
+
+// wgmma finds an operand in local memory by a descriptor: this, plus the address over 16.
+// Pieces: [k / 16][lines][16]. Box: [lines][128], as copy_box leaves it.
+INLINE ulong describe_pieces(int lines) { return (ulong)lines << 16 | 8UL << 32; }
+INLINE ulong describe_box(void) { return 1UL << 16 | 64UL << 32 | 1UL << 62; }
+
+#define WGMMA_FENCE() __asm__ volatile(HOPPER_ONLY "wgmma.fence.sync.aligned;\n" ::: "memory")
+#define END_WGMMA_GROUP() __asm__ volatile(HOPPER_ONLY "wgmma.commit_group.sync.aligned;\n" ::: "memory")
+#define AWAIT_WGMMA_GROUPS(pending) HOPPER("wgmma.wait_group.sync.aligned %0;", "n"(pending))
+
+#define SUMS_4(s) "+r"((s)[0]), "+r"((s)[1]), "+r"((s)[2]), "+r"((s)[3])
+#define SUMS_16(s) SUMS_4(s), SUMS_4(s + 4), SUMS_4(s + 8), SUMS_4(s + 12)
+#define SUMS_32(s) SUMS_16(s), SUMS_16(s + 16)
+#define FIRST_32 \
+    "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, " \
+    "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define NEXT_96 \
+    "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, " \
+    "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63, " \
+    "%64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, " \
+    "%80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, " \
+    "%96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, " \
+    "%112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
+
+// Four warps start sums (64 x width) += a (64 x 32) times b (32 x width); width is 64 or 256.
+// Each warp holds 16 rows, as width / 8 results of mma.
+INLINE void wgmma(const int width, uint *sums, ulong a, ulong b) {
+    if (width == 64)
+        __asm__ volatile(HOPPER_ONLY "wgmma.mma_async.sync.aligned.m64n64k32" TYPES " {" FIRST_32 "}, %32, %33, 1;\n"
+                     : SUMS_32(sums) : "l"(a), "l"(b));
+    else
+        __asm__ volatile(HOPPER_ONLY "wgmma.mma_async.sync.aligned.m64n256k32" TYPES
+                     " {" FIRST_32 ", " NEXT_96 "}, %128, %129, 1;\n"
+                     : SUMS_32(sums), SUMS_32(sums + 32), SUMS_32(sums + 64), SUMS_32(sums + 96)
+                     : "l"(a), "l"(b));
+}

@@ -1,0 +1,1 @@
+"""What each driver can do, and the ways around its faults."""

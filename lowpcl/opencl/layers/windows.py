@@ -1,0 +1,29 @@
+"""The arguments of kernels/layers/window.h."""
+
+import struct
+from typing import Any
+
+from ...core.blocks import cdiv
+from ...core.windows import Window
+from ..runtime.calls import Call
+from ..runtime.programs import Variant
+from ..runtime.views import View
+
+
+def image_args(image: View) -> tuple[Any, bytes]:
+    return image.buffer, struct.pack("5q", image.offset, *image.strides)
+
+
+def window_arg(window: Window, batch: int, channels: int) -> bytes:
+    (top, _), (left, _) = window.padding
+    steps = (*window.image, *window.size, *window.stride, *window.dilation)
+    return struct.pack("14q", batch, channels, *steps, top, left, *window.out)
+
+
+def slide(call: Call, kernel: Variant, window: Window, images: list[View], *scalars: Any) -> None:
+    """Launch a kernel that uses LOCATE_CHANNELS. `images` are NHWC, with the output first."""
+    batch, height, width, channels = images[0].shape
+    size: Any = dict(kernel.defines)["VECTOR_SIZE"]
+    args = [arg for image in images for arg in image_args(image)]
+    items = batch * height * width * cdiv(channels, size)
+    call.launch(kernel, items, *args, window_arg(window, batch, channels), *scalars)

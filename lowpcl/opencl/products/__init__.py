@@ -1,0 +1,1 @@
+"""The integer level: matrix products, and the kernels of the gemmlowp family around them."""

@@ -1,0 +1,72 @@
+"""The build options and arguments of kernels/epilogue.h."""
+
+import struct
+from typing import Any
+
+import numpy as np
+
+from ...core.checks import INT32, Tensor, on_device
+from ...core.products import Epilogue
+from ...core.stages import FloatScale, IntegerScale, Stage, bounds
+from ..runtime.calls import Call
+from ..runtime.devices import DeviceError, describe
+from ..runtime.views import View
+
+_pack_scalars = struct.Struct("5q8i").pack
+# Stands in for sums that are not needed, and broadcasts to any batch.
+NO_SUMS = View(None, INT32, (1, 1), (0, 0))
+
+
+def stage_defines(call: Call, stage: Stage | None) -> dict[str, Any]:
+    if stage is None:
+        return {"OUT_TYPE": INT32, "ROUNDING": "NO_STAGE"}
+    if stage.rounding == "float64" and not call.features.fp64:
+        raise DeviceError(
+            f"rounding is 'float64', but {describe(call.target.device)} has no fp64; "
+            "use another device, or lowpcl.reference"
+        )
+    return {"OUT_TYPE": stage.dtype, "ROUNDING": stage.rounding.upper()}
+
+
+def vector_or_scalar(call: Call, value: Any) -> tuple[Any, int]:
+    """A buffer and 0 if the int32 value varies, and otherwise a null pointer and the value."""
+    if isinstance(value, int):
+        return None, value
+    return (None, int(value.item())) if value.size == 1 else (call.constant(value).buffer, 0)
+
+
+def _scale_words(stage: Stage | None) -> tuple[Any, Any]:
+    """The two words of Scale in kernels/stages.h."""
+    if not isinstance(stage, FloatScale):
+        return (0, 0) if stage is None else (stage.multiplier, stage.shift)
+    words = np.atleast_1d(stage.multiplier).view(np.int32)
+    return (words[::2], words[1::2]) if stage.rounding == "float64" else (words, 0)
+
+
+def _read_bias(call: Call, bias: Tensor) -> View:
+    if bias is None:
+        return NO_SUMS
+    return call.matrix("bias", bias) if on_device(bias) else call.constant(bias)
+
+
+class EpilogueArgs:
+    """An epilogue with its vectors on the device. Call it for EPILOGUE_PARAMETERS."""
+
+    def __init__(self, call: Call, epilogue: Epilogue) -> None:
+        stage = epilogue.stage
+        self.defines = stage_defines(call, stage)
+        self._bias = _read_bias(call, epilogue.bias)
+        values = (epilogue.a_zero_point, epilogue.b_zero_point, *_scale_words(stage))
+        self._vectors, scalars = zip(*(vector_or_scalar(call, v) for v in values), strict=True)
+        output = (0, 0, 0)
+        if stage is not None:
+            offset = stage.offset if isinstance(stage, IntegerScale) else stage.zero_point
+            output = (offset, *bounds(stage))
+        self._scalars = ((epilogue.k + 2**31) % 2**32 - 2**31, *scalars, *output)
+
+    def __call__(self, row_sums: View = NO_SUMS, column_sums: View = NO_SUMS) -> tuple[Any, ...]:
+        """The sums are [batch, 1, rows] and [batch, 1, columns]."""
+        rows, columns, bias = row_sums, column_sums, self._bias
+        places = rows.offset, rows.strides[0], columns.offset, columns.strides[0], bias.offset
+        scalars = _pack_scalars(*places, *self._scalars)
+        return rows.buffer, columns.buffer, bias.buffer, *self._vectors, scalars

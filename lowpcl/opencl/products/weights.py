@@ -1,0 +1,77 @@
+"""matmul's second operand in the forms that kernels read: packed, and summed by column."""
+
+from collections.abc import Callable
+from typing import Any
+
+import pyopencl as cl
+
+from ...core.checks import INT32, Tensor
+from ...core.values import QArray
+from ..runtime.calls import Call
+from ..runtime.views import View
+from .reductions import sum_columns
+from .reshapes import pack, packed_shape
+from .strategy import Strategy
+
+_LAYOUTS_KEPT = 2
+
+
+class Prepared(QArray):
+    """What `prepare` returns: a read-only copy of the operand, with its forms on a device."""
+
+    queue: cl.CommandQueue
+    _forms: dict[Any, View]
+    _repeats: dict[Any, Any]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Device memory cannot be pickled, so a copy is a plain QArray."""
+        return QArray, (self.values, self.params.scale, self.params.zero_point, self.params.axis)
+
+
+class Weights:
+    """Makes each form when it is first needed. A Prepared keeps them from call to call."""
+
+    def __init__(self, call: Call, values: Tensor, prepared: Prepared | None = None) -> None:
+        if prepared is not None and prepared.queue.context != call.target.context:
+            raise ValueError(
+                "b was prepared in another OpenCL context than a's; use prepare(b, queue=a.queue)"
+            )
+        self._call, self._values = call, values
+        self._kept = None if prepared is None else prepared._forms
+        # Reading a caller's array now lets the call see whether `out` overlaps it.
+        self._plain = call.matrix("b", values) if prepared is None else None
+
+    def _read(self) -> View:
+        if self._plain is None:
+            self._plain = self._call.upload("b", self._values)
+        return self._plain
+
+    def _form(self, key: Any, make: Callable[[], View]) -> View:
+        if self._kept is None:
+            return make()
+        if (view := self._kept.get(key)) is None:
+            view = make()  # uploads b, so the call is never recorded as a repeat
+            self._call.target.queue.finish()  # other queues and threads may use it from now on
+            # The sums and the default layout come first and stay. A sweep must not pile up more.
+            for stale in list(self._kept)[_LAYOUTS_KEPT:]:
+                self._kept.pop(stale, None)
+            self._kept[key] = view
+        return view
+
+    def column_sums(self) -> View:
+        """[..., 1, N]"""
+        call, shape = self._call, self._values.shape[:-2] + self._values.shape[-1:]
+        return self._form(
+            "sums", lambda: sum_columns(call, call.empty(shape, INT32), self._read()).with_axis(1)
+        )
+
+    def packed_for(self, strategy: Strategy) -> View:
+        call, values, packing = self._call, self._values, strategy.packing
+
+        def make() -> View:
+            if packing is None:
+                return self._read()
+            shape = packed_shape("rhs", values.shape, packing, strategy.k_multiple)
+            return pack(call, "rhs", self._read(), packing, call.empty(shape, values.dtype, "b"))
+
+        return self._form((packing, strategy.k_multiple), make)

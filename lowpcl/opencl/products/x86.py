@@ -1,0 +1,72 @@
+"""The tuned products for x86 processors: kernels/x86/x86.cl."""
+
+import functools
+from dataclasses import dataclass
+
+from ...core.blocks import Packing, cdiv
+from ...core.checks import DType
+from ..drivers.features import Features
+from ..runtime.calls import Call
+from .strategy import Problem, Strategy
+
+_SHORT = 1 << 26  # multiplications for one thread
+
+
+@dataclass(eq=False)
+class X86(Strategy):
+    name: str
+    tile: tuple[int, int]  # MR and NR of kernels/x86/x86.h
+    terms_a_lane: int
+    block: tuple[int, int, int]  # MC, NC and KC
+    k_multiple: int = 1
+
+    def __post_init__(self) -> None:
+        self.packing = Packing(16, self.terms_a_lane, self.tile[1] // 16)
+
+    def runs_on(self, features: Features) -> bool:
+        return self.name in features.x86
+
+    def suits(self, features: Features, rows: int) -> bool:
+        return self.name != "amx" or rows > 6  # AMX always computes 32 rows
+
+    def needs_column_sums(self, a_dtype: DType, b_dtype: DType) -> bool:
+        return self.name == "vnni" and a_dtype == b_dtype
+
+    def launch(self, call: Call, problem: Problem) -> None:
+        largest = dict(zip(("MC", "NC", "KC"), self.block, strict=True))
+        kernel = problem.variant(
+            "x86/x86.cl", f"mm_{self.name}", 1, ISA=self.name.upper(), VECTOR_SIZE=16, **largest
+        )
+        batches, m, n = problem.out.shape
+        threads = call.features.compute_units
+        # In a short launch, smaller shares let the first thread to wake take on more of them.
+        shares = 4 * threads if batches * m * n * problem.k < _SHORT * threads else threads
+        mc, nc = _share_out(self, batches, m, n, shares)
+        call.launch(kernel, batches * cdiv(m, mc) * cdiv(n, nc), *problem.args(), mc, nc)
+
+
+@functools.lru_cache(maxsize=256)
+def _share_out(isa: X86, batches: int, m: int, n: int, threads: int) -> tuple[int, int]:
+    """The block that lets the busiest thread finish first."""
+
+    def sizes(extent: int, unit: int, largest: int) -> set[int]:
+        fewest = cdiv(extent, largest)
+        return {cdiv(extent, count * unit) * unit for count in range(fewest, fewest + threads)}
+
+    def time(block: tuple[int, int]) -> tuple[int, int]:
+        mc, nc = block
+        rounds = cdiv(batches * cdiv(m, mc) * cdiv(n, nc), threads)
+        # Fetching a column of B, or packing a row of A, costs about as much as 8 products.
+        return rounds * (min(mc, m) + 8) * (nc + 8), mc
+
+    (mr, nr), (most_rows, most_columns, _) = isa.tile, isa.block
+    heights, widths = sizes(m, mr, most_rows), sizes(n, nr, most_columns)
+    return min(((mc, nc) for mc in heights for nc in widths), key=time)
+
+
+X86_STRATEGIES = (
+    X86("amx", (32, 32), 4, (256, 512, 1024), k_multiple=64),
+    X86("vnni", (6, 64), 4, (264, 512, 512)),
+    X86("avx512", (6, 64), 2, (264, 512, 256)),
+    X86("avx2", (6, 16), 2, (132, 512, 512)),
+)

@@ -1,0 +1,1 @@
+"""Devices, queues, buffers and builds, and the calls that use them."""

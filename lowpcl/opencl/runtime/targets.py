@@ -1,0 +1,166 @@
+"""What lowpcl keeps for each queue: built kernels, spare buffers and small constants."""
+
+import functools
+import threading
+import warnings
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import pyopencl as cl
+from pyopencl import tools
+
+from ...core.checks import Array
+from ..drivers.features import Features, detect
+from ..errors import DeviceError
+from .devices import describe
+from .programs import Kernel, Run, Variant
+
+_QUEUE = cl.command_queue_properties
+_BORROW_FLAGS = [
+    access | cl.mem_flags.USE_HOST_PTR
+    for access in (cl.mem_flags.READ_ONLY, cl.mem_flags.READ_WRITE)
+]
+_SPARE_BYTES = 1 << 28
+_SIZE_BITS = 2  # four sizes of buffer to each doubling, so that changing shapes soon reuse them
+_CONSTANTS_KEPT, _LARGEST_CONSTANT = 512, 1 << 17
+_targets: "weakref.WeakSet[Target]" = weakref.WeakSet()
+_targets_lock = threading.Lock()
+
+
+@functools.lru_cache(maxsize=8)
+def _kernels(context: cl.Context, device: cl.Device, features: Features) -> dict[Variant, Kernel]:
+    """Queues that share a context and a device share their kernels."""
+    return {}
+
+
+class Target:
+    """A queue, and what its device can do."""
+
+    def __init__(self, queue: cl.CommandQueue) -> None:
+        self.queue, self.context, self.device = queue, queue.context, queue.device
+        self.features = detect(queue.device)
+        self._out_of_order = bool(queue.properties & _QUEUE.OUT_OF_ORDER_EXEC_MODE_ENABLE)
+        self.kernels = _kernels(self.context, self.device, self.features)
+        self.checked: set[object] = set()  # tuned kernels that passed their self-check
+        self.rejected: dict[str, str] = {}  # tuned kernels that failed, and why
+        self.lock = threading.RLock()
+        self._flags: int = cl.mem_flags.READ_WRITE
+        if self.features.shares_host_memory:
+            # Otherwise PoCL allocates at the first use, and crashes if there is no memory then.
+            self._flags |= cl.mem_flags.ALLOC_HOST_PTR
+        # A freed buffer is reused only on this queue, so only after the kernels that used it.
+        # pyopencl would rather allocate at once, but with threads that crashes NVIDIA's driver.
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Memory pools expect non-deferred")
+            allocator = tools.DeferredAllocator(self.context, self._flags)
+            self._pool = tools.MemoryPool(allocator, _SIZE_BITS)
+        self._constants: dict[tuple[int, bytes], tuple[bytes, cl.Buffer]] = {}
+        self._has_siblings = False
+        self._last: cl.Event | None = None
+        self._simulated: list[cl.Buffer] = []
+
+    def share_context(self) -> None:
+        """Another queue may now still be reading a freed buffer, which only the driver knows."""
+        self._pool.stop_holding()
+        self._has_siblings = True
+
+    def _buffer(self, flags: int, **contents: Any) -> cl.Buffer:
+        buffer = cl.Buffer(self.context, flags, **contents)
+        if self.features.simulator:
+            # Oclgrind would give a freed buffer's record of initialised bytes to the next one.
+            self._simulated.append(buffer)
+        return buffer
+
+    def kernel(self, variant: Variant) -> Kernel:
+        if (kernel := self.kernels.get(variant)) is None:
+            with self.lock:
+                if (kernel := self.kernels.get(variant)) is None:
+                    kernel = self.kernels[variant] = Kernel(self.queue, self.features, variant)
+        return kernel
+
+    def enqueue(
+        self, kernel: Kernel, run: Run, buffers: Sequence[Any], wait_for: list[cl.Event]
+    ) -> cl.Event:
+        # The queue keeps its own order, and each event costs the driver time.
+        others = [event for event in wait_for if event is not self._last]
+        self._last = event = kernel.enqueue(self.queue, run, buffers, others)
+        if self._out_of_order:
+            cl.enqueue_barrier(self.queue)
+        if self._has_siblings:  # another queue may wait only for an event that has been flushed
+            self.queue.flush()
+        return event
+
+    @functools.cached_property
+    def _profiling_queue(self) -> cl.CommandQueue:
+        """Kept apart, because profiling makes each launch half as costly again for the host."""
+        return cl.CommandQueue(self.context, self.device, _QUEUE.PROFILING_ENABLE)
+
+    def time(self, enqueue: Callable[[cl.CommandQueue], cl.Event]) -> float:
+        """Run one command after all earlier ones, and wait. Seconds, by the device's clock."""
+        self.queue.finish()
+        try:
+            event = enqueue(self._profiling_queue)
+        finally:  # after an interrupt too, as callers wait only for `queue`
+            self._profiling_queue.finish()
+        return float(event.profile.end - event.profile.start) * 1e-9
+
+    def failure(self, error: cl.Error) -> DeviceError:
+        return DeviceError(f"{describe(self.device)} failed: {error}")
+
+    def check_size(self, name: str, nbytes: int) -> None:
+        if nbytes > self.features.max_allocation:
+            raise DeviceError(
+                f"{name} needs {nbytes:,} bytes, but {describe(self.device)} allows "
+                f"{self.features.max_allocation:,} in one buffer; work in smaller pieces"
+            )
+
+    def allocate(self, name: str, nbytes: int) -> Any:
+        self.check_size(name, nbytes)
+        if nbytes == 0:
+            return None
+        # The pool rounds sizes up, which would hide stray accesses from a simulator and could
+        # pass the device's limit.
+        if self.features.simulator or nbytes > self.features.max_allocation // 2:
+            return self._buffer(self._flags, size=nbytes)
+        with self.lock:
+            pool = self._pool
+            if pool.managed_bytes - pool.active_bytes > _SPARE_BYTES + 2 * nbytes:
+                pool.free_held()
+            return pool.allocate(nbytes)
+
+    def borrow(self, x: Array, writes: bool = False) -> cl.Buffer:
+        """A buffer over an array's own memory, for a device that shares the host's."""
+        return cl.Buffer(self.context, _BORROW_FLAGS[writes], hostbuf=x)
+
+    def snapshot(self, data: Array | bytes) -> cl.Buffer:
+        """A copy of host data, made without waiting for the queue."""
+        flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
+        return self._buffer(flags, hostbuf=data)
+
+    def constant(self, values: Array) -> cl.Buffer:
+        """A snapshot that is reused while the same bytes come again, as a layer's vectors do."""
+        data = values.tobytes()
+        if len(data) > _LARGEST_CONSTANT:
+            return self.snapshot(data)
+        key = (len(data), data[:: len(data) // 64 | 1])  # comparing is much quicker than hashing
+        kept = self._constants.get(key)
+        if kept is None or kept[0] != data:
+            with self.lock:
+                if len(self._constants) >= _CONSTANTS_KEPT:
+                    del self._constants[next(iter(self._constants))]
+                kept = self._constants[key] = (data, self.snapshot(data))
+        return kept[1]
+
+
+@functools.lru_cache(maxsize=32)
+def target_of(queue: cl.CommandQueue) -> Target:
+    with _targets_lock:  # lru_cache lets threads that miss together each make their own
+        siblings = {target.queue: target for target in _targets if target.context == queue.context}
+        if queue not in siblings:
+            siblings[queue] = Target(queue)
+            _targets.add(siblings[queue])
+        if len(siblings) > 1:
+            for target in siblings.values():
+                target.share_context()
+        return siblings[queue]
