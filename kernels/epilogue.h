@@ -20,6 +20,8 @@ typedef struct {
     __global const int *bias, __global const int *a_zero_points,                    \
     __global const int *b_zero_points, __global const int *multipliers,             \
     __global const int *shifts, EpilogueScalars scalars
+#define EPILOGUE_ARGUMENTS \
+    row_sums, column_sums, bias, a_zero_points, b_zero_points, multipliers, shifts, scalars
 
 typedef struct {
     __global const int *row_sums, *column_sums, *bias;
@@ -27,13 +29,16 @@ typedef struct {
     EpilogueScalars scalars;
 } Epilogue;
 
-// Declares `epilogue` for matrix z of the batch, in a kernel that takes EPILOGUE_PARAMETERS.
-#define DECLARE_EPILOGUE(z)                                                                        \
-    const Epilogue epilogue = {                                                                    \
-        row_sums ? row_sums + scalars.row_sums_offset + (z) * scalars.row_sums_batch : 0,          \
-        column_sums ? column_sums + scalars.column_sums_offset + (z) * scalars.column_sums_batch : 0, \
-        bias ? bias + scalars.bias_offset : 0,                                                     \
-        a_zero_points, b_zero_points, multipliers, shifts, scalars}
+// For matrix z of the batch. A kernel that takes EPILOGUE_PARAMETERS passes EPILOGUE_ARGUMENTS.
+INLINE Epilogue epilogue_of(EPILOGUE_PARAMETERS, long z) {
+    const Epilogue epilogue = {
+        row_sums ? row_sums + scalars.row_sums_offset + z * scalars.row_sums_batch : 0,
+        column_sums ? column_sums + scalars.column_sums_offset + z * scalars.column_sums_batch : 0,
+        bias ? bias + scalars.bias_offset : 0,
+        a_zero_points, b_zero_points, multipliers, shifts, scalars};
+    return epilogue;
+}
+#define DECLARE_EPILOGUE(z) const Epilogue epilogue = epilogue_of(EPILOGUE_ARGUMENTS, z)
 
 typedef struct {
     VEC(uint) common;  // all the terms that are the same in every row

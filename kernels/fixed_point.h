@@ -34,9 +34,11 @@ INLINE VEC(int) saturating_shift_left(VEC(int) x, VEC(int) n) {
 
 // a * b / 2^31, with ties toward plus infinity. Only a = b = INT_MIN would have to saturate, and
 // no caller passes that.
+#ifndef doubling_high_mul
 INLINE VEC(int) doubling_high_mul(VEC(int) a, VEC(int) b) {
     return wrap((CONVERT(long, a) * CONVERT(long, b) + (1L << 30)) >> 31);
 }
+#endif
 
 // x / 2^n, rounded up when the bits shifted out, plus `tie_breaker` (0 or -1), reach a half.
 // The sum is unsigned and below 2^32. With n = 0 nothing is shifted out, and nothing is added.
@@ -58,27 +60,23 @@ INLINE VEC(int) rounding_shift_up(VEC(int) x, VEC(int) n) {  // ties toward plus
 INLINE VEC(int) left_part(VEC(int) shift) { return AT_LEAST(-shift, SPLAT(int, 0)); }
 INLINE VEC(int) right_part(VEC(int) shift) { return AT_LEAST(shift, SPLAT(int, 0)); }
 
-// x * multiplier * 2^(-31 - shift) under the rule "double".
-#ifndef NVIDIA
-INLINE VEC(int) scale_double(VEC(int) x, VEC(int) multiplier, VEC(int) shift) {
-    const VEC(int) high = doubling_high_mul(wrapping_shift_left(x, left_part(shift)), multiplier);
-    return rounding_shift(high, right_part(shift));
+// x * multiplier * 2^(-31 - right) under the rules "double" and "double_up".
+#ifndef scale_double
+INLINE VEC(int) scale_double(VEC(int) x, VEC(int) multiplier, VEC(int) right) {
+    return rounding_shift(doubling_high_mul(x, multiplier), right);
 }
-#else
-// The same bits in a third of the instructions. Both roundings add something and shift right, so
-// their additions can be made at once, in 64 bits: 2^30, then the second half times 2^31, less
-// 2^31 for a negative x so that the second tie goes away from zero.
-INLINE VEC(int) scale_double(VEC(int) x, VEC(int) multiplier, VEC(int) shift) {
-    int xs[VECTOR_SIZE], multipliers[VECTOR_SIZE], rights[VECTOR_SIZE];
-    VSTORE(wrapping_shift_left(x, left_part(shift)), xs);
-    VSTORE(multiplier, multipliers);
-    VSTORE(right_part(shift), rights);
-    UNROLL for (int i = 0; i < VECTOR_SIZE; i++) {
-        long sum = (1L << 30) + (rights[i] ? 1L << (30 + rights[i]) : 0);
-        __asm__("mad.wide.s32 %0, %1, %2, %0; mad.wide.s32 %0, %3, %4, %0;" : "+l"(sum)
-                : "r"(as_uint(xs[i]) >> 31), "r"(rights[i] ? INT_MIN : 0), "r"(xs[i]), "r"(multipliers[i]));
-        xs[i] = as_int((uint)(sum >> (31 + rights[i])));
-    }
-    return VLOAD(xs);
+#endif
+#ifndef scale_double_up
+INLINE VEC(int) scale_double_up(VEC(int) x, VEC(int) multiplier, VEC(int) right) {
+    return rounding_shift_up(doubling_high_mul(x, multiplier), right);
+}
+#endif
+
+// The same under "single", for -30 <= shift <= 31. The product is below 2^62 and the half at most
+// 2^61, so their sum fits.
+#ifndef scale_single
+INLINE VEC(int) scale_single(VEC(int) x, VEC(int) multiplier, VEC(int) shift) {
+    const VEC(long) total = CONVERT(long, shift + 31), product = CONVERT(long, x) * CONVERT(long, multiplier);
+    return wrap((product + (SPLAT(long, 1) << (total - 1))) >> total);
 }
 #endif

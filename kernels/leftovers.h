@@ -39,19 +39,20 @@ INLINE int real_elements(long start, int size, long width) {
 // that only stream ask once if p + i * step is ALL_ALIGNED for every i, and then pass the count
 // WHOLE, which leaves no branch.
 #define WHOLE 64
-#ifdef GPU
-#include "aligned.h"
-#else
-#define ALL_ALIGNED(vector, p, step) false
-#define LOAD_IF_ALIGNED(vector, size, p, count)
-#define STORE_IF_ALIGNED(vector, size, value, p, count)
+#define ALL_ALIGNED(vector, p, step) (ON_GPU && ((size_t)(p) | (step) * sizeof(*(p))) % ALIGNMENT(vector) == 0)
+#define MOVES_WHOLE(vector, size, p, count) /* a vector of 3 takes the room of 4 */ \
+    (ON_GPU && size != 1 && size != 3 && sizeof(vector) >= 4 && (count == WHOLE || ALL_ALIGNED(vector, p, 0)))
+#ifndef ALIGNMENT
+#define ALIGNMENT(vector) sizeof(vector)
+#define READ_ALIGNED(vector, p) (*(__global const vector *)(p))
+#define WRITE_ALIGNED(vector, value, p) (*(__global vector *)(p) = (value))
 #endif
 
 // Partial loads and stores of `count` elements, `step` apart. Lanes past `count` load as 0.
 #define DEFINE_ACCESS(name, type, vector, size)                                         \
     INLINE vector load_##name(__global const type *p, long step, int count) {           \
         if (step == 1 && count >= size) {                                               \
-            LOAD_IF_ALIGNED(vector, size, p, count)                                     \
+            if (MOVES_WHOLE(vector, size, p, count)) return READ_ALIGNED(vector, p);    \
             return JOIN(vload, size)(0, p);                                             \
         }                                                                               \
         type lanes[size];                                                               \
@@ -60,8 +61,8 @@ INLINE int real_elements(long start, int size, long width) {
     }                                                                                   \
     INLINE void store_##name(vector value, __global type *p, long step, int count) {    \
         if (step == 1 && count >= size) {                                               \
-            STORE_IF_ALIGNED(vector, size, value, p, count)                             \
-            JOIN(vstore, size)(value, 0, p);                                            \
+            if (MOVES_WHOLE(vector, size, p, count)) WRITE_ALIGNED(vector, value, p);   \
+            else JOIN(vstore, size)(value, 0, p);                                       \
             return;                                                                     \
         }                                                                               \
         type lanes[size];                                                               \

@@ -66,19 +66,15 @@ INLINE VEC(int) apply_stage(VEC(int) acc, Scale scale, Output output) {
     return SATURATE(double, round(CONVERT(double, acc) * AS(double, bits)), output.offset, output);
 
 #else
+    const VEC(int) left = left_part(shift), right = right_part(shift);
 #if ROUNDING == DOUBLE
-    const VEC(int) y = wrapping_add(scale_double(acc, m, shift), offset);
+    const VEC(int) y = wrapping_add(scale_double(wrapping_shift_left(acc, left), m, right), offset);
 #elif ROUNDING == DOUBLE_SATURATING
-    const VEC(int) high = doubling_high_mul(saturating_shift_left(acc, left_part(shift)), m);
-    const VEC(int) y = wrapping_add(rounding_shift(high, right_part(shift)), offset);
+    const VEC(int) y = wrapping_add(scale_double(saturating_shift_left(acc, left), m, right), offset);
 #elif ROUNDING == DOUBLE_UP
-    const VEC(int) high = doubling_high_mul(wrapping_shift_left(acc, left_part(shift)), m);
-    const VEC(int) y = wrapping_add(rounding_shift_up(high, right_part(shift)), offset);
+    const VEC(int) y = wrapping_add(scale_double_up(wrapping_shift_left(acc, left), m, right), offset);
 #elif ROUNDING == SINGLE
-    // The product is below 2^62 and the half at most 2^61, so their sum fits.
-    const VEC(long) total = CONVERT(long, shift + 31);
-    const VEC(long) product = CONVERT(long, acc) * CONVERT(long, m);
-    const VEC(int) y = wrapping_add(wrap((product + (SPLAT(long, 1) << (total - 1))) >> total), offset);
+    const VEC(int) y = wrapping_add(scale_single(acc, m, shift), offset);
 #elif ROUNDING == FLOOR
     const VEC(int) y = wrapping_mul(wrapping_add(acc, offset), m) >> shift;
 #else

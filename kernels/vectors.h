@@ -37,9 +37,6 @@
 #define vstore1(value, offset, p) ((p)[offset] = (value))
 #define VLOAD(p) JOIN(vload, VECTOR_SIZE)(0, p)
 #define VSTORE(value, p) JOIN(vstore, VECTOR_SIZE)(value, 0, p)
-#ifdef POCL
-#include "pocl.h"
-#endif
 
 #define KERNEL __kernel __attribute__((reqd_work_group_size(LOCAL_SIZE, 1, 1))) void
 #if defined(__SPIR__) && !defined(__OPTIMIZE__)
@@ -52,9 +49,23 @@
 // unrolling lengthens the build, and pays only where a loop does nothing but move vectors.
 #define ALWAYS_UNROLL _Pragma("unroll")
 #ifdef GPU
+#define ON_GPU true
 #define UNROLL ALWAYS_UNROLL
 #else
+#define ON_GPU false
 #define UNROLL
+#endif
+
+// A vendor's header may replace a primitive by a quicker one with the same bits. It defines the
+// primitive's name as a macro, and the portable form stands inside "#ifndef name".
+#ifdef NVIDIA
+#include "nvidia/primitives.h"
+#endif
+#ifdef POCL
+#include "pocl/primitives.h"
+#ifdef __x86_64__
+#include "x86/primitives.h"
+#endif
 #endif
 
 INLINE long cdiv(long a, long b) { return (a + b - 1) / b; }

@@ -41,7 +41,7 @@ KERNEL mm_few_rows(PRODUCT_PARAMETERS) {
     long z = get_group_id(0);
     const long top = take_digit(&z, cdiv(m, ROWS)) * ROWS, left = take_digit(&z, cdiv(n, COLUMNS)) * COLUMNS;
     const int item = get_local_id(0), line = LANE / 4, rows = real_elements(top, ROWS, m);
-    DECLARE_EPILOGUE(z);
+    const Epilogue epilogue = epilogue_of(EPILOGUE_ARGUMENTS, z);
     if (item < COLUMNS) prefetch_columns(&epilogue, left + item, n);
 
     __global const B_TYPE *const b_line = ROW(b, z, left / PANEL) + (left % PANEL + line) * 16;

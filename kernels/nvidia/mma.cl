@@ -18,6 +18,23 @@
 // The four pieces of a row of A arrive together, so they must fall in different banks.
 INLINE uint a_place(int row, int piece) { return piece * PIECE_BYTES + (row ^ piece * 2) * 16; }
 
+// Where a work-item's part of the next slab lies.
+typedef struct {
+    __global const A_TYPE *a_tile, *a;
+    __global const B_TYPE *b;
+    long row_step, piece_step, terms_left;
+} Reader;
+
+INLINE void start_copy(Reader *next, uint slab, int rows) {
+    const int item = get_local_id(0);
+    UNROLL for (int i = 0; i < 4; i++) {
+        const int row = item / 4 + 32 * i, count = row < rows ? real_elements(0, 16, next->terms_left) : 0;
+        copy_async(slab + a_place(row, item % 4), count ? next->a + 32 * i * next->row_step : next->a_tile, count);
+        copy_async(slab + OPERAND_BYTES + i * PIECE_BYTES + item * 16, next->b + i * PANEL * 16, 16);
+    }
+    next->a += 4 * next->piece_step, next->b += 4 * PANEL * 16, next->terms_left -= 64;
+}
+
 KERNEL mm_mma(PRODUCT_PARAMETERS, long a_packed) {
     __local uint4 ring[SLABS * 2 * OPERAND_BYTES / 16];
     const uint base = LOCAL_ADDRESS(ring);
@@ -27,23 +44,12 @@ KERNEL mm_mma(PRODUCT_PARAMETERS, long a_packed) {
     const long top = tile.x * 128L, left = tile.y * 128L;
     const int steps = cdiv(k, 64), rows = real_elements(top, 128, m);
 
-    const long row_step = a_packed ? 16 : a_layout.row, piece_step = a_packed ? PIECE_BYTES : 16;
     __global const A_TYPE *const a_tile = ROW(a, z, a_packed ? tile.x : top);
-    __global const A_TYPE *a_next = a_tile + item / 4 * row_step + item % 4 * piece_step;
-    __global const B_TYPE *b_next = ROW(b, z, left / PANEL) + (left % PANEL + item) * 16;
-    long terms_left = k - item % 4 * 16;
-#define START_COPY(slab)                                                                          \
-    {                                                                                             \
-        const uint to = base + (slab) * 2 * OPERAND_BYTES;                                        \
-        UNROLL for (int i = 0; i < 4; i++) {                                                      \
-            const int row = item / 4 + 32 * i, count = row < rows ? real_elements(0, 16, terms_left) : 0; \
-            copy_async(to + a_place(row, item % 4), count ? a_next + 32 * i * row_step : a_tile, count); \
-            copy_async(to + OPERAND_BYTES + i * PIECE_BYTES + item * 16, b_next + i * PANEL * 16, 16); \
-        }                                                                                         \
-        a_next += 4 * piece_step, b_next += 4 * PANEL * 16, terms_left -= 64;                     \
-    }
+    const long row_step = a_packed ? 16 : a_layout.row, piece_step = a_packed ? PIECE_BYTES : 16;
+    Reader reader = {a_tile, a_tile + item / 4 * row_step + item % 4 * piece_step,
+                     ROW(b, z, left / PANEL) + (left % PANEL + item) * 16, row_step, piece_step, k - item % 4 * 16};
     UNROLL for (int slab = 0; slab < SLABS - 1; slab++) {
-        if (slab < steps) START_COPY(slab)
+        if (slab < steps) start_copy(&reader, base + slab * 2 * OPERAND_BYTES, rows);
         END_COPY_GROUP();
     }
 
@@ -61,7 +67,8 @@ KERNEL mm_mma(PRODUCT_PARAMETERS, long a_packed) {
                                           (warp_left + 16 * i + LANE / 16 * 8 + LANE % 8) * 16);
             }
             if (piece == 0) {  // the barrier has freed the slab before this one
-                if (step + SLABS - 1 < steps) START_COPY((slab + SLABS - 1) % SLABS)
+                if (step + SLABS - 1 < steps)
+                    start_copy(&reader, base + (slab + SLABS - 1) % SLABS * 2 * OPERAND_BYTES, rows);
                 END_COPY_GROUP();
             }
             UNROLL for (int i = 0; i < 4; i++)
@@ -73,7 +80,7 @@ KERNEL mm_mma(PRODUCT_PARAMETERS, long a_packed) {
     }
 
     barrier(CLK_LOCAL_MEM_FENCE);  // the ring becomes scratch
-    DECLARE_EPILOGUE(z);
+    const Epilogue epilogue = epilogue_of(EPILOGUE_ARGUMENTS, z);
     store_sums(&epilogue, sums, 16, 0, (__local uint *)ring + WARP * SCRATCH_BYTES / 4, ROW(out, z, 0),
                out_layout.row, top + warp_top, m, left + warp_left, n);
 }

@@ -117,7 +117,7 @@ KERNEL mm_wgmma(PRODUCT_PARAMETERS, long a_packed, __global uchar *maps) {
     for (long index = get_group_id(0); index < tiles; index = next_tile(index, wide_tiles, tiles)) {
         const Tile tile = find_tile(index, wide_tiles, m, n);
         const long top = tile.row * 128L + WARP * 16, left = (long)tile.panel * PANEL;
-        DECLARE_EPILOGUE(tile.z);
+        const Epilogue epilogue = epilogue_of(EPILOGUE_ARGUMENTS, tile.z);
         prefetch_columns(&epilogue, left + get_local_id(0), n);
         uint sums[128] = {0};
         if (tile.narrow) multiply_tile(NARROW, sums, base, &turn, steps, a_packed);

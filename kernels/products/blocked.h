@@ -27,14 +27,11 @@ INLINE uint add_dot(uint sum, A_RUN a, B_RUN b) {
 #elif K0 == 3
     return sum + (uint)(a.x * b.x + a.y * b.y + a.z * b.z);
 #elif K0 == 4
-    ADD_DOT4(A_TYPE, B_TYPE, sum, as_uint(a), as_uint(b));
-    return sum;
+    return add_dot4(sum, as_uint(a), as_uint(b));
 #elif K0 == 8
-    ADD_DOT4(A_TYPE, B_TYPE, sum, as_uint2(a).x, as_uint2(b).x);
-    ADD_DOT4(A_TYPE, B_TYPE, sum, as_uint2(a).y, as_uint2(b).y);
-    return sum;
+    return add_dot4(add_dot4(sum, as_uint2(a).x, as_uint2(b).x), as_uint2(a).y, as_uint2(b).y);
 #else
-    return total4(dot16((uint4)(sum, 0, 0, 0), as_uint4(a), as_uint4(b)));
+    return total4(dot16((uint4)(sum, 0, 0, 0), as_uint4(a), as_uint4(b), A_SIGNED, B_SIGNED));
 #endif
 }
 

@@ -31,7 +31,7 @@ KERNEL mm_native(PRODUCT_PARAMETERS) {
 
     uint tile[M0][N0];
     UNROLL for (int r = 0; r < M0; r++) VSTORE(sums[r], tile[r]);
-    DECLARE_EPILOGUE(z);
+    const Epilogue epilogue = epilogue_of(EPILOGUE_ARGUMENTS, z);
     store_tile(&epilogue, tile, ROW(out, z, rows.start) + columns.start, out_layout.row,
                rows.start, rows.stores, columns.start, columns.stores);
 }

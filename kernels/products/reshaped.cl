@@ -22,7 +22,7 @@ KERNEL mm_reshaped_lhs_nt_rhs_t(PRODUCT_PARAMETERS, Packing a_packing, Packing b
     }
 
     const long top = row_block * M0, left = column_block * N0;
-    DECLARE_EPILOGUE(z);
+    const Epilogue epilogue = epilogue_of(EPILOGUE_ARGUMENTS, z);
     store_tile(&epilogue, sums, ROW(out, z, top) + left, out_layout.row, top,
                real_elements(top, M0, m), left, real_elements(left, N0, n));
 }

@@ -29,7 +29,7 @@ KERNEL NAME(PRODUCT_PARAMETERS, Packing b_packing) {
     }
 
     const long left = column_block * N0;
-    DECLARE_EPILOGUE(z);
+    const Epilogue epilogue = epilogue_of(EPILOGUE_ARGUMENTS, z);
     store_tile(&epilogue, sums, ROW(out, z, rows.start) + left, out_layout.row, rows.start,
                rows.stores, left, real_elements(left, N0, n));
 }

@@ -20,21 +20,44 @@
 #error "build with -DVECTOR_SIZE=16"
 #endif
 
-// Runs the statement for each piece of a row that this work-item takes: `count` bytes from `at`.
-#define FOR_EACH_PIECE(aligned, ...)                                           \
-    if (real) {                                                                \
-        long at = get_local_id(0) % LANES * 16;                                \
-        if (aligned) WHOLE_PIECES(WHOLE, __VA_ARGS__)                          \
-        else WHOLE_PIECES(16, __VA_ARGS__)                                     \
-        const int count = real_elements(at, 16, k);                            \
-        if (count) { __VA_ARGS__ }                                             \
-    }
-#define WHOLE_PIECES(how, ...)                                                 \
-    _Pragma("unroll 4") for (; at + 16 <= k; at += LANES * 16) {               \
-        const int count = how;                                                 \
-        __VA_ARGS__                                                            \
-    }
-#define A_ALIGNED ALL_ALIGNED(uchar16, ROW(a, z, row), 0)
+#if defined(MATRIX_A_REDUCTION)
+#define NAME matrix_a_reduction
+#elif defined(MATRIX_A_REDUCTION_DOT8)
+#define NAME matrix_a_reduction_dot8
+#elif defined(GEMV)
+#define NAME gemv
+#endif
+
+#ifdef NAME
+// Each kernel uses some of these, and the compiler drops the others.
+typedef struct {
+    uint16 bytes;
+    uint4 a, b, products;
+} Sums;
+
+INLINE void add_piece(Sums *sums, __global const A_TYPE *a, __global const B_TYPE *b, int count) {
+    const VEC(A_TYPE) piece = LOAD(A_TYPE, a, count);
+#ifdef MATRIX_A_REDUCTION
+    sums->bytes += as_uint16(CONVERT(int, piece));
+#else
+    sums->a = sum16(sums->a, as_uint4(piece), A_SIGNED);
+#endif
+#ifdef GEMV
+    const uint4 b_words = as_uint4(LOAD(B_TYPE, b, count));
+    sums->b = sum16(sums->b, b_words, B_SIGNED);
+    sums->products = dot16(sums->products, as_uint4(piece), b_words, A_SIGNED, B_SIGNED);
+#endif
+}
+
+// Adds the pieces of a row that this work-item takes.
+INLINE void add_row(Sums *sums, __global const A_TYPE *a, __global const B_TYPE *b, long k) {
+    long at = get_local_id(0) % LANES * 16;
+    if (ALL_ALIGNED(uchar16, a, 0) && ALL_ALIGNED(uchar16, b, 0))
+        _Pragma("unroll 4") for (; at + 16 <= k; at += LANES * 16) add_piece(sums, a + at, b + at, WHOLE);
+    else
+        _Pragma("unroll 4") for (; at + 16 <= k; at += LANES * 16) add_piece(sums, a + at, b + at, 16);
+    if (at < k) add_piece(sums, a + at, b + at, real_elements(at, 16, k));
+}
 
 // The first lane of each row gets the sum over its lanes. Every work-item of the group must call.
 INLINE uint total_of_lanes(uint mine, __local uint *shared) {
@@ -48,52 +71,29 @@ INLINE uint total_of_lanes(uint mine, __local uint *shared) {
     return mine;
 }
 
-#define LOCATE_ROW                                  \
-    __local uint shared[LOCAL_SIZE];                \
-    long z = get_global_id(0) / LANES;              \
-    const long row = take_digit(&z, m);             \
-    const bool real = z < batches
-
-#define STORE_ROW(sum, then)                        \
-    const uint total = total_of_lanes(sum, shared); \
-    if (real && get_local_id(0) % LANES == 0) ROW(out, z, 0)[row] = as_int(then)
-
-#define ROW_PARAMETERS                                                                 \
-    __global int *out, Layout out_layout, __global const A_TYPE *a, Layout a_layout
-
-#ifdef MATRIX_A_REDUCTION
-KERNEL matrix_a_reduction(ROW_PARAMETERS, long batches, long m, long k, long scalar) {
-    LOCATE_ROW;
-    uint16 sums = 0;
-    FOR_EACH_PIECE(A_ALIGNED, sums += as_uint16(CONVERT(int, LOAD(A_TYPE, ROW(a, z, row) + at, count)));)
-    uint parts[16];  // Oclgrind takes sums.lo and sums.hi for uninitialised
-    vstore16(sums, 0, parts);
-    STORE_ROW(total4(vload4(0, parts) + vload4(1, parts) + vload4(2, parts) + vload4(3, parts)), total * (uint)scalar);
-}
-#endif
-
-#ifdef MATRIX_A_REDUCTION_DOT8
-KERNEL matrix_a_reduction_dot8(ROW_PARAMETERS, long batches, long m, long k, long scalar) {
-    LOCATE_ROW;
-    uint4 sums = 0;
-    FOR_EACH_PIECE(A_ALIGNED, sums = sum16_a(sums, as_uint4(LOAD(A_TYPE, ROW(a, z, row) + at, count)));)
-    STORE_ROW(total4(sums), total * (uint)scalar);
-}
-#endif
-
+KERNEL NAME(__global int *out, Layout out_layout, __global const A_TYPE *a, Layout a_layout,
 #ifdef GEMV
-KERNEL gemv(ROW_PARAMETERS, __global const B_TYPE *b, Layout b_layout, long batches, long m, long k,
+            __global const B_TYPE *b, Layout b_layout, long batches, long m, long k,
             __global const int *a_zero_points, long a_zero_point, long b_zero_point) {
-    LOCATE_ROW;
+#else
+            long batches, long m, long k, long scalar) {
+#endif
+    __local uint shared[LOCAL_SIZE];
+    long z = get_global_id(0) / LANES;
+    const long row = take_digit(&z, m);
+    const bool real = z < batches;
+    Sums sums = {(uint16)(0), (uint4)(0), (uint4)(0), (uint4)(0)};
+#ifdef GEMV
     const uint za = real && a_zero_points ? a_zero_points[row] : a_zero_point, zb = b_zero_point;
-    uint4 products = 0, a_sums = 0, b_sums = 0;
-    FOR_EACH_PIECE(A_ALIGNED && ALL_ALIGNED(uchar16, ROW(b, z, 0), 0),
-        const uint4 a_words = as_uint4(LOAD(A_TYPE, ROW(a, z, row) + at, count));
-        const uint4 b_words = as_uint4(LOAD(B_TYPE, ROW(b, z, 0) + at, count));
-        products = dot16(products, a_words, b_words);
-        a_sums = sum16_a(a_sums, a_words);
-        b_sums = sum16_b(b_sums, b_words);
-    )
-    STORE_ROW(total4(products - zb * a_sums - za * b_sums), total + (uint)k * za * zb);
+    if (real) add_row(&sums, ROW(a, z, row), ROW(b, z, 0), k);
+    const uint total = total_of_lanes(total4(sums.products - zb * sums.a - za * sums.b), shared) + (uint)k * za * zb;
+#else
+    if (real) add_row(&sums, ROW(a, z, row), (__global const B_TYPE *)ROW(a, z, row), k);
+    uint parts[16];  // Oclgrind takes the halves of a vector for uninitialised
+    vstore16(sums.bytes, 0, parts);
+    UNROLL for (int i = 0; i < 4; i++) sums.a += vload4(i, parts);
+    const uint total = total_of_lanes(total4(sums.a), shared) * (uint)scalar;
+#endif
+    if (real && get_local_id(0) % LANES == 0) ROW(out, z, 0)[row] = as_int(total);
 }
 #endif

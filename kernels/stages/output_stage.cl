@@ -48,7 +48,7 @@ KERNEL NAME(__global OUT_TYPE *out, Layout out_layout, __global const int *mm, L
     const Span span = shifted_block(take_digit(&z, cdiv(n, VECTOR_SIZE)), VECTOR_SIZE, n);
     const long top = take_digit(&z, cdiv(m, ROWS)) * ROWS;
     if (z >= batches) return;
-    DECLARE_EPILOGUE(z);
+    const Epilogue epilogue = epilogue_of(EPILOGUE_ARGUMENTS, z);
 
     __global OUT_TYPE *const to = ROW(out, z, top) + span.start;
     __global const int *const from = ROW(mm, z, top) + span.start;

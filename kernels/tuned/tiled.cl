@@ -20,11 +20,8 @@ DEFINE_ACCESS(a_piece, A_TYPE, JOIN(A_TYPE, 16), 16)
 DEFINE_ACCESS(b_piece, B_TYPE, JOIN(B_TYPE, 16), 16)
 
 INLINE uint add_dot16(uint sum, uint4 a, uint4 b) {
-    ADD_DOT4(A_TYPE, B_TYPE, sum, a.x, b.x);
-    ADD_DOT4(A_TYPE, B_TYPE, sum, a.y, b.y);
-    ADD_DOT4(A_TYPE, B_TYPE, sum, a.z, b.z);
-    ADD_DOT4(A_TYPE, B_TYPE, sum, a.w, b.w);
-    return sum;
+    sum = add_dot4(add_dot4(sum, a.x, b.x), a.y, b.y);
+    return add_dot4(add_dot4(sum, a.z, b.z), a.w, b.w);
 }
 
 KERNEL mm_tiled(PRODUCT_PARAMETERS) {
@@ -58,7 +55,7 @@ KERNEL mm_tiled(PRODUCT_PARAMETERS) {
         barrier(CLK_LOCAL_MEM_FENCE);
     }
 
-    DECLARE_EPILOGUE(z);
+    const Epilogue epilogue = epilogue_of(EPILOGUE_ARGUMENTS, z);
     UNROLL for (int run = 0; run < 2; run++) {
         const long column = left + run * 64 + x * 4;
         const int width = real_elements(column, 4, n);

@@ -16,7 +16,7 @@ def _reduce_rows(call: Call, name: str, out: View, operands: list[View], *scalar
     lanes = min(32, call.features.local_size) if call.features.gpu else 1
     types = {"A_TYPE": operands[0].dtype, "B_TYPE": operands[-1].dtype}
     kernel = variant("reductions/rows.cl", name, LANES=lanes, VECTOR_SIZE=16, **types)
-    if call.features.dot_instruction == "VNNI":  # kernels/dot.h says why
+    if call.features.dot_instruction == "VNNI":  # kernels/x86/primitives.h says why
         kernel = kernel._replace(local_size=1)
     for piece in matrix_batches(out.shape[:-1], out.with_axis(1), *operands):
         batches, m, k = piece[1].shape

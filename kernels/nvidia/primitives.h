@@ -1,9 +1,7 @@
-// Moving a vector between registers and a GPU's global memory in as few accesses as its address
-// allows.
+// NVIDIA's forms of the shared primitives, as inline PTX. vectors.h says how they replace those.
 
-// NVIDIA's compiler splits a vector of bytes into narrow accesses even when it is aligned, and
-// sees through casts. Inline PTX keeps the width.
-#ifdef NVIDIA
+// The compiler splits a vector of bytes into narrow accesses even when it is aligned, and sees
+// through casts. Assembly keeps the width.
 INLINE void read_words(uint *w, __global const void *p, int words) {
     if (words == 1)
         __asm__ volatile("ld.global.u32 %0, [%1];" : "=r"(w[0]) : "l"(p));
@@ -47,34 +45,35 @@ INLINE VEC(int) read_bytes_as_int(__global const void *p, bool is_signed) {
 
 #define WORDS(vector) union { vector whole; uint words[(sizeof(vector) + 3) / 4]; }
 #define ALIGNMENT(vector) (sizeof(vector) < 16 ? sizeof(vector) : 16)
-#define MOVES_WHOLE(vector, size) (size != 3 && size > 1 && sizeof(vector) >= 4)
-#define RETURN_ALIGNED(vector, p)                         \
-    do {                                                  \
-        WORDS(vector) moved;                              \
-        read_words(moved.words, p, sizeof(vector) / 4);   \
-        return moved.whole;                               \
-    } while (0)
-#define STORE_ALIGNED(vector, value, p)                   \
-    do {                                                  \
-        WORDS(vector) moved;                              \
-        moved.whole = value;                              \
-        write_words(moved.words, p, sizeof(vector) / 4);  \
-    } while (0)
+#define READ_ALIGNED(vector, p) ({ WORDS(vector) moved; read_words(moved.words, p, sizeof(vector) / 4); moved.whole; })
+#define WRITE_ALIGNED(vector, value, p) ({ WORDS(vector) moved = {value}; write_words(moved.words, p, sizeof(vector) / 4); })
 
-#else
-#define ALIGNMENT(vector) sizeof(vector)
-#define MOVES_WHOLE(vector, size) (size != 3)  // a vector of 3 takes the room of 4
-#define RETURN_ALIGNED(vector, p) return *(__global const vector *)(p)
-#define STORE_ALIGNED(vector, value, p) (*(__global vector *)(p) = (value))
+#ifdef DOT_DP4A
+#define dot4 dp4a
+#define DP4A(types) __asm__("dp4a." types " %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b))
+INLINE uint dp4a(uint sum, uint a, uint b, bool a_signed, bool b_signed) {
+    if (a_signed && b_signed) DP4A("s32.s32");
+    else if (a_signed) DP4A("s32.u32");
+    else if (b_signed) DP4A("u32.s32");
+    else DP4A("u32.u32");
+    return sum;
+}
 #endif
 
-#define ALL_ALIGNED(vector, p, step) (((size_t)(p) | (step) * sizeof(*(p))) % ALIGNMENT(vector) == 0)
-#define CAN_MOVE(vector, size, p, count) \
-    (MOVES_WHOLE(vector, size) && (count == WHOLE || ALL_ALIGNED(vector, p, 0)))
-#define LOAD_IF_ALIGNED(vector, size, p, count) \
-    if (CAN_MOVE(vector, size, p, count)) RETURN_ALIGNED(vector, p);
-#define STORE_IF_ALIGNED(vector, size, value, p, count) \
-    if (CAN_MOVE(vector, size, p, count)) {             \
-        STORE_ALIGNED(vector, value, p);                \
-        return;                                         \
+// The same bits in a third of the instructions. Both roundings add something and shift right, so
+// their additions can be made at once, in 64 bits: 2^30, then the second half times 2^31, less
+// 2^31 for a negative x so that the second tie goes away from zero.
+#define scale_double scale_double_at_once
+INLINE VEC(int) scale_double_at_once(VEC(int) x, VEC(int) multiplier, VEC(int) right) {
+    int xs[VECTOR_SIZE], multipliers[VECTOR_SIZE], rights[VECTOR_SIZE];
+    VSTORE(x, xs);
+    VSTORE(multiplier, multipliers);
+    VSTORE(right, rights);
+    UNROLL for (int i = 0; i < VECTOR_SIZE; i++) {
+        long sum = (1L << 30) + (rights[i] ? 1L << (30 + rights[i]) : 0);
+        __asm__("mad.wide.s32 %0, %1, %2, %0; mad.wide.s32 %0, %3, %4, %0;" : "+l"(sum)
+                : "r"(as_uint(xs[i]) >> 31), "r"(rights[i] ? INT_MIN : 0), "r"(xs[i]), "r"(multipliers[i]));
+        xs[i] = as_int((uint)(sum >> (31 + rights[i])));
     }
+    return VLOAD(xs);
+}

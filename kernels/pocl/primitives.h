@@ -1,7 +1,7 @@
-// Quicker forms of built-in functions, with the same meaning. PoCL's own vloadn and vstoren move
-// narrow types piece by piece, which can take longer than all of a kernel's arithmetic.
+// PoCL's forms of the shared primitives. vectors.h says how they replace those.
 
-// The comma drops the address space and const from the element's type.
+// Its own vloadn and vstoren move narrow types piece by piece, which can take longer than all of a
+// kernel's arithmetic. The comma drops the address space and const from the element's type.
 #define VECTOR_AT(p, n) __typeof__((0, *(p))) __attribute__((ext_vector_type(n)))
 #define READ_VECTOR(n, i, p)                                     \
     ({                                                           \
@@ -34,3 +34,16 @@
 #undef CONVERT
 #define CONVERT(type, x) __builtin_convertvector(x, VEC(type))
 #endif
+
+INLINE int16 widen_bytes(uint4 words, bool is_signed) {
+    return is_signed ? __builtin_convertvector(as_char16(words), int16)
+                     : __builtin_convertvector(as_uchar16(words), int16);
+}
+
+// In this form the compiler finds the instructions that multiply and add pairs.
+#define dot16 dot16_by_pairs
+INLINE uint4 dot16_by_pairs(uint4 sums, uint4 a, uint4 b, bool a_signed, bool b_signed) {
+    const int16 products = widen_bytes(a, a_signed) * widen_bytes(b, b_signed);
+    const uint8 pairs = as_uint8(products.even + products.odd);
+    return sums + pairs.lo + pairs.hi;
+}
