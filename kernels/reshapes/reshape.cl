@@ -85,9 +85,10 @@ KERNEL NAME(__global TYPE *out, Layout out_layout, __global const TYPE *x, Layou
     __global TYPE *const to = ROW(out, z, packed.row) + packed.start + k_block * packed.k_step;
     __global const TYPE *const from = ROW(x, z, top) + left;
 
-    const bool movable = !ON_GPU ||  // a CPU moves whole vectors at any address
-                         ALL_ALIGNED(TYPE[RUN], to, packed.run_step) && ALL_ALIGNED(VEC(TYPE), from, x_layout.row);
-    if (movable && height == HEIGHT && width == VECTOR_SIZE)
+    bool whole = height == HEIGHT && width == VECTOR_SIZE;
+    if (ON_GPU)  // a CPU moves whole vectors at any address
+        whole = whole && ALL_ALIGNED(TYPE[RUN], to, packed.run_step) && ALL_ALIGNED(VEC(TYPE), from, x_layout.row);
+    if (whole)
         move_block(to, packed.run_step, WHOLE, from, x_layout.row, HEIGHT, WHOLE);
     else
         move_block(to, packed.run_step, RUN, from, x_layout.row, height, width);
