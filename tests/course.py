@@ -1,5 +1,11 @@
-"""The course's notebooks, for the tests that read and run them."""
+"""The course's notebooks, for the tests that read and run them.
 
+All that belongs to NN_title.ipynb is found by that name: notebooks/exercises/NN_title.py,
+notebooks/solutions/NN_title.py and tests/notebooks/answers/NN_title.py.
+"""
+
+import functools
+import runpy
 from pathlib import Path
 
 import nbformat
@@ -15,3 +21,15 @@ def read(number):
 def code_cells(number, tag=None):
     cells = [cell for cell in read(number).cells if cell.cell_type == "code"]
     return [cell for cell in cells if tag is None or tag in cell.metadata.get("tags", [])]
+
+
+@functools.cache
+def solutions(number):
+    return runpy.run_path(str(FOLDER / "solutions" / f"{NOTEBOOKS[number].stem}.py"))
+
+
+@functools.cache
+def answers(number):
+    """RIGHT and WRONG list answers by exercise. QUICK has parameters that shorten a run."""
+    path = Path(__file__).parent / "notebooks" / "answers" / f"{NOTEBOOKS[number].stem}.py"
+    return {"QUICK": {}} | (runpy.run_path(str(path)) if path.exists() else {})

@@ -8,8 +8,9 @@ from .arithmetic import channels, fixed_point_bits, quantization, stage_curves
 from .charts import bars, curves, matrices, prediction
 from .diff import mismatches, plot_diff
 from .digits import train_digits
-from .exercises import check_answer, check_function
+from .exercises import check_answer, check_exercise, check_function
 from .memory import accesses, packing
+from .parameters import check_parameters
 from .speed import rates, recorded_benchmarks, roofline, scaling, time_calls
 from .widgets import explore
 from .workbench import check_kernel
@@ -19,8 +20,10 @@ __all__ = [
     "bars",
     "channels",
     "check_answer",
+    "check_exercise",
     "check_function",
     "check_kernel",
+    "check_parameters",
     "curves",
     "explore",
     "fixed_point_bits",

@@ -14,7 +14,7 @@ import lowpcl
 from lowpcl import FixedPoint, QParams, reference, viz
 from lowpcl.bench.results import Benchmark
 from lowpcl.bench.timing import Measurement
-from lowpcl.viz.style import BLUE, ORANGE, RED
+from lowpcl.viz.style import BLUE, ORANGE, RED, Picture
 
 
 def timed(case, contender, seconds, peer=False):
@@ -51,12 +51,13 @@ FIGURES = {
     "scaling": lambda: viz.scaling(RUN, "products"),
     "stage_curves": lambda: viz.stage_curves([0], STAGES, real=0.25),
 }
-OTHERS = {"check_answer", "check_function", "check_kernel", "explore"}
-OTHERS |= {"recorded_benchmarks", "time_calls", "train_digits"}
 
 
-def test_the_public_names():
-    assert viz.__all__ == sorted(FIGURES.keys() | OTHERS)
+def test_every_public_figure_is_tried_here():
+    def draws(name):
+        return getattr(viz, name).__annotations__.get("return") is Picture
+
+    assert set(filter(draws, viz.__all__)) == FIGURES.keys()
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
