@@ -30,7 +30,7 @@ class NotYet(Exception):
     """What is wrong with an answer, as a phrase."""
 
 
-class _Untouched(Exception):
+class Unsolved(Exception):
     """The answer is still the blank that the notebook came with."""
 
 
@@ -100,7 +100,7 @@ class _Watched:
             code = f"`{own[0].line}`" if own and own[0].line else "your function"
             raise NotYet(f"{code} raised {type(error).__name__}: {error}") from error
         if result is None and self._is_blank():
-            raise _Untouched
+            raise Unsolved
         require(result is not None, "your function gave None. Is a `return` missing?")
         return result
 
@@ -120,9 +120,9 @@ class Exercise:
         watched = _Watched(answer)
         try:
             if answer is None:
-                raise _Untouched
+                raise Unsolved
             self.check(watched if callable(answer) else answer)
-        except _Untouched:
+        except Unsolved:
             print(_UNSOLVED)
             return False
         except NotYet as error:
