@@ -15,7 +15,7 @@ from ..core.stages import FixedPoint, Stage
 from ..core.values import QArray, QParams
 from ..reference.fixed_point import wrap
 from .charts import as_numbers, check_named, draw_cells, legend_at_right, plain_ticks
-from .style import BLUE, GREY, INK, ORANGE, RED, Picture, panels, styled
+from .style import BLUE, GREY, INK, ORANGE, PALETTE, RED, Picture, panels, styled
 
 
 @styled
@@ -88,7 +88,7 @@ def fixed_point_bits(acc: int, multiplier: int, shift: int) -> Picture:
         (f"rounded again, less {right} more", result, 32 - right, 31 + right, 0),
     ]
     colours, labels = np.ones((10, 63, 3)), np.full((10, 63), "")
-    figure, (axes,) = panels(1, 3.3, left=0.15, right=0.15, bottom=0.4)
+    figure, (axes,) = panels(1, 3.4, left=0.15, right=0.15, bottom=0.5)
     for step, (label, value, bits, lowest, dropped) in enumerate(steps):
         for bit in range(bits):
             cell = 2 * step + 1, 62 - lowest - bit
@@ -101,23 +101,33 @@ def fixed_point_bits(acc: int, multiplier: int, shift: int) -> Picture:
     draw_cells(axes, colours, labels, tall=1.9, lines=False)
     exact = acc * multiplier / 2 ** (31 + shift)
     axes.set_title(f"The exact value is {exact:,.4f}, and double rounding gives {result:,}")
-    axes.set_xlabel("Blue bits are kept and grey ones dropped. The orange bit is worth one half.")
+    note = "Blue bits are kept and grey ones dropped. The orange bit is worth one half."
+    if right and high < 0 and high % 2**right == 2 ** (right - 1):
+        note += "\nThe second rounding meets a tie below zero, which goes down: away from zero."
+    axes.set_xlabel(note)
     return figure
 
 
 @styled
 def stage_curves(
-    acc: Any, stages: Mapping[str, Stage], *, real: float | None = None, title: str = ""
+    acc: Any, stages: Mapping[str, Stage | None], *, real: float | None = None, title: str = ""
 ) -> Picture:
-    """What each named stage stores for each accumulator, beside the ideal line acc * real."""
+    """What each named stage stores for each accumulator, beside the ideal line acc * real.
+
+    A stage of None is not drawn, and leaves the others their colours.
+    """
     check_named("stages", stages)
     figure, (axes,) = panels(right=2.2, left=0.9)
     acc = np.sort(checks.as_integers("acc", acc, *LIMITS[checks.INT32]), axis=None)
     for i, (label, stage) in enumerate(stages.items()):
+        if stage is None:
+            continue
         # Each is drawn thinner than the last, so that equal results do not hide each other.
         weight, stored = len(stages) - i, reference.requantize(acc, stage)
         style = {"ls": "", "marker": "osD^v"[i % 5], "ms": 1 + 3 * weight} if acc.size <= 64 else {}
-        axes.plot(acc, stored, lw=1.6 * weight, label=label, **style)
+        axes.plot(
+            acc, stored, color=PALETTE[i % len(PALETTE)], lw=1.6 * weight, label=label, **style
+        )
     if real is not None:
         axes.autoscale_view()
         axes.plot(acc, acc * float(real), ":", color=INK, lw=1, label="ideal", scaley=False)

@@ -135,9 +135,9 @@ def bars(values: Mapping[str, Any], *, xlabel: str, title: str = "") -> Picture:
     for row, (label, value) in enumerate(values.items()):
         low, middle, high = np.percentile(as_numbers(label, value), (0, 50, 100))
         axes.barh(row, middle, 0.7, color=BLUE)
-        axes.hlines(row, low, high, INK)
+        axes.hlines(row + 0.27, low, high, INK)  # below the number, which is at the bar's end
         text = f"{middle:,.0f}" if abs(middle) >= 100 else f"{middle:.3g}"
-        axes.text(max(high, 0), row, f" {text}", va="center")
+        axes.text(max(middle, 0), row, f" {text}", va="center")
     axes.set(xlabel=xlabel, yticks=range(len(values)), yticklabels=list(values))
     figure.suptitle(title, x=0.02, y=1 - 0.1 / figure.get_figheight(), ha="left", size=10.5)
     axes.margins(x=0.1)

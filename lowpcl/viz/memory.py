@@ -1,15 +1,16 @@
 """Pictures of which bytes go where: leftovers and packed layouts."""
 
 import numpy as np
-from matplotlib.colors import to_rgb, to_rgba_array
+from matplotlib.colors import LinearSegmentedColormap, to_rgba_array
 from matplotlib.patches import Patch
 
 from .. import reference
 from ..core import checks
 from ..core.blocks import Access, leftover_accesses
 from .charts import draw_cells
-from .style import GREY, INK, PALETTE, RED, SKY, Picture, panels, styled
+from .style import BLUE, GREEN, GREY, INK, ORANGE, PURPLE, RED, SKY, Picture, panels, styled
 
+_HUES = LinearSegmentedColormap.from_list("blocks", [BLUE, GREY, ORANGE, GREEN, PURPLE])
 _KINDS = {
     "": ("white", ""),
     "S": (SKY, "S: loaded and stored"),
@@ -62,10 +63,10 @@ def packing(
     m, k = (checks.as_integer("each size in shape", size, 1, 32) for size in shape)
     numbers = np.arange(1, m * k + 1, dtype=np.float32).reshape(m, k)
     packed = reference.reshape_lhs(numbers, m0, k0, v0, interleave=interleave, transpose=transpose)
-    row, column = np.indices((m, k))
-    block = (row // m0 + column // k0 * 3).ravel() % len(PALETTE)
-    tints = 0.45 + 0.55 * np.array([to_rgb(colour) for colour in PALETTE])
-    colours = np.vstack([np.ones(3), tints[block]])
+    # Each row of blocks has its hue, which grows paler from block to block.
+    hues = _HUES(np.linspace(0, 1, -(-m // m0)))[np.arange(m) // m0, None, :3]
+    strengths = np.linspace(0.8, 0.25, -(-k // k0))[np.arange(k) // k0, None]
+    colours = np.vstack([np.ones(3), (1 - strengths * (1 - hues)).reshape(-1, 3)])
     step = m0 * k0 * v0
     # A long row goes on over several lines, so that its numbers stay legible.
     line = max(n for n in range(1, 25) if not packed.shape[1] % n and not (n % step and step % n))

@@ -187,3 +187,25 @@ def test_time_calls_gives_ordered_times():
 
 def test_the_recorded_runs_load():
     assert {"cpu", "gpu"} <= viz.recorded_benchmarks().keys()
+
+
+def test_a_bars_number_stands_at_its_median():
+    (axes,) = viz.bars({"time": [1, 2, 9]}, xlabel="").axes
+    assert (axes.texts[0].get_position(), axes.texts[0].get_text()) == ((2, 0), " 2")
+
+
+@pytest.mark.parametrize(("m0", "k0", "blocks"), [(2, 4, 6), (1, 2, 20), (5, 2, 4), (5, 8, 1)])
+def test_no_two_blocks_share_a_colour(m0, k0, blocks):
+    cells = viz.packing((5, 7), m0, k0).axes[0].images[0].get_array()
+    assert len(np.unique(cells.reshape(-1, 3).round(1), axis=0)) == blocks
+
+
+def test_a_stage_keeps_its_colour_when_another_is_left_out():
+    lines = viz.stage_curves([0], {"left out": None, **STAGES}).axes[0].lines
+    assert [(line.get_label(), line.get_color()) for line in lines] == [("quarter", ORANGE)]
+
+
+@pytest.mark.parametrize(("acc", "noted"), [(-1298, True), (1298, False), (-1300, False)])
+def test_fixed_point_bits_says_when_an_orange_one_rounds_down(acc, noted):
+    (axes,) = viz.fixed_point_bits(acc, *lowpcl.quantize_multiplier(0.3)).axes
+    assert ("goes down" in axes.get_xlabel()) == noted
