@@ -3,16 +3,21 @@ PYTHON ?= python3
 BIN := .venv/bin
 NOTEBOOKS := $(wildcard notebooks/[0-9]*.ipynb)
 
-.PHONY: lab test notebooks lint
+.PHONY: lab test sweeps notebooks lint
 
 lab: .venv/notebooks.installed
-	$(BIN)/jupyter lab notebooks/00_tour.ipynb
+	@echo 'For the lowpcl command in another terminal, run: . $(BIN)/activate'
+	PATH="$$PWD/$(BIN):$$PATH" jupyter lab --allow-root notebooks/00_tour.ipynb
 
 test: .venv/test.installed
 	$(BIN)/pytest -n auto --maxprocesses 8
 	$(MAKE) notebooks
 	$(BIN)/pytest -n 2 --dist loadscope --nbval --nbval-current-env \
 		--nbval-sanitize-with notebooks/nbval.cfg $(NOTEBOOKS)
+
+# Runs each notebook at the ends of its parameters' ranges.
+sweeps: .venv/test.installed
+	$(BIN)/pytest -n 2 -m sweep tests/notebooks
 
 # The executed copies go to build/notebooks.
 notebooks: .venv/notebooks.installed

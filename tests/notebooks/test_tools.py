@@ -48,3 +48,14 @@ def test_notebook_10_follows_a_readers_model(name, verdict, tmp_path):
     assert verdict in text and "the probe says" in text
     assert f"of {12 if name == 'kws_ref_model' else 4} outputs" in text
     assert not any(output.get("name") == "stderr" for output in outputs)
+
+
+def test_make_lab_starts_jupyter_with_lowpcl_on_its_path_and_as_root_too(tmp_path):
+    programs = tmp_path / "my clone" / ".venv" / "bin"
+    programs.mkdir(parents=True)
+    for name in ("jupyter", "lowpcl"):
+        (programs / name).write_text('#!/bin/sh\necho "$@"; command -v lowpcl')
+        (programs / name).chmod(0o755)
+    command = ["make", "-sf", FOLDER.parent / "Makefile", "-o", ".venv/notebooks.installed", "lab"]
+    said = subprocess.check_output(command, cwd=programs.parents[1], text=True)
+    assert f"--allow-root notebooks/00_tour.ipynb\n{programs / 'lowpcl'}\n" in said
