@@ -1,10 +1,13 @@
 """Run notebooks again and store their outputs: python notebooks/refresh.py [NOTEBOOK ...]"""
 
+import re
 import sys
 from pathlib import Path
 
 import nbclient
 import nbformat
+
+STILL = r'<img style="display: none"[^>]*>'
 
 
 def refresh(path):
@@ -15,8 +18,11 @@ def refresh(path):
         for output in cell.outputs:
             if output.get("name") == "stderr":
                 sys.exit(f"{path} is unchanged, as a cell wrote to stderr:\n{output.text}")
-            # A widget dies with its kernel. Its text stays, and asks the reader to run the cell.
-            output.get("data", {}).pop("application/vnd.jupyter.widget-view+json", None)
+            # A widget dies with its kernel. Its picture stays, so the note below it needs no copy.
+            data = output.get("data", {})
+            data.pop("application/vnd.jupyter.widget-view+json", None)
+            if "text/html" in data:
+                data["text/html"] = re.sub(STILL, "", data["text/html"])
     nbformat.write(notebook, path)
     print(f"refreshed {path}")
 

@@ -9,6 +9,7 @@ import runpy
 from pathlib import Path
 
 import nbformat
+from IPython.core.interactiveshell import InteractiveShell
 
 FOLDER = Path(__file__).parents[1] / "notebooks"
 NOTEBOOKS = {path.name[:2]: path for path in sorted(FOLDER.glob("[0-9]*.ipynb"))}
@@ -30,6 +31,23 @@ def solutions(number):
 
 @functools.cache
 def answers(number):
-    """RIGHT and WRONG list answers by exercise. QUICK has parameters that shorten a run."""
+    """RIGHT and WRONG list answers by exercise.
+
+    QUICK has parameters that shorten a run, and SWEEP lists settings that the sweep must try too.
+    """
     path = Path(__file__).parent / "notebooks" / "answers" / f"{NOTEBOOKS[number].stem}.py"
-    return {"QUICK": {}} | (runpy.run_path(str(path)) if path.exists() else {})
+    return {"QUICK": {}, "SWEEP": []} | (runpy.run_path(str(path)) if path.exists() else {})
+
+
+def run(number, parameters, cells=None):
+    """Run a notebook, or its first cells, in this process and with other parameters."""
+    shell = InteractiveShell.instance()  # for the cell magics
+    try:
+        first, *others = code_cells(number)[:cells]
+        exec(first.source, shell.user_ns)
+        assert parameters.keys() <= shell.user_ns.keys()
+        shell.user_ns.update(parameters)
+        for cell in others:
+            exec(shell.transform_cell(cell.source), shell.user_ns)
+    finally:
+        InteractiveShell.clear_instance()

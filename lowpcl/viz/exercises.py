@@ -122,8 +122,8 @@ class Exercise:
             if answer is None:
                 raise Unsolved
             self.check(watched if callable(answer) else answer)
-        except Unsolved:
-            print(_UNSOLVED)
+        except Unsolved as blank:
+            print(str(blank) or _UNSOLVED)
             return False
         except NotYet as error:
             wrong = str(error)

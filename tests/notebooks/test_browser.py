@@ -8,7 +8,7 @@ import sys
 import time
 
 import pytest
-from course import NOTEBOOKS
+from course import NOTEBOOKS, code_cells
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="there is no chromium on PATH")
@@ -45,35 +45,60 @@ def lab(tmp_path):
         server.wait(PATIENCE)
 
 
-def test_moving_a_slider_changes_the_picture(lab, tmp_path):
+def open_notebook(page, lab, name):
+    page.goto(f"{lab[0]}lab/tree/{name}?token={lab[1]}")
+    page.get_by_text("| Idle").wait_for()
+    page.evaluate("jupyterapp.restored")
+
+
+def command(page, name):
+    """Not by the menu, which closes whenever the starting notebook takes the focus."""
+    page.evaluate("name => jupyterapp.commands.execute(name).then(() => null)", name)
+
+
+def test_a_widget_moves_takes_a_number_and_outlives_its_kernel(lab, tmp_path):
     playwright = pytest.importorskip("playwright.sync_api")
-    notebook = NOTEBOOKS["03"]
+    playwright.expect.set_options(timeout=PATIENCE * 1000)
+    expect, notebook = playwright.expect, NOTEBOOKS["03"]
     shutil.copy(notebook, tmp_path)
     with playwright.sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=CHROMIUM)
         # JupyterLab draws only the cells in view.
-        page = browser.new_page(viewport={"width": 1200, "height": 3000})
+        page = browser.new_page(viewport={"width": 1200, "height": 6000})
         page.set_default_timeout(PATIENCE * 1000)
-        page.goto(f"{lab[0]}lab/tree/{notebook.name}?token={lab[1]}")
-        page.get_by_text("| Idle").wait_for()
-        # Not by the menu, which closes whenever the starting notebook takes the focus.
-        page.evaluate(
-            "jupyterapp.restored.then(() => jupyterapp.commands.execute('runmenu:run-all'))"
-        )
+        open_notebook(page, lab, notebook.name)
+        cell = page.locator(".jp-CodeCell", has_text="viz.explore")
+        picture, advice = cell.locator("img:visible"), cell.get_by_text("Run All Cells")
+        expect(picture).to_have_count(1)
+        expect(advice).to_be_visible()
 
-        picture = page.locator("img.widget-image")
-        picture.wait_for(state="attached")
-        page.get_by_text("[11]:").wait_for(state="attached")  # the last cell has run
+        command(page, "runmenu:run-all")
+        page.get_by_text(f"[{len(code_cells('03'))}]:").wait_for(state="attached")
+        cell.locator("img.widget-image").wait_for()
         assert not page.locator('[data-mime-type="application/vnd.jupyter.stderr"]').count()
-        picture.scroll_into_view_if_needed()
-        before, source = picture.screenshot(), picture.get_attribute("src")
+        expect(picture).to_have_count(1)
+        expect(advice).to_be_hidden()
 
-        page.locator(".noUi-handle").first.press("ArrowRight")
-        page.wait_for_function(
-            """old => { const image = document.querySelector("img.widget-image");
-                        return image.src != old && image.complete && image.naturalWidth }""",
-            arg=source,
-        )
-        assert page.locator(".widget-readout").first.inner_text() == "0.45"
-        assert picture.screenshot() != before
+        def changes_the_picture(action):
+            before, source = picture.screenshot(), picture.get_attribute("src")
+            action()
+            expect(picture).not_to_have_attribute("src", source)
+            picture.evaluate("image => image.decode()")
+            return picture.screenshot() != before
+
+        real, accumulator = cell.locator(".widget-text input").all()
+        assert changes_the_picture(lambda: cell.locator(".noUi-handle").first.press("ArrowRight"))
+        expect(real).to_have_value("0.45")
+        accumulator.fill("-1298")
+        assert changes_the_picture(lambda: accumulator.press("Enter"))
+        expect(cell.locator(".noUi-handle").last).to_have_attribute("aria-valuenow", "2.0")
+
+        command(page, "docmanager:save")
+        page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+        open_notebook(page, lab, notebook.name)
+        error = cell.get_by_text("Error displaying widget")
+        error.wait_for(state="attached")
+        expect(error).to_be_hidden()
+        expect(picture).to_have_count(1)
+        expect(advice).to_be_visible()
         browser.close()

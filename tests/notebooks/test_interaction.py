@@ -1,30 +1,15 @@
-"""What a reader does once a notebook has run: move its controls, and answer its exercises."""
+"""What a reader does once a notebook has run: move its controls."""
 
 import itertools
 
 import pyopencl as cl
 import pytest
-from course import NOTEBOOKS, answers, code_cells
-from IPython.core.interactiveshell import InteractiveShell
+from course import NOTEBOOKS, answers, code_cells, run
 
 import lowpcl
 from lowpcl import viz
 
-
-def run_notebook(number, monkeypatch):
-    """Its variables and its widgets."""
-    shell, widgets, explore = InteractiveShell.instance(), [], viz.explore
-    shell.reset()
-    names = shell.user_ns
-    monkeypatch.setattr(viz, "explore", lambda *a, **k: widgets.append(explore(*a, **k)))
-    parameters, *cells = code_cells(number)
-    exec(parameters.source, names)
-    assert answers(number)["QUICK"].keys() <= names.keys()
-    names |= answers(number)["QUICK"]
-    for cell in cells:
-        exec(shell.transform_cell(cell.source), names)  # which runs cell magics
-    InteractiveShell.clear_instance()
-    return names, widgets
+WITH_WIDGETS = [n for n in NOTEBOOKS if any("viz.explore(" in c.source for c in code_cells(n))]
 
 
 def drive_to_extremes(widget):
@@ -39,13 +24,14 @@ def drive_to_extremes(widget):
         assert any(pictures[c] != pictures[(*c[:i], 0, *c[i + 1 :])] for c in pictures), name
 
 
-# One test for each notebook, so that it runs once however the tests are shared out.
-@pytest.mark.parametrize("number", NOTEBOOKS)
+@pytest.mark.parametrize("number", WITH_WIDGETS)
 def test_widgets(number, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    _, widgets = run_notebook(number, monkeypatch)
+    widgets, explore = [], viz.explore
+    monkeypatch.setattr(viz, "explore", lambda *a, **k: widgets.append(explore(*a, **k)))
+    run(number, answers(number)["QUICK"])
 
-    assert widgets or number >= "11"
+    assert widgets
     with monkeypatch.context() as patch, lowpcl.launches() as record:
         patch.setattr(cl.Program, "build", lambda *_, **__: pytest.fail("a move compiled"))
         for widget in widgets:

@@ -1,12 +1,18 @@
 """What every committed notebook must hold."""
 
+import ast
+import itertools
 import re
 
 import nbformat
 import pytest
 from course import FOLDER, NOTEBOOKS, code_cells, read
+from IPython.core.inputtransformer2 import TransformerManager
+
+from lowpcl.viz.exercises import exercises_of
 
 each_notebook = pytest.mark.parametrize("number", NOTEBOOKS)
+each_graded = pytest.mark.parametrize("number", [n for n in NOTEBOOKS if exercises_of(n)])
 
 
 def has_figure(cell):
@@ -38,7 +44,7 @@ def test_is_stored_with_the_outputs_of_one_clean_run(number):
     for output in (output for cell in cells for output in cell.outputs):
         assert output.output_type != "error" and output.get("name") != "stderr"
     for cell in code_cells(number, "exercise"):
-        assert cell.outputs[0].text.startswith("Not solved yet")
+        assert any("Not solved yet" in output.get("text", "") for output in cell.outputs)
 
 
 @each_notebook
@@ -48,13 +54,43 @@ def test_no_cell_is_exempt_from_nbval(number):
         assert "NBVAL" not in cell.source
 
 
-@pytest.mark.parametrize("number", [number for number in NOTEBOOKS if number < "11"])
-def test_each_widget_follows_a_static_figure_of_the_same_function(number):
+@each_notebook
+def test_a_widget_is_stored_as_its_picture_and_no_picture_repeats(number):
     cells = code_cells(number)
-    drawn = [name for cell in cells for name in re.findall(r"viz.explore\(\s*(\w+)", cell.source)]
-    assert drawn
-    for name in drawn:
-        assert any(cell.source.endswith(f"\n{name}()") and has_figure(cell) for cell in cells)
+    assert all(has_figure(cell) for cell in cells if "viz.explore(" in cell.source)
+    data = [output.get("data", {}) for cell in cells for output in cell.outputs]
+    assert not any("widget" in kind for bundle in data for kind in bundle)
+    assert not any(re.search(r"\[\d\d:\d\d", bundle.get("text/plain", "")) for bundle in data)
+    pictures = [bundle["image/png"] for bundle in data if "image/png" in bundle]
+    assert all(one != following for one, following in itertools.pairwise(pictures))
+
+
+@each_graded
+def test_each_assertion_has_a_message(number):
+    for cell in code_cells(number):
+        nodes = ast.walk(ast.parse(TransformerManager().transform_cell(cell.source)))
+        assert all(node.msg for node in nodes if isinstance(node, ast.Assert)), cell.source
+
+
+@each_graded
+def test_the_cells_hold_the_exercises_and_none_of_their_hints(number):
+    sources = "\n".join(cell.source for cell in code_cells(number, "exercise"))
+    assert re.findall(rf'"({number}\.\w+)"', sources) == list(exercises_of(number))
+    assert "hint" not in sources
+
+
+@each_graded
+def test_the_answer_to_a_prediction_is_folded_away(number):
+    for cell in read(number).cells:
+        assert len(re.findall(r"\bPredict\b", cell.source)) == cell.source.count("<details>")
+
+
+@pytest.mark.parametrize(
+    "term", ["QParams", "QArray", "tensor", "VNNI", "TFLite", "depthwise", "ReLU", "XNNPACK"]
+)
+def test_a_term_is_explained_where_it_first_appears(term):
+    cells = (cell.source for number in NOTEBOOKS for cell in read(number).cells)
+    assert re.search(rf"\*\*`?{term}`?\*\*", next(text for text in cells if term in text))
 
 
 @each_notebook

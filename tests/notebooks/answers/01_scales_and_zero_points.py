@@ -24,6 +24,7 @@ def flipped(q):
     return (q.values ^ 128).view(np.int8)
 
 
+SWEEP = [{"ranges_tried": 10}]
 RIGHT = {
     "choose_params": [by_the_library, rounding_by(lambda x: int(x + 0.5))],
     "to_int8": [lambda q: QArray(flipped(q), q.params.scale, q.params.zero_point - 128)],

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+SWEEP = [{"k": 200}]
 RIGHT = {
     "fold_zero_point": [lambda b, za, bias: np.full((1, len(b)), -za) @ b + bias],
     "largest_k": [np.int32(2**17 - 1)],

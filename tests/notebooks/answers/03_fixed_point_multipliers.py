@@ -7,6 +7,7 @@ def recipe(finish):
     return lambda real: (finish(math.frexp(real)[0] * 2**31), -math.frexp(real)[1])
 
 
+SWEEP = [{"count": 1000}]
 RIGHT = {
     "round_once": [lambda acc, m, shift: ((acc * m >> (30 + shift)) + 1) >> 1],
     "to_fixed_point": [recipe(lambda x: min(round(x), 2**31 - 1))],

@@ -1,0 +1,75 @@
+"""Each parameter states a range, works all over it, and gets a sentence outside it."""
+
+import ast
+import itertools
+
+import numpy as np
+import pytest
+from course import NOTEBOOKS, answers, code_cells, run
+
+from lowpcl import viz
+from lowpcl.viz.exercises import exercises_of
+
+each_notebook = pytest.mark.parametrize("number", [n for n in NOTEBOOKS if exercises_of(n)])
+
+
+def ranges(number):
+    found = {}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(viz, "check_parameters", lambda _, **allowed: found.update(allowed))
+        run(number, {}, cells=2)
+    return found
+
+
+def as_setting(allowed, number):
+    return [number] if list in allowed else number
+
+
+@each_notebook
+def test_each_range_is_stated_and_enforced(number):
+    source, defaults = code_cells(number)[0].source, {}
+    exec(source, {}, defaults)
+    allowed = ranges(number)
+    assert allowed.keys() == {name for name, value in defaults.items() if value is not None}
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Name) and (limits := allowed.get(node.id)):
+            if isinstance(limits, list):
+                assert all(str(choice) in source for choice in limits)
+                outside = ["another"]
+            else:
+                low, high = limits[:2]
+                assert f"from {low:,} to {high:,}" in source.splitlines()[node.lineno - 1]
+                outside = [as_setting(limits, low - 1), as_setting(limits, high + 1), "7"]
+            for value in outside:
+                with pytest.raises(ValueError, match=f"^{node.id} is .*; set it to"):
+                    run(number, {node.id: value}, cells=2)
+
+
+def settings(number):
+    """All at their lowest, each at its highest, some in between, and each mix of choices."""
+    allowed, quick, rng = ranges(number), answers(number)["QUICK"], np.random.default_rng(0)
+    choices = {name: values for name, values in allowed.items() if isinstance(values, list)}
+    numbers = {name: limits for name, limits in allowed.items() if name not in choices}
+
+    def between(low, high):
+        return type(low)(low + (high - low) * rng.random() ** 3)  # small values break most
+
+    yield from answers(number)["SWEEP"]
+    if numbers:
+        yield {name: as_setting(limits, limits[0]) for name, limits in numbers.items()}
+    for name, limits in numbers.items():
+        yield quick | {name: as_setting(limits, limits[1])}
+    for _ in range(3 * bool(numbers.keys() - quick.keys())):
+        yield {name: as_setting(at, between(*at[:2])) for name, at in numbers.items()} | quick
+    if choices:
+        for mix in itertools.product(*choices.values()):
+            yield quick | dict(zip(choices, mix, strict=True))
+
+
+@pytest.mark.sweep
+@each_notebook
+def test_runs_all_over_its_ranges(number, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    for parameters in settings(number):
+        print("with", parameters)
+        run(number, parameters)
