@@ -65,7 +65,7 @@ def packing(
     packed = reference.reshape_lhs(numbers, m0, k0, v0, interleave=interleave, transpose=transpose)
     # Each row of blocks has its hue, which grows paler from block to block.
     hues = _HUES(np.linspace(0, 1, -(-m // m0)))[np.arange(m) // m0, None, :3]
-    strengths = np.linspace(0.8, 0.25, -(-k // k0))[np.arange(k) // k0, None]
+    strengths = np.linspace(0.8, 0.3, -(-k // k0))[np.arange(k) // k0, None]
     colours = np.vstack([np.ones(3), (1 - strengths * (1 - hues)).reshape(-1, 3)])
     step = m0 * k0 * v0
     # A long row goes on over several lines, so that its numbers stay legible.

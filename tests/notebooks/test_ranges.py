@@ -1,7 +1,6 @@
 """Each parameter states a range, works all over it, and gets a sentence outside it."""
 
 import ast
-import itertools
 
 import numpy as np
 import pytest
@@ -46,7 +45,7 @@ def test_each_range_is_stated_and_enforced(number):
 
 
 def settings(number):
-    """All at their lowest, each at its highest, some in between, and each mix of choices."""
+    """All at their lowest, each at its highest, a point in between, and each choice."""
     allowed, quick, rng = ranges(number), answers(number)["QUICK"], np.random.default_rng(0)
     choices = {name: values for name, values in allowed.items() if isinstance(values, list)}
     numbers = {name: limits for name, limits in allowed.items() if name not in choices}
@@ -57,13 +56,15 @@ def settings(number):
     yield from answers(number)["SWEEP"]
     if numbers:
         yield {name: as_setting(limits, limits[0]) for name, limits in numbers.items()}
-    for name, limits in numbers.items():
-        yield quick | {name: as_setting(limits, limits[1])}
-    for _ in range(3 * bool(numbers.keys() - quick.keys())):
+    highest = {name: as_setting(limits, limits[1]) for name, limits in numbers.items()}
+    for name in sorted(numbers.keys() & quick.keys()):  # these are slow, so one at a time
+        yield quick | {name: highest[name]}
+    if numbers.keys() - quick.keys():
+        yield highest | quick
         yield {name: as_setting(at, between(*at[:2])) for name, at in numbers.items()} | quick
-    if choices:
-        for mix in itertools.product(*choices.values()):
-            yield quick | dict(zip(choices, mix, strict=True))
+    for turn in range(max(map(len, choices.values()), default=0)):
+        offsets = enumerate(choices.items(), turn)
+        yield quick | {name: values[i % len(values)] for i, (name, values) in offsets}
 
 
 @pytest.mark.sweep

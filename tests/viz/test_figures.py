@@ -197,7 +197,9 @@ def test_a_bars_number_stands_at_its_median():
 @pytest.mark.parametrize(("m0", "k0", "blocks"), [(2, 4, 6), (1, 2, 20), (5, 2, 4), (5, 8, 1)])
 def test_no_two_blocks_share_a_colour(m0, k0, blocks):
     cells = viz.packing((5, 7), m0, k0).axes[0].images[0].get_array()
-    assert len(np.unique(cells.reshape(-1, 3).round(1), axis=0)) == blocks
+    colours = np.unique(np.asarray(cells).reshape(-1, 3), axis=0)
+    apart = np.abs(colours[:, None] - colours).sum(axis=2) + np.eye(len(colours))
+    assert len(colours) == blocks and apart.min() > 0.1
 
 
 def test_a_stage_keeps_its_colour_when_another_is_left_out():
