@@ -5,7 +5,8 @@
 // integer as a long):
 //
 //   KERNEL negate(OUTPUT(int, y), INPUT(int, x)) {
-//       LOCATE;
+//       if (is_spare(&extent)) return;
+//       const Place at = locate(&extent);
 //       PUT(int, y, -GET(int, x));
 //   }
 #include "floats.h"
@@ -27,8 +28,12 @@ typedef struct {
     long rank, index[MAX_RANK];
 } Place;
 
-INLINE Place locate(const Extent *extent, long item) {
+// A launch is rounded up to whole groups.
+INLINE bool is_spare(const Extent *extent) { return (long)get_global_id(0) >= extent->items; }
+
+INLINE Place locate(const Extent *extent) {
     Place at;
+    long item = get_global_id(0);
     const long blocks = cdiv(extent->size[0], VECTOR_SIZE);
     at.rank = extent->rank;
     at.span = shifted_block(at.rank > 1 ? take_digit(&item, blocks) : item, VECTOR_SIZE, extent->size[0]);
@@ -48,10 +53,6 @@ INLINE long position(const Strides *strides, const Place *at) {
 
 #define OUTPUT(type, name) Extent extent, __global type *name, Strides name##_strides
 #define INPUT(type, name) __global const type *name, Strides name##_strides
-
-#define LOCATE                                            \
-    if ((long)get_global_id(0) >= extent.items) return;   \
-    const Place at = locate(&extent, get_global_id(0))
 
 #define ADDRESS(name) (name + position(&name##_strides, &at))
 #define GET(type, name)                                                                   \
@@ -84,3 +85,7 @@ INLINE long position(const Strides *strides, const Place *at) {
 
 // Limits a float to the range of nearest_even and nearest_away. NARROW saturates long before that.
 INLINE VEC(float) limited(VEC(float) x) { return bound_float(x, -0x1p22f, 0x1p22f); }
+
+// Infinity times 0, and the like, count as 0.
+INLINE VEC(float) number(VEC(float) x) { return x == x ? x : SPLAT(float, 0); }
+INLINE VEC(float) in_steps(VEC(float) real, VEC(float) scale) { return number(divide(real, scale)); }

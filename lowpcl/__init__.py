@@ -11,10 +11,9 @@ from .bench.results import load_benchmark
 from .bench.suites import benchmark
 from .bench.tuning import tune
 from .core.blocks import Blocks, leftover_accesses
-from .core.presets import PRESETS, Preset, Rule, output_stage
+from .core.presets import PRESETS, Preset, Rule
 from .core.stages import FixedPoint, FloatScale, IntegerScale, quantize_multiplier
 from .core.values import QArray, QParams
-from .diagnose.diff import Diff as _Diff
 from .diagnose.diff import diff
 from .diagnose.explain import explain
 from .diagnose.export import export
@@ -22,22 +21,11 @@ from .diagnose.identify import identify, identify_layer
 from .diagnose.probe import identify_runtime, probe
 from .models.examples import digits_model
 from .models.graph import Model
-from .models.on_opencl import run, trace
-from .models.read import load_tflite
-from .models.write import save_tflite
-from .opencl.layers.convolutions import conv2d, depthwise_conv2d, fully_connected
-from .opencl.layers.operators import (
-    activation,
-    convert_fc_weights,
-    deconvolution_upsample,
-    depth_to_space,
-    multiply,
-    normalize_planar_yuv,
-    pad,
-    prelu,
-)
+from .models.on_opencl import Runner, run, trace
+from .models.tflite.read import load_tflite
+from .models.tflite.write import save_tflite
+from .opencl.layers.launchers import FUNCTIONS as _functions
 from .opencl.layers.quantization import compare, dequantize, quantize
-from .opencl.layers.unweighted import add, mean, pool2d, softmax
 from .opencl.products.matmul import matmul, matmul_reshaped, prepare
 from .opencl.products.reductions import column_sums, gemv, row_sums
 from .opencl.products.reshapes import reshape_lhs, reshape_rhs
@@ -45,20 +33,27 @@ from .opencl.products.stages import offset_contribution, requantize
 from .opencl.runtime.devices import DeviceError, devices, use_device
 from .opencl.runtime.recording import launches
 from .opencl.runtime.transfers import to_device
+from .operators.weighted import output_stage
 
 # Python started in a clone finds this copy first, with kernels/ and notebooks/ beside it.
 if not _Path(__path__[0], "kernels").is_dir():
     __path__.append(str(_Path(__path__[0]).parent))
 
-
-def _plot_diff(result: _Diff) -> object:
-    from .viz.diff import plot_diff  # matplotlib is slow to import
-
-    return plot_diff(result)
-
-
-# A diff shows its plot, though diagnose stands below viz and cannot import it.
-_Diff.painter = _plot_diff
+activation = _functions.activation
+add = _functions.add
+conv2d = _functions.conv2d
+convert_fc_weights = _functions.convert_fc_weights
+deconvolution_upsample = _functions.deconvolution_upsample
+depth_to_space = _functions.depth_to_space
+depthwise_conv2d = _functions.depthwise_conv2d
+fully_connected = _functions.fully_connected
+mean = _functions.mean
+multiply = _functions.multiply
+normalize_planar_yuv = _functions.normalize_planar_yuv
+pad = _functions.pad
+pool2d = _functions.pool2d
+prelu = _functions.prelu
+softmax = _functions.softmax
 
 __all__ = [
     "PRESETS",
@@ -72,6 +67,7 @@ __all__ = [
     "QArray",
     "QParams",
     "Rule",
+    "Runner",
     "activation",
     "add",
     "benchmark",

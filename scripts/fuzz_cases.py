@@ -18,10 +18,10 @@ from support import (
 import lowpcl
 from lowpcl import PRESETS, Blocks, QArray, QParams, reference
 from lowpcl.core.blocks import VECTOR_SIZES
-from lowpcl.core.operators import FUNCTIONS
 from lowpcl.core.products import BLOCKED_STRATEGIES, COMPARISONS
 from lowpcl.core.stages import ROUNDINGS
 from lowpcl.opencl.products.dispatch import strategy_names
+from lowpcl.operators.acl import FUNCTIONS
 
 BYTES = ("uint8", "int8")
 QUANTIZED = (*BYTES, "int16")

@@ -13,8 +13,7 @@ from sklearn.datasets import load_digits
 
 import lowpcl
 from lowpcl import reference
-from lowpcl.core.windows import check_window
-from lowpcl.reference.layers import patches
+from lowpcl.core.windows import check_window, patches
 
 BATCH, EPSILON = 64, 1e-3
 

@@ -6,7 +6,7 @@ import flatbuffers
 import numpy as np
 import pytest
 
-from lowpcl.models.write import to_bytes
+from lowpcl.models.tflite.write import to_bytes
 
 TFLITE_LIKES = ("tflite-micro", "litert-reference", "litert-optimized", "xnnpack")
 

@@ -10,8 +10,8 @@ import pytest
 
 import lowpcl
 from lowpcl import Model, Preset, QArray, QParams, Rule, identify, identify_layer
-from lowpcl.core.presets import make_stage
-from lowpcl.models.write import to_bytes
+from lowpcl.core.scaling import make_stage
+from lowpcl.models.tflite.write import to_bytes
 
 RULES = ("double", "double_up", "single", "float64", "float32")
 DOUBLES = {"double", "double_saturating", "double_up"}

@@ -14,7 +14,8 @@
 
 #define COMPARISON(name, operator)                                                     \
     KERNEL name(OUTPUT(uchar, truth), QUANTIZED(A_TYPE, a), QUANTIZED(B_TYPE, b)) {    \
-        LOCATE;                                                                        \
+        if (is_spare(&extent)) return;                                                 \
+        const Place at = locate(&extent);                                              \
         if (STREAMS(uchar, truth) && STREAMS(A_TYPE, a) && STREAMS(B_TYPE, b) &&       \
             PER_TENSOR(a) && PER_TENSOR(b))                                            \
             STORE(uchar, TRUTH(STREAMED_REAL, operator), STREAMED(truth), WHOLE);      \

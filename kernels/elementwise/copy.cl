@@ -9,7 +9,8 @@
 
 #ifdef STRIDED_COPY
 KERNEL strided_copy(OUTPUT(TYPE, target), INPUT(TYPE, source)) {
-    LOCATE;
+    if (is_spare(&extent)) return;
+    const Place at = locate(&extent);
     PUT(TYPE, target, GET(TYPE, source));
 }
 #endif

@@ -3,8 +3,8 @@
 //   quantize:    q = saturate(round(x / scale) + zero_point)
 //   dequantize:  x = (q - zero_point) * scale
 //
-//   Q_TYPE     uchar, char or short
-//   TIES_AWAY  quantize only: 1 rounds ties away from zero, 0 to even
+//   Q_TYPE    uchar, char or short
+//   ROUNDING  quantize only: EVEN, AWAY, RECIPROCAL or FLOAT64, as in Rounded of lowpcl.operators
 #include "elementwise.h"
 
 #ifndef Q_TYPE
@@ -12,20 +12,37 @@
 #endif
 
 #ifdef QUANTIZE
-#ifndef TIES_AWAY
-#error "build with -DTIES_AWAY=<0 or 1>"
+#define EVEN 1
+#define AWAY 2
+#define RECIPROCAL 3
+#define FLOAT64 4
+#if !(ROUNDING >= EVEN && ROUNDING <= FLOAT64)
+#error "build with -DROUNDING=<EVEN, AWAY, RECIPROCAL or FLOAT64>"
 #endif
+
+INLINE VEC(int) rounded(VEC(float) x, VEC(float) scale) {
+    if (ROUNDING == EVEN) return nearest_even(limited(in_steps(x, scale)));
+    if (ROUNDING == AWAY) return nearest_away(limited(in_steps(x, scale)));
+    if (ROUNDING == RECIPROCAL) return nearest_even(limited(number(x * in_steps(SPLAT(float, 1), scale))));
+    // A float64 quotient of two floats is a tie only if the true one is. The float32 quotient can
+    // also be rounded up onto a tie; the sign of the remainder, which fma gives exactly, shows that.
+    const VEC(int) whole = nearest_away(limited(in_steps(fabs(x), scale)));
+    const VEC(int) size = fma(0.5f - CONVERT(float, whole), scale, fabs(x)) < 0.0f ? whole - 1 : whole;
+    return x < 0.0f ? -size : size;
+}
+
 KERNEL quantize(OUTPUT(Q_TYPE, q), INPUT(float, x), PARAMS(q)) {
-    LOCATE;
-    const VEC(float) steps = limited(divide(GET(float, x), GET(float, q_scale)));
-    const VEC(int) rounded = TIES_AWAY ? nearest_away(steps) : nearest_even(steps);
-    PUT(Q_TYPE, q, NARROW(Q_TYPE, rounded + GET(int, q_zero_point)));
+    if (is_spare(&extent)) return;
+    const Place at = locate(&extent);
+    const VEC(int) steps = rounded(GET(float, x), GET(float, q_scale));
+    PUT(Q_TYPE, q, NARROW(Q_TYPE, steps + GET(int, q_zero_point)));
 }
 #endif
 
 #ifdef DEQUANTIZE
 KERNEL dequantize(OUTPUT(float, x), QUANTIZED(Q_TYPE, q)) {
-    LOCATE;
+    if (is_spare(&extent)) return;
+    const Place at = locate(&extent);
     PUT(float, x, REAL(Q_TYPE, q));
 }
 #endif

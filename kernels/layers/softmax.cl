@@ -23,11 +23,11 @@ INLINE X_TYPE stored(int steps) { return bound_int(steps, 0, 255) - ((X_TYPE)-1 
 
 #ifdef SOFTMAX_FLOAT32
 KERNEL softmax_float32(__global X_TYPE *y, __global const X_TYPE *x, long offset, long rows, long n,
-                       __global const float *powers) {
+                       __global const float *powers, float scale) {
     LOCATE_ROW;
     float total = 0;
     for (long i = 0; i < n; i++) total += powers[most - x[i]];
-    const float unit = divide(256.0f, total);
+    const float unit = divide(1.0f, total * scale);
     for (long i = 0; i < n; i++) y[i] = stored(nearest_away(powers[most - x[i]] * unit));
 }
 #endif

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..core.checks import Array
 from ..models.graph import Model
-from ..models.write import to_bytes
+from ..models.tflite.write import to_bytes
 from ..opencl.runtime.devices import default_queue
 from ..opencl.runtime.targets import target_of
 

@@ -19,7 +19,6 @@ from ..opencl.runtime.transfers import to_device
 from ..reference import products as reference_products
 from ..reference import quantization as reference_quantization
 from ..reference import reshapes as reference_reshapes
-from ..reference import stages as reference_stages
 from .timing import Contender, Measurement, race
 from .workloads import on_gpu, random_bytes
 
@@ -57,7 +56,7 @@ def _operations(nbytes: int) -> Iterator[tuple[str, Any, Any, tuple[Any, ...], d
     common = {"k0": blocks.k0, "interleave": blocks.interleave}
     lhs, rhs = {"m0": blocks.m0, "v0": blocks.v0}, {"n0": blocks.n0, "h0": blocks.h0}
     q, other = QArray(x, 0.1, 3), QArray(x[::-1].copy(), 0.3, -5)
-    yield "requantize", stages, reference_stages, (acc,), {"stage": stage}
+    yield "requantize", stages, reference_products, (acc,), {"stage": stage}
     yield "row_sums", reductions, reference_products, (x,), {}
     yield "column_sums", reductions, reference_products, (x,), {}
     yield "gemv", reductions, reference_products, (q, QArray(x[0], 1, -7)), {}

@@ -11,7 +11,7 @@ from ..core import checks
 from ..core.checks import LIMITS
 from ..core.files import PathLike
 from ..models import on_opencl, on_reference
-from ..models.read import load_tflite
+from ..models.tflite.read import load_tflite
 from .litert import RESOLVERS, litert
 from .timing import ROUNDS, Contender, Measurement, race
 

@@ -9,13 +9,13 @@ import numpy as np
 from ..core import checks
 from ..core.blocks import Blocks
 from ..core.checks import INT8, INT32, Array
-from ..core.presets import output_stage
 from ..core.stages import Stage
 from ..core.values import QArray, QParams, with_params
 from ..opencl.products.matmul import matmul, prepare
 from ..opencl.runtime.devices import default_queue
 from ..opencl.runtime.targets import target_of
 from ..opencl.runtime.transfers import to_device
+from ..operators.weighted import output_stage
 from ..reference import products as reference
 from .timing import Contender
 

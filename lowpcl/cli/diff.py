@@ -5,7 +5,7 @@ from typing import Any
 
 from ..core.presets import PRESETS
 from ..diagnose.diff import diff
-from ..models.read import load_tflite
+from ..models.tflite.read import load_tflite
 from .inputs import INPUT_HELP, model_inputs
 
 

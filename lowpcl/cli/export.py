@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 from ..diagnose.export import export
-from ..models.read import load_tflite
+from ..models.tflite.read import load_tflite
 from .inputs import add_input_options, chosen_inputs
 
 

@@ -9,8 +9,7 @@ from ..diagnose.dumps import FORMATS, read_dump
 from ..diagnose.findings import Identification
 from ..diagnose.identify import identify, identify_layer
 from ..diagnose.subjects import layer_of_model
-from ..models.on_reference import run_layer
-from ..models.read import load_tflite
+from ..models.tflite.read import load_tflite
 from .inputs import add_input_options, chosen_inputs
 
 _WITH_MODEL = ("layer", "input", "layer_input")
@@ -21,8 +20,8 @@ _WITH_ACC = (*_SCALES, "zero_point", "dtype", "min", "max")
 def _from_model(args: argparse.Namespace) -> Identification:
     model, number = load_tflite(args.model), -1 if args.layer is None else args.layer
     x = chosen_inputs(model, args)
-    layer, values = layer_of_model(model, x, number, args.like)
-    usual = run_layer(model, layer, values, "tflite-micro")
+    subject, layer = layer_of_model(model, x, number, args.like), model.layers[number]
+    usual = subject.plan.tensors[layer.output]
     print(f"Layer {model.layers.index(layer)}, {layer.opcode}, gives shape {usual.shape}.")
     observed = read_dump(args.observed, usual.dtype, usual.shape, args.format)
     return identify_layer(model, x, observed, layer=number, like=args.like)

@@ -13,11 +13,13 @@ Shape: TypeAlias = tuple[int, ...]
 Tensor: TypeAlias = Any
 
 UINT8, INT8, INT16, INT32, FLOAT32 = map(np.dtype, ("uint8", "int8", "int16", "int32", "float32"))
+INT64 = np.dtype("int64")
 BYTE_TYPES = (UINT8, INT8)
 QUANTIZED_TYPES = (UINT8, INT8, INT16)
+TENSOR_TYPES = (*QUANTIZED_TYPES, INT32, INT64, FLOAT32)
 LIMITS: dict[DType, tuple[int, int]] = {
     dtype: (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
-    for dtype in (*QUANTIZED_TYPES, INT32)
+    for dtype in (*QUANTIZED_TYPES, INT32, INT64)
 }
 INT32_MIN, INT32_MAX = LIMITS[INT32]
 
@@ -109,6 +111,18 @@ def as_reals(name: str, value: Any, dtype: DType = FLOAT32) -> Array:
         values = given.astype(dtype, copy=False)
     require_all(name, given, np.isfinite(values), f"pass finite {dtype} values")
     return values
+
+
+def as_real(name: str, value: Any) -> np.float32:
+    number = as_reals(name, value)
+    if number.ndim:
+        raise ValueError(f"{name} has shape {number.shape}; pass one number")
+    return np.float32(number[()])
+
+
+def as_sizes(name: str, value: Any, low: int = INT32_MIN) -> tuple[int, ...]:
+    """One integer or several, such as a shape or some axes, as a tuple."""
+    return tuple(as_integers(name, value, low, INT32_MAX).ravel().tolist())
 
 
 def scalar_or_vector(name: str, values: Array) -> Any:

@@ -5,8 +5,10 @@ from typing import Any
 import numpy as np
 
 from . import checks
-from .checks import BYTE_TYPES, LIMITS, Array, DType
-from .values import QArray, QParams, with_params
+from .checks import BYTE_TYPES, FLOAT32, LIMITS, Array, DType
+from .fixed_point import round_away
+from .tensors import TensorInfo
+from .values import QParams
 
 LAYOUTS = ("NHWC", "NCHW")
 
@@ -24,20 +26,23 @@ def check_per_tensor(name: str, params: Any) -> QParams:
     return params  # type: ignore[no-any-return]
 
 
-def check_input(
-    name: str, x: Any, allowed: tuple[DType, ...] = BYTE_TYPES, min_rank: int = 0
-) -> QArray:
-    checks.check_instance(name, x, QArray)
-    values = checks.as_tensor(name, x.values, allowed, min_rank)
-    return with_params(values, check_per_tensor(name, x.params))
+def check_quantized(name: str, x: TensorInfo, allowed: tuple[DType, ...] = BYTE_TYPES) -> QParams:
+    """The one scale and zero point of an operand."""
+    if x.params is None or x.dtype not in allowed:
+        found = x.dtype if x.dtype not in allowed else f"{x.dtype} with no scale"
+        raise TypeError(f"{name} has dtype {found}, but must be quantized {checks.either(allowed)}")
+    return check_per_tensor(name, x.params)
 
 
-def check_image(x: Any, layout: str = "NHWC") -> QArray:
+def check_rank(name: str, x: TensorInfo, least: int = 1) -> None:
+    if len(x.shape) < least:
+        raise ValueError(f"{name} has shape {x.shape}; give it at least {least} dimension(s)")
+
+
+def check_image(x: TensorInfo, layout: str = "NHWC") -> None:
     checks.check_choice("layout", layout, LAYOUTS)
-    image = check_input("x", x)
-    if len(image.shape) != 4:
-        raise ValueError(f"x has shape {image.shape}; give it four dimensions, {layout}")
-    return image
+    if len(x.shape) != 4:
+        raise ValueError(f"x has shape {x.shape}; give it four dimensions, {layout}")
 
 
 def check_to(to: Any, default: QParams | None, allowed: tuple[DType, ...] = BYTE_TYPES) -> QParams:
@@ -46,13 +51,17 @@ def check_to(to: Any, default: QParams | None, allowed: tuple[DType, ...] = BYTE
     return params
 
 
-def away(x: Any) -> Array:
-    """float32 values rounded with ties away from zero. In float64, adding a half is exact."""
-    return np.asarray(np.trunc(np.asarray(x, np.float64) + np.copysign(0.5, x)))
+def saturate(steps: Array, dtype: DType) -> Array:
+    return np.asarray(np.clip(steps, *LIMITS[dtype]), dtype, order="C")
 
 
-def nearest(real: Any, params: QParams) -> Array:
-    """The stored integers for float32 constants, with ties away from zero."""
+def decode(q: Array, params: QParams) -> Array:
+    """The float32 values that stored integers stand for."""
     with np.errstate(over="ignore"):
-        steps = away(real / params.scale) + params.zero_point
-    return np.asarray(np.clip(steps, *LIMITS[params.dtype]), params.dtype)
+        return np.asarray((q.astype(np.int32) - params.zero_point).astype(FLOAT32) * params.scale)
+
+
+def nearest(real: Array | np.float32, params: QParams) -> Array:
+    """The stored integers for float32 values, with ties away from zero."""
+    with np.errstate(over="ignore"):
+        return saturate(round_away(real / params.scale) + params.zero_point, params.dtype)

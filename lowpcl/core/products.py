@@ -133,6 +133,11 @@ def cannot_overflow(product: Product, bias: Array | None) -> bool:
     return product.k * term + reach <= INT32_MAX
 
 
+def exact_product(a: Array, b: Array) -> Array:
+    """a @ b as int64. float64 has a fast product, and is exact up to 2**53: for K up to 2**37."""
+    return np.asarray(a.astype(np.float64) @ b.astype(np.float64)).astype(np.int64)
+
+
 def check_accumulators(exact: Array) -> None:
     """Raise if one of these int64 accumulators does not fit int32."""
     outside = (exact < INT32_MIN) | (exact > INT32_MAX)

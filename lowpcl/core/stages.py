@@ -5,13 +5,13 @@ A stage scales the accumulator by its rounding rule, then clamps the result to `
 goes right. `lowpcl.reference.requantize` defines each rule.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
 from . import checks
-from .checks import FLOAT32, INT32, INT32_MAX, LIMITS, QUANTIZED_TYPES
+from .checks import FLOAT32, INT32, INT32_MAX, LIMITS, QUANTIZED_TYPES, Array
 from .tables import Table
 from .values import Frozen
 
@@ -175,3 +175,14 @@ def check_stage(stage: Stage, columns: int) -> None:
     checks.check_instance("stage", stage, *STAGE_KINDS)
     checks.check_length("the stage's multiplier", stage.multiplier, columns, "columns")
     checks.check_length("the stage's shift", getattr(stage, "shift", 0), columns, "columns")
+
+
+def stage_at(stage: Stage, channels: int | slice | Array) -> Stage:
+    """The stage of one channel, or of some."""
+    fields: dict[str, Any] = {name: getattr(stage, name, 0) for name in ("multiplier", "shift")}
+    chosen = {
+        name: values[channels if values.size > 1 else 0]
+        for name, values in fields.items()
+        if np.ndim(values)
+    }
+    return replace(stage, **chosen) if chosen else stage

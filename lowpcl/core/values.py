@@ -1,13 +1,16 @@
 """Quantized values: a stored integer q stands for the real number scale * (q - zero_point)."""
 
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from . import checks
 from .checks import BYTE_TYPES, LIMITS, QUANTIZED_TYPES, Array, DType, Shape, Tensor
 from .tables import Table
+
+if TYPE_CHECKING:
+    from .tensors import TensorInfo
 
 
 class Frozen:
@@ -194,8 +197,9 @@ def as_operand(
     return with_params(values, _PLAIN[values.dtype])
 
 
-def zero_points_along(name: str, q: QArray, axis: int | None, what: str) -> Any:
+def zero_points_along(name: str, q: "QArray | TensorInfo", axis: int | None, what: str) -> Any:
     """The zero point of `q`: an int, or a vector if it varies along `axis`, which is negative."""
+    assert q.params
     zero_point, rank = q.params.zero_point, len(q.shape)
     if isinstance(zero_point, int):
         return zero_point

@@ -9,6 +9,7 @@ from . import checks
 from .checks import INT32_MAX, Array
 
 Pair: TypeAlias = tuple[int, int]
+Padding: TypeAlias = str | int | tuple[Pair, Pair]
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,13 @@ def as_padding(value: Any) -> tuple[Pair, Pair]:
     return (top, bottom), (left, right)
 
 
+def as_window_padding(value: Any) -> Padding:
+    if not isinstance(value, str):
+        return as_padding(value)
+    checks.check_choice("padding", value, ("same", "valid"))
+    return value
+
+
 def check_window(image: Any, size: Any, stride: Any, padding: Any, dilation: Any = 1) -> Window:
     stride, dilation = as_pair("stride", stride), as_pair("dilation", dilation)
     reach = [(s - 1) * d + 1 for s, d in zip(size, dilation, strict=True)]
@@ -63,3 +71,13 @@ def check_window(image: Any, size: Any, stride: Any, padding: Any, dilation: Any
         )
     height, width = ((n - r) // s + 1 for n, r, s in zip(padded, reach, stride, strict=True))
     return Window(image, size, stride, dilation, padding, (height, width))
+
+
+def patches(x: Array, window: Window, fill: int) -> Array:
+    """[..., H, W, C] as [..., out y, out x, window y, window x, C], with `fill` as padding."""
+    taps = []
+    for axis, size in enumerate(window.image):
+        at = window.starts(axis)[:, None] + np.arange(window.size[axis]) * window.dilation[axis]
+        taps.append(np.where((at >= 0) & (at < size), at, size))  # all padding is one extra line
+    extended = np.pad(x, [(0, 0)] * (x.ndim - 3) + [(0, 1), (0, 1), (0, 0)], constant_values=fill)
+    return extended[..., taps[0][:, None, :, None], taps[1][None, :, None, :], :]

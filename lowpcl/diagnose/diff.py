@@ -1,16 +1,20 @@
 """Where two runtimes part on one model, layer by layer."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
-from ..core.layers import Like
-from ..core.presets import as_preset
+from ..core.presets import Like, as_preset
 from ..core.tables import Table, Tabular
 from ..models.graph import Model
-from ..models.on_reference import run_layer, trace
+from ..models.inputs import Batch, check_inputs
+from ..models.on_reference import BACKEND
+from ..models.plans import reachable
+from .subjects import Subject
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class LayerDiff(NamedTuple):
@@ -27,8 +31,6 @@ class LayerDiff(NamedTuple):
 class Diff(Tabular):
     """What `diff` returns. In a notebook it shows as a table and a plot."""
 
-    # Drawing lies above this module, so the facade supplies it.
-    painter: ClassVar[Callable[["Diff"], Any]]
     likes: tuple[str, str]
     layers: tuple[LayerDiff, ...]
 
@@ -37,9 +39,11 @@ class Diff(Tabular):
         """The first layer whose results differ, if any does."""
         return next((layer for layer in self.layers if layer.propagated), None)
 
-    def plot(self) -> Any:
+    def plot(self) -> "Figure":
         """A matplotlib figure of the share of each layer's values that differ."""
-        return Diff.painter(self)
+        from ..viz.diff import plot_diff  # only now, as matplotlib is slow to import
+
+        return plot_diff(self)
 
     def _table(self) -> Table:
         pair, first = " and ".join(self.likes), self.first
@@ -54,7 +58,7 @@ class Diff(Tabular):
 
         publish: Any = publish_display_data
         publish({"text/plain": repr(self), "text/html": self._repr_html_()})
-        publish({"text/plain": "<Figure>", "image/png": self.plot()._repr_png_()})
+        publish({"text/plain": "<Figure>", "image/png": cast(Any, self.plot())._repr_png_()})
 
 
 def diff(model: Model, x: Any, like: tuple[Like, Like] = ("tflite-micro", "xnnpack")) -> Diff:
@@ -71,10 +75,14 @@ def diff(model: Model, x: Any, like: tuple[Like, Like] = ("tflite-micro", "xnnpa
     if not isinstance(like, tuple | list) or len(like) != 2:
         raise ValueError(f"like is {like!r}; pass two presets, such as ('tflite-micro', 'xnnpack')")
     a, b = map(as_preset, like)
-    traces, rows = [trace(model, x, like=preset) for preset in (a, b)], []
+    start, rows = check_inputs(model, x), []
+    traces = [BACKEND.compute(model, start, reachable(model, start.values), p) for p in (a, b)]
     for number, layer in enumerate(model.layers):
-        results = (*(t[layer.output] for t in traces), run_layer(model, layer, traces[0], b))
-        base, whole, alone = (np.asarray(getattr(y, "values", y), np.float64) for y in results)
+        own = Subject.of(model, number, Batch(traces[0], start.size), b).results()
+        base, whole, alone = (
+            np.concatenate([values[i].ravel() for i in layer.outputs], dtype=np.float64)
+            for values in (*traces, own)
+        )
         counts = (int(np.count_nonzero(y != base)) for y in (alone, whole))
         largest = float(np.abs(whole - base).max(initial=0))
         rows.append(

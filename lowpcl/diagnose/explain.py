@@ -10,23 +10,28 @@ import numpy as np
 
 from ..core import checks
 from ..core.checks import Array, Shape, on_host
-from ..core.layers import Like, Weighted
-from ..core.presets import SCALING_ROUNDINGS, WEIGHTED, make_stage, output_stage
+from ..core.fixed_point import high_mul, wrap
+from ..core.presets import Like, as_preset
 from ..core.products import check_matmul
-from ..core.stages import FixedPoint, FloatScale, IntegerScale, Stage, bounds
+from ..core.rounding import apply_stage
+from ..core.scaling import SCALING_ROUNDINGS, make_stage
+from ..core.stages import FixedPoint, FloatScale, IntegerScale, Stage, bounds, stage_at
 from ..core.tables import Table
 from ..core.values import QParams, as_operand, broadcastable
 from ..models.graph import Model
-from ..models.on_reference import plan_layer
-from ..reference.fixed_point import high_mul, wrap
-from ..reference.stages import apply_stage
+from ..models.inputs import Batch
+from ..models.plans import batched, make_plan
+from ..operators.weighted import WEIGHTED, output_stage
 from .findings import rules
 from .subjects import (
+    Subject,
     Terms,
-    layer_of_model,
+    Weighted,
+    check_layer,
     layer_of_operands,
+    operands_of,
     refuse_with_model,
-    stage_at,
+    starting_point,
     unclamped,
 )
 
@@ -181,16 +186,34 @@ def _check_index(index: Any, shape: Shape) -> Shape:
     )
 
 
-def _of_layer(plan: Weighted, index: Any, name: str, scaled: bool) -> Explanation:
-    index = _check_index(index, plan.shape)
+def _of_layer(plan: Weighted, index: Shape, title: str, scaled: bool) -> Explanation:
     row, channel = divmod(int(np.ravel_multi_index(index, plan.shape)), plan.shape[-1])
     t = Terms.of(plan).at(np.array([row]), np.array([channel]))
-    x, split = t.filled(t.x_zero_point).ravel(), plan.stages
+    x, split = t.filled(t.x_zero_point).ravel(), plan.step.stages
     sums = _sums(x, t.w.ravel(), t.x_zero_point, t.w_zero_point.item(), t.bias.item())
     stage = split.leftover if split.leftover and channel >= split.grouped else split.main
     w_scale = np.broadcast_to(plan.w.params.scale, plan.shape[-1])[channel]
-    scales, title = (plan.x.params.scale, w_scale, plan.to), f"Element {list(index)} of {name}"
+    scales = (plan.x.params.scale, w_scale, plan.to)
     return _explain(title, sums, stage_at(stage, channel) if scaled else None, scales)
+
+
+def _of_model(model: Model, x: Any, index: Any, number: int, like: Like) -> Explanation:
+    """Only the part of the batch that holds the element is computed: its sample, if no rule of
+    the preset looks across samples."""
+    layer, start = model.layers[number], starting_point(model, x)
+    name, y = f"layer {number}, {layer.opcode},", model.tensors[layer.output]
+    if layer.operator not in WEIGHTED:
+        weighted = [n for n, each in enumerate(model.layers) if each.operator in WEIGHTED]
+        raise ValueError(f"{name} has no weights; choose a layer out of {weighted}")
+    index = _check_index(index, batched(y, start.size).shape)
+    given = start.values.keys() - set(layer.outputs)
+    whole = make_plan(model, given, layer.outputs, as_preset(like), start.size)
+    part = next(part for part in whole.parts(1) if index[0] // y.shape[0] in part)
+    few = Batch({i: start.values[i][whole.rows(i, part)] for i in given}, len(part))
+    plan = Subject.of(model, number, operands_of(model, few, number, like), like).weighted()
+    assert plan
+    within = (index[0] - part.start * y.shape[0], *index[1:])
+    return _of_layer(plan, within, f"Element {list(index)} of {name}", True)
 
 
 def _of_product(
@@ -248,12 +271,7 @@ def explain(
     """
     if isinstance(source, Model):
         refuse_with_model(operator=operator, bias=bias, to=to, stage=stage, **options)
-        chosen, values = layer_of_model(source, operand, layer, like)
-        name = f"layer {source.layers.index(chosen)}, {chosen.opcode},"
-        if chosen.operator not in WEIGHTED:
-            weighted = [n for n, each in enumerate(source.layers) if each.operator in WEIGHTED]
-            raise ValueError(f"{name} has no weights; choose a layer out of {weighted}")
-        return _of_layer(plan_layer(source, chosen, values, like), index, name, True)
+        return _of_model(source, operand, index, check_layer(source, layer), like)
     is_product = operator in (None, "matmul")
     if stage is not None and (to is not None or options or not is_product):
         raise ValueError("stage is given, which is all that a product needs; or use `to` instead")
@@ -262,4 +280,5 @@ def explain(
             checks.check_choice("an option of matmul", name, ["activation"])
         return _of_product(source, operand, index, bias, stage, to, like, **options)
     plan = layer_of_operands(source, operand, operator, bias, to, like, options)
-    return _of_layer(plan, index, str(operator), to is not None)
+    index = _check_index(index, plan.shape)
+    return _of_layer(plan, index, f"Element {list(index)} of {operator}", to is not None)

@@ -12,53 +12,73 @@ import numpy as np
 from ..core import checks
 from ..core.checks import FLOAT32, INT32, Array
 from ..core.files import PathLike, check_writable, write_file
-from ..core.layers import Like, Weighted
-from ..core.presets import WEIGHTED, as_preset
+from ..core.presets import Like, as_preset
 from ..core.stages import FixedPoint, bounds
-from ..models.execute import constants
-from ..models.graph import Layer, Model
-from ..models.on_reference import plan_layer, run_layer, trace
-from ..reference.layers import accumulators
-from .subjects import check_layer, layer_of_model
+from ..core.tensors import plain
+from ..models.graph import Model
+from ..models.inputs import Batch
+from ..models.on_reference import BACKEND
+from ..models.plans import reachable
+from ..operators.weighted import WEIGHTED
+from .subjects import Subject, Weighted, check_layer, layer_of_model, starting_point
 
 FORMAT, VERSION = "lowpcl-vectors", 1
 
 
 def _weighted_arrays(plan: Weighted) -> Iterator[tuple[str, Any]]:
-    stage, channels = plan.stages.main, plan.shape[-1]
-    yield "accumulators", accumulators(plan).astype(INT32)
+    stage, channels = plan.step.stages.main, plan.shape[-1]
+    yield "accumulators", plan.accumulators().astype(INT32)
     if isinstance(stage, FixedPoint):
         yield "multiplier", np.full(channels, stage.multiplier, INT32)
         yield "shift", np.full(channels, stage.shift, INT32)
     else:
         yield "real_multiplier", np.full(channels, stage.multiplier)
     yield from zip(("min", "max"), np.array(bounds(stage), INT32), strict=True)
-    if plan.window is not None:
+    if plan.step.window is not None:
         for name in ("stride", "dilation", "padding"):
-            yield name, np.array(getattr(plan.window, name), INT32)
+            yield name, np.array(getattr(plan.step.window, name), INT32)
 
 
-def _layer_vectors(
-    model: Model, layer: Layer, values: dict[int, Any], like: Like
-) -> tuple[dict[str, Any], dict[str, Any]]:
+def _numbered(role: str, count: int) -> list[str]:
+    return [role, *(f"{role}{number}" for number in range(2, count + 1))]
+
+
+def _layer_vectors(subject: Subject) -> tuple[dict[str, Any], dict[str, Any]]:
     """A layer's entry in the manifest, and its arrays."""
-    weighted = layer.operator in WEIGHTED
-    roles = ("input", "weights", "bias") if weighted else ("input", "input2")
-    tensors = {**dict(zip(roles, layer.inputs, strict=False)), "output": layer.output}
+    layer, described = subject.planned.layer, subject.plan.tensors
+    roles = _numbered("input", len(layer.inputs))
+    if layer.operator in WEIGHTED:
+        roles = ["input", "weights", "bias"]
+    tensors = dict(zip(roles, layer.inputs, strict=False))
+    tensors |= zip(_numbered("output", len(layer.outputs)), layer.outputs, strict=True)
     entry: dict[str, Any] = {"operator": layer.opcode, "options": dict(layer.options)}
-    entry["tensors"], arrays = {r: model.tensors[i].name for r, i in tensors.items()}, {}
+    entry["tensors"], arrays = {r: described[i].name for r, i in tensors.items()}, {}
     for role, index in tensors.items():
-        arrays[role] = getattr(values[index], "values", values[index])
-        if params := model.tensors[index].params:
+        arrays[role] = plain(subject.operand(index))
+        if params := described[index].params:
             arrays[f"{role}_scale"] = np.asarray(params.scale, FLOAT32)
             arrays[f"{role}_zero_point"] = np.asarray(params.zero_point, INT32)
-    if weighted:
-        plan = plan_layer(model, layer, values, like)
-        arrays.update(_weighted_arrays(plan))
-        entry["rounding"] = plan.stages.main.rounding
-        if rest := plan.stages.leftover:
-            entry["leftover"] = {"rounding": rest.rounding, "from_channel": plan.stages.grouped}
+    if weighted := subject.weighted():
+        arrays.update(_weighted_arrays(weighted))
+        stages = weighted.step.stages
+        entry["rounding"] = stages.main.rounding
+        if rest := stages.leftover:
+            entry["leftover"] = {"rounding": rest.rounding, "from_channel": stages.grouped}
     return entry, arrays
+
+
+def _subjects(model: Model, x: Any, number: int | None, like: Like) -> Iterator[Subject]:
+    """One layer, or all that can run, each with its results among its values."""
+    if number is not None:
+        subject = layer_of_model(model, x, check_layer(model, number), like)
+        yield subject._replace(values={**subject.values, **subject.results()})
+        return
+    start = starting_point(model, x)
+    known = Batch(BACKEND.compute(model, start, reachable(model, start.values), like), start.size)
+    for number, layer in enumerate(model.layers):
+        tensors = [i for i in (*layer.inputs, *layer.outputs) if model.tensors[i].data is None]
+        if not layer.problem and set(tensors) <= known.values.keys():
+            yield Subject.of(model, number, known, like)
 
 
 def _describe(name: str, array: Array) -> str:
@@ -111,15 +131,10 @@ def export(
     if path.suffix not in (".npz", ".h", ""):
         raise ValueError(f"path is {path}; end it in .npz or .h, or name a folder for hex files")
     check_writable(path, overwrite or (not path.suffix and path.is_dir()))
-    if layer is None:
-        chosen, values = dict(enumerate(model.layers)), trace(model, x, like=like)
-    else:
-        one, values = layer_of_model(model, x, layer, like)
-        chosen = {check_layer(model, layer): one}
-        values[one.output] = run_layer(model, one, values, like)
-    values, entries, arrays = constants(model) | values, {}, dict[str, Any]()
-    for number, each in chosen.items():
-        entries[f"layer{number}"], found = _layer_vectors(model, each, values, like)
+    entries, arrays = {}, dict[str, Any]()
+    for subject in _subjects(model, x, layer, like):
+        number = subject.planned.number
+        entries[f"layer{number}"], found = _layer_vectors(subject)
         arrays |= {f"layer{number}_{role}": np.asarray(array) for role, array in found.items()}
     if empty := [name for name, array in arrays.items() if not array.size]:
         raise ValueError(f"{empty[0]} is empty; pass at least one input")

@@ -7,13 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core.checks import INT8, UINT8, Array
-from ..core.layers import Weighted
-from ..core.presets import SCALING_ROUNDINGS
+from ..core.fixed_point import high_mul, wrap
+from ..core.products import exact_product
+from ..core.rounding import apply_stage
+from ..core.scaling import SCALING_ROUNDINGS
 from ..core.stages import FixedPoint, bounds
-from ..reference.fixed_point import high_mul, wrap
-from ..reference.products import exact_product
-from ..reference.stages import apply_stage
-from .subjects import Terms, unclamped
+from .subjects import Terms, Weighted, unclamped
 
 _INT16 = (-(2**15), 2**15 - 1)
 
@@ -126,7 +125,7 @@ def in_the_sums(layer: Weighted, exact: Array) -> Iterator[Fault]:
             for name, wraps in (("wrapping_accumulator", True), ("saturating_accumulator", False)):
                 yield Fault(name, detail, partial(_narrowed, bits, wraps, holds_bias))
 
-    of_x, of_w = layer.x.params.zero_point != 0, bool(np.any(layer.w_zero_point))
+    of_x, of_w = layer.step.x_zero_point != 0, bool(np.any(layer.step.w_zero_point))
     for applies, whose, signs in (
         (of_x, "the input's is", (-1, 1)),
         (of_w, "the weights' is", (1, -1)),
@@ -135,14 +134,14 @@ def in_the_sums(layer: Weighted, exact: Array) -> Iterator[Fault]:
         if applies:
             sums = partial(_with_zero_points, *signs, False)
             yield Fault("zero_point_sign", f"{whose} added, not subtracted", sums)
-    if of_x and layer.window is not None and np.any(layer.window.padding):
+    if of_x and layer.step.window is not None and np.any(layer.step.window.padding):
         detail = "padding holds 0, not the zero point"
         yield Fault("raw_zero_padding", detail, partial(_with_zero_points, 1, 1, True))
 
 
 def in_the_stage(layer: Weighted) -> Iterator[Fault]:
     """The faults that could change what this layer makes of its accumulators."""
-    for keeps_min in (False, True)[: 1 + (layer.stages.main.min is not None)]:
+    for keeps_min in (False, True)[: 1 + (layer.step.stages.main.min is not None)]:
         detail = f"results {'above' if keeps_min else 'outside'} {layer.to.dtype} wrap around"
         yield Fault("wrapping_output", detail, finish=partial(_wrapped_output, keeps_min))
     if layer.to.zero_point:

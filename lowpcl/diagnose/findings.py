@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 from ..core import checks
-from ..core.presets import MULTIPLIER_FORMS, SCALING_ROUNDINGS, make_stage, real_multiplier
+from ..core.scaling import MULTIPLIER_FORMS, SCALING_ROUNDINGS, make_stage, real_multiplier
 from ..core.stages import Stage
 from ..core.tables import Table, Tabular
 from ..core.values import QParams

@@ -1,23 +1,25 @@
 """Naming the arithmetic that gave some observed bytes."""
 
-import warnings
-from collections.abc import Callable, Iterator, Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ..core import checks
-from ..core.checks import INT32_MAX, INT32_MIN
-from ..core.layers import Like
+from ..core.checks import INT32_MAX, INT32_MIN, Array
 from ..core.operands import check_per_tensor
-from ..core.presets import PRESETS, WEIGHTED, Preset, Rule, weighted_rule
+from ..core.presets import PRESETS, Like, Rule, Rulebook
+from ..core.tensors import plain
 from ..core.values import QParams
-from ..models.graph import Layer, Model
-from ..models.on_reference import plan_layer, run_layer
+from ..models.graph import Model
+from ..models.on_reference import compile_plan
+from ..models.plans import Plan, make_plan
+from ..operators.weighted import WEIGHTED, weighted_rule
 from .findings import Candidate, Identification, rules
 from .search import Evidence, LayerSearch, predict
-from .subjects import layer_of_model, layer_of_operands, refuse_with_model
+from .subjects import Subject, layer_of_model, layer_of_operands, refuse_with_model, starting_point
 
 
 def check_scales(a_scale: Any, b_scale: Any) -> tuple[Any, Any]:
@@ -31,7 +33,7 @@ def check_scales(a_scale: Any, b_scale: Any) -> tuple[Any, Any]:
 def _users(candidate: Candidate, b_scale: Any, to: QParams) -> Iterator[str]:
     """The presets that use a rule, with the operators if they do so only for some."""
     for name in PRESETS:
-        used = {operator: weighted_rule(name, operator, b_scale, to) for operator in WEIGHTED}
+        used = {o: weighted_rule(Rulebook(name), o, b_scale, to) for o in WEIGHTED}
         where = [o for o, r in used.items() if (r.rounding, r.multiplier) == candidate.key[:2]]
         if where:
             yield name if len(where) == len(used) else f"{name} ({', '.join(where)})"
@@ -70,46 +72,35 @@ def identify(
     )
 
 
-def _each_preset(compute: Callable[[str], Any]) -> Iterator[tuple[str, Any]]:
-    """What `compute` gives under each preset that is exact for it."""
-    for name in PRESETS:
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("error", UserWarning)
-                result = compute(name)
-        except (ValueError, OverflowError, UserWarning):  # it has no rule, or no exact one
-            continue
-        yield name, result.values
+def _each_preset(plan: Plan, values: Mapping[int, Array]) -> Iterator[tuple[Plan, Array]]:
+    """The plan under each preset that is exact for it, and the first tensor that it wants."""
+    for preset in PRESETS.values():
+        other = replace(plan, preset=preset)
+        with contextlib.suppress(ValueError, OverflowError):  # such as having no rule
+            if not any(planned.book.caveats for planned in other.steps):
+                yield other, compile_plan(other, None)([values[i] for i in plan.given])[0]
 
 
-def _blame_earlier_layers(model: Model, x: Any, number: int, observed: Any) -> str:
+def _blame_earlier_layers(model: Model, x: Any, subject: Subject, observed: Any) -> str:
     """Advice for when no candidate fits a layer whose input was computed, and not observed."""
-    seen = np.ravel(getattr(observed, "values", observed))
-    results = _each_preset(lambda p: run_layer(model, *layer_of_model(model, x, number, p), p))
-    if fitting := [name for name, y in results if np.array_equal(y.ravel(), seen)]:
+    start, seen = starting_point(model, x), np.ravel(plain(observed))
+    whole = make_plan(model, start.values, subject.plan.wanted, subject.plan.preset, start.size)
+    results = _each_preset(whole, start.values)
+    if fitting := [plan.preset.name for plan, y in results if np.array_equal(y.ravel(), seen)]:
         return f"But all fit if the earlier layers too run like {checks.either(fitting)}."
     return "An earlier layer may differ: give this layer's observed input, or go back one."
 
 
-def _identify_unweighted(
-    model: Model, layer: Layer, values: Any, observed: Any, advice: str
-) -> Identification:
-    """Each preset's rule is a candidate. Only running the layer shows which rule that is."""
-    taken = [Rule("exact")]
-
-    class Watched(Preset):
-        def rule(self, operator: str, *cases: str, declined: bool = False) -> Rule:
-            taken.append(PRESETS[self.name].rule(operator, *cases, declined=declined))
-            return taken[-1]
-
-    usual = run_layer(model, layer, values, "tflite-micro")
-    evidence, scored = Evidence(observed, usual.shape, usual.dtype), dict[Rule, Candidate]()
-    for name, result in _each_preset(lambda p: run_layer(model, layer, values, Watched(p, {}))):
-        rule = taken[-1]
+def _identify_unweighted(subject: Subject, observed: Any, advice: str) -> Identification:
+    """Each preset's rule is a candidate."""
+    y = subject.plan.tensors[subject.plan.wanted[0]]
+    evidence, scored = Evidence(observed, y.shape, y.dtype), dict[Rule, Candidate]()
+    for plan, result in _each_preset(subject.plan, subject.values):
+        rule = [Rule("exact"), *plan.steps[0].book.taken][-1]
         detail = f"{rule.leftover} after groups of {rule.group}" if rule.leftover else ""
         new = Candidate(rule.rounding, "", detail=detail, leftover=rule.leftover or "")
         candidate = scored.get(rule) or evidence.score(new, result)
-        scored[rule] = candidate._replace(presets=(*candidate.presets, name))
+        scored[rule] = candidate._replace(presets=(*candidate.presets, plan.preset.name))
     return evidence.conclude(scored.values(), advice)
 
 
@@ -144,14 +135,13 @@ def identify_layer(
         plan = layer_of_operands(source, operand, operator, bias, to, like, options)
         return LayerSearch(plan, options.get("activation"), observed, to is not None).run(advice)
     refuse_with_model(operator=operator, bias=bias, to=to, **options)
-    chosen, values = layer_of_model(source, operand, layer, like)
-    if source.tensors[chosen.output].params is None:
+    subject, chosen = layer_of_model(source, operand, layer, like), source.layers[layer]
+    if source.tensors[chosen.output].dtype == checks.FLOAT32:
         raise ValueError(f"layer {layer}, {chosen.opcode}, gives float32; choose an earlier layer")
-    if chosen.operator in WEIGHTED:
-        plan = plan_layer(source, chosen, values, like)
-        found = LayerSearch(plan, chosen.options["activation"], observed, True).run(advice)
+    if chosen.operator in WEIGHTED and (weighted := subject.weighted()):
+        found = LayerSearch(weighted, chosen.options.get("activation"), observed, True).run(advice)
     else:
-        found = _identify_unweighted(source, chosen, values, observed, advice)
+        found = _identify_unweighted(subject, observed, advice)
     if found.fits or isinstance(operand, Mapping) or chosen is source.layers[0]:
         return found
-    return replace(found, advice=_blame_earlier_layers(source, operand, layer, observed))
+    return replace(found, advice=_blame_earlier_layers(source, operand, subject, observed))

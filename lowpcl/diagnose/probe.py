@@ -10,17 +10,17 @@ from ..core import checks
 from ..core.checks import INT32_MAX, LIMITS, UINT8, Array
 from ..core.files import PathLike
 from ..core.operands import check_to
-from ..core.presets import WEIGHTED
-from ..core.stages import Stage
+from ..core.rounding import apply_stage
+from ..core.stages import Stage, stage_at
 from ..core.tables import Table, Tabular
 from ..core.values import QArray, QParams
 from ..models.graph import Model
-from ..models.write import save_tflite, to_bytes
-from ..reference.stages import apply_stage
+from ..models.tflite.write import save_tflite, to_bytes
+from ..operators.weighted import WEIGHTED
 from .findings import Candidate, Identification, distinct, name_forms, rules
 from .identify import check_scales
 from .search import Keys, LayerSearch
-from .subjects import layer_of_operands, stage_at
+from .subjects import layer_of_operands
 
 _CHANNELS = 47  # groups of 2, 4, 8 and 16 each leave a different number over
 _SWEEP = np.arange(-8, 8)  # the inputs: every channel sees the neighbours of its accumulator
@@ -58,7 +58,7 @@ def _separate(
     channels = np.unique(reals, return_index=True)[1][::-1][:_MOST_SCALES].tolist()
     for overflowing in (False, True):  # not every program defines an overflow, so it comes last
         for channel in channels:
-            stages = [stage_at(c.stage, channel) for c in candidates]
+            stages = [stage_at(c.stage, channel) for c in candidates if c.stage]
             pool = _OVERFLOWING if overflowing else _steps(distinct(stages), reals[channel])
             results = np.array([apply_stage(pool, stage) for stage in stages], np.int64)
             while True:

@@ -10,14 +10,15 @@ import numpy as np
 
 from ..core import checks
 from ..core.checks import INT32, INT32_MAX, INT32_MIN, LIMITS, Array, DType, Shape
-from ..core.layers import Weighted
-from ..core.presets import BOUND_ROUNDINGS, PRESETS, activation_bounds, weighted_rule
+from ..core.presets import PRESETS, Rulebook
+from ..core.rounding import apply_stage
+from ..core.scaling import BOUND_ROUNDINGS, activation_bounds
+from ..core.stages import stage_at
 from ..core.values import QArray
-from ..reference.layers import accumulators
-from ..reference.stages import apply_stage
+from ..operators.weighted import weighted_rule
 from . import faults
 from .findings import Candidate, Example, Identification, distinct, rules
-from .subjects import Terms, stage_at
+from .subjects import Terms, Weighted
 
 _GROUPS = (2, 4, 8, 16, 32, 64)  # how many channels vector code may take at a time
 _SAMPLE = 512  # outputs on which a fault is tried before it is tried on all
@@ -83,7 +84,7 @@ class LayerSearch:
     ) -> None:
         self.layer, self.scaled, self.among = layer, scaled, among
         self.evidence = Evidence(observed, layer.shape, layer.to.dtype if scaled else INT32)
-        self.exact = self.evidence.acc = accumulators(layer).reshape(self.evidence.observed.shape)
+        self.exact = self.evidence.acc = layer.accumulators().reshape(self.evidence.observed.shape)
         self.plain = [Candidate("", "")]
         self.presets: dict[tuple[Any, ...], tuple[str, ...]] = {}
         if scaled:
@@ -94,7 +95,7 @@ class LayerSearch:
         layer, channels = self.layer, self.layer.shape[-1]
         limits = {t: tuple(activation_bounds(activation, layer.to, t)) for t in BOUND_ROUNDINGS}
         for name in PRESETS:
-            rule = weighted_rule(name, layer.operator, layer.w.params.scale, layer.to)
+            rule = weighted_rule(Rulebook(name), layer.operator, layer.w.params.scale, layer.to)
             grouped = channels - channels % rule.group if rule.leftover else channels
             split = (rule.leftover, grouped) if 0 < grouped < channels else ()
             rounding = rule.rounding if grouped else rule.leftover
@@ -147,7 +148,7 @@ class LayerSearch:
         for fault in found + (list(faults.in_the_stage(self.layer)) if self.scaled else []):
             acc = fault.sums(few, few_exact)
             for c, stage in zip(self.plain, few_stages, strict=True):
-                if fault.channel is not None:
+                if fault.channel is not None and c.stage:
                     stage = stage_at(c.stage, fault.channel)
                     c = c._replace(stage=stage)
                 detail = ", ".join(filter(None, (fault.detail, c.detail)))

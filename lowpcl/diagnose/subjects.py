@@ -8,14 +8,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core import checks
-from ..core.checks import Array, on_host
-from ..core.layers import Like, Weighted, check_weighted
-from ..core.presets import WEIGHTED
+from ..core.checks import Array, Shape, on_host
+from ..core.presets import Like, as_preset
 from ..core.stages import Stage
+from ..core.tensors import plain
 from ..core.values import QArray, QParams, as_operand
-from ..models.graph import Layer, Model
-from ..models.on_reference import trace
-from ..reference.layers import patches, weight_matrix
+from ..core.windows import patches
+from ..models.graph import Model
+from ..models.inputs import Batch, check_inputs
+from ..models.on_reference import BACKEND, compute_layer
+from ..models.plans import Plan, Planned, batched, make_plan
+from ..operators.base import OPERATORS
+from ..operators.functions import plan_call
+from ..operators.weighted import WEIGHTED, WeightedSum
 
 PADDING = 999  # no byte has this value
 
@@ -26,26 +31,92 @@ def check_layer(model: Model, number: int) -> int:
     return checks.as_integer(f"layer, of {count},", number, -count, count - 1) % count
 
 
-def layer_of_model(model: Model, x: Any, number: int, like: Like) -> tuple[Layer, dict[int, Any]]:
-    """A layer, and its operands by tensor index. x is the model's input, or holds them already."""
-    number = check_layer(model, number)
-    layer = model.layers[number]
+class Weighted(NamedTuple):
+    """A layer with weights, and the operands that it was given."""
+
+    operator: str
+    step: WeightedSum
+    x: QArray
+    w: QArray
+    bias: Array | None
+
+    @property
+    def shape(self) -> Shape:
+        return self.step.y.shape
+
+    @property
+    def to(self) -> QParams:
+        return self.step.y.per_tensor
+
+    def accumulators(self) -> Array:
+        return self.step.accumulators(self.x.values, self.w.values, self.bias)
+
+
+class Subject(NamedTuple):
+    """One layer of a model under one preset, with the values of its operands."""
+
+    plan: Plan
+    values: Mapping[int, Array]
+
+    @staticmethod
+    def of(model: Model, number: int, operands: Batch, like: Like) -> "Subject":
+        layer = model.layers[number]
+        given = [index for index in layer.inputs if model.tensors[index].data is None]
+        plan = make_plan(model, given, layer.outputs, as_preset(like), operands.size)
+        return Subject(replace(plan, layers={number: layer}), operands.values)
+
+    @property
+    def planned(self) -> Planned:
+        return self.plan.steps[0]
+
+    def operand(self, index: int) -> Any:
+        tensor = self.plan.tensors[index]
+        return tensor.holding(self.values.get(index, tensor.data))
+
+    def results(self) -> dict[int, Array]:
+        return compute_layer(self.plan, self.planned, self.values)
+
+    def result(self) -> Array:
+        return self.results()[self.planned.layer.output]
+
+    def weighted(self) -> Weighted | None:
+        _, layer, step, _ = self.planned
+        if not isinstance(step, WeightedSum) or layer.operator not in WEIGHTED:
+            return None
+        x, w, *bias = map(self.operand, layer.inputs)
+        return Weighted(layer.operator, step, x, w, bias[0] if bias else None)
+
+
+def starting_point(model: Model, x: Any) -> Batch:
+    """x is the model's input, or holds some tensors by index."""
     if not isinstance(x, Mapping):
-        earlier = Model(model.tensors, model.layers[:number], model.inputs, model.inputs)
-        return layer, trace(earlier, x, like=like)
-    values = {}
-    for index in layer.inputs:
-        if (tensor := model.tensors[index]).data is not None:
-            continue
-        if index not in x:
-            raise ValueError(f"x lacks tensor {index}, which layer {number} reads; add it")
-        given = checks.as_tensor(
-            f"x[{index}]", getattr(x[index], "values", x[index]), [tensor.dtype]
-        )
-        if given.shape[1:] != tensor.shape[1:]:
-            raise ValueError(f"x[{index}] has shape {given.shape}; pass shape {tensor.shape}")
-        values[index] = tensor.holding(given)
-    return layer, values
+        return check_inputs(model, x)
+    values, sizes = {}, set()
+    for index in filter(model.tensors.__contains__, x):
+        tensor = model.tensors[index]
+        values[index] = checks.as_tensor(f"x[{index}]", plain(x[index]), [tensor.dtype])
+        shape = values[index].shape
+        sizes.add(size := math.prod(shape[:1]) // math.prod(tensor.shape[:1]))
+        if shape != batched(tensor, size).shape or len(sizes) > 1:
+            raise ValueError(f"x[{index}] has shape {shape}; pass shape {tensor.shape}")
+    return Batch(values, max(sizes, default=1))
+
+
+def operands_of(model: Model, start: Batch, number: int, like: Like) -> Batch:
+    """The computed operands of a layer. Those that are not given come from earlier layers."""
+    wanted = [i for i in model.layers[number].inputs if model.tensors[i].data is None]
+    missing = [index for index in wanted if index not in start.values]
+    if not missing:
+        return start
+    if not set(model.inputs) <= start.values.keys():
+        raise ValueError(f"x lacks tensor {missing[0]}, which layer {number} reads; add it")
+    return Batch(BACKEND.compute(model, start, wanted, like), start.size)
+
+
+def layer_of_model(model: Model, x: Any, number: int, like: Like) -> Subject:
+    number = check_layer(model, number)
+    operands = operands_of(model, starting_point(model, x), number, like)
+    return Subject.of(model, number, operands, like)
 
 
 def layer_of_operands(
@@ -63,8 +134,13 @@ def layer_of_operands(
         p, operator = w.params, "fully_connected"
         axis = None if p.axis is None else -1 - p.axis
         w = QArray(on_host("w", w.values).T, p.scale, p.zero_point, axis)
-    options = {"activation": None, **options, "like": like, "overflow": "wrap"}
-    return check_weighted(operator, x, w, bias, QParams(1.0) if to is None else to, **options)
+    keepdims = {"keepdims": True} if operator == "fully_connected" else {}
+    definition = OPERATORS[operator](**options, **keepdims)
+    step, _, book, values = plan_call(definition, to or QParams(1.0), like, bias, x=x, w=w)
+    book.warn()
+    assert isinstance(step, WeightedSum)
+    arrays = {name: on_host(name, operand) for name, operand in values.items()}
+    return Weighted(operator, step, x, w, arrays.get("bias"))
 
 
 def refuse_with_model(**given: Any) -> None:
@@ -84,16 +160,18 @@ class Terms(NamedTuple):
 
     @staticmethod
     def of(layer: Weighted) -> "Terms":
-        x, w = on_host("x", layer.x.values).astype(np.int16), weight_matrix(layer).astype(np.int16)
-        if layer.window is not None:
-            x = patches(x, layer.window, PADDING)
-        depthwise, channels = layer.operator == "depthwise_conv2d", w.shape[1]
+        x, w = layer.x.values.astype(np.int16), layer.step.matrix(layer.w.values).astype(np.int16)
+        if layer.step.window is not None:
+            x = patches(x, layer.step.window, PADDING)
+        depthwise, channels = layer.step.depthwise, w.shape[1]
         if depthwise:
             x = x.repeat(channels // x.shape[-1], -1)
         x = x.reshape(math.prod(layer.shape[:-1]), len(w), channels if depthwise else 1)
-        bias = 0 if layer.bias is None else on_host("bias", layer.bias)
-        zero_points, biases = (np.full(channels, v, np.int64) for v in (layer.w_zero_point, bias))
-        return Terms(x, w, layer.x.params.zero_point, zero_points, biases)
+        bias = 0 if layer.bias is None else layer.bias
+        zero_points, biases = (
+            np.full(channels, v, np.int64) for v in (layer.step.w_zero_point, bias)
+        )
+        return Terms(x, w, layer.step.x_zero_point, zero_points, biases)
 
     def at(self, rows: Array, channels: Array) -> "Terms":
         """Some outputs alone, as the channels of one row."""
@@ -103,13 +181,6 @@ class Terms(NamedTuple):
 
     def filled(self, padding: int) -> Array:
         return np.where(self.x == PADDING, np.int16(padding), self.x)
-
-
-def stage_at(stage: Any, channels: Any) -> Stage:
-    """The stage of one channel, or of an array of channels."""
-    fields: dict[str, Any] = {name: getattr(stage, name, 0) for name in ("multiplier", "shift")}
-    chosen = {name: v[channels % v.size] for name, v in fields.items() if np.ndim(v)}
-    return replace(stage, **chosen) if chosen else stage  # type: ignore[no-any-return]
 
 
 def unclamped(stage: Any, **changes: Any) -> Stage:

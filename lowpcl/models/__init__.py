@@ -1,1 +1,1 @@
-"""Reading, writing and running .tflite graphs, over either set of operations."""
+"""The graph of a network, its plans and runners, and a folder for each file format."""

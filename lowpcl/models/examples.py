@@ -3,7 +3,7 @@
 from importlib import resources
 
 from .graph import Model
-from .read import load_tflite
+from .tflite.read import load_tflite
 
 
 def digits_model() -> Model:

@@ -1,158 +1,32 @@
 """A model: numbered tensors, and the layers that compute them in order."""
 
-import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from types import MappingProxyType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core import checks, layers, operators
-from ..core.checks import BYTE_TYPES, FLOAT32, INT32, Array, DType, Shape
-from ..core.operands import check_input, check_to
-from ..core.presets import WEIGHTED
+from ..core import checks
+from ..core.checks import FLOAT32, INT32, INT64, QUANTIZED_TYPES, Array
+from ..core.operands import check_to
 from ..core.tables import Table, Tabular
-from ..core.values import QArray, QParams, with_params
+from ..core.tensors import TensorInfo as TensorInfo  # pickles of models look for it here
+from ..core.values import QArray, QParams
 from ..core.windows import as_padding
-
-MOST_ELEMENTS = 2**28  # in one tensor: far above any real model, and within any memory
-_CONVOLUTION = {"stride": 1, "padding": "valid", "dilation": 1, "activation": None}
-# Each operator's options, with their defaults.
-OPTIONS: dict[str, dict[str, Any]] = {
-    "conv2d": _CONVOLUTION,
-    "depthwise_conv2d": _CONVOLUTION,
-    "fully_connected": {"activation": None, "keepdims": False},
-    "add": {"activation": None},
-    "pool2d": {"kind": None, "size": None, "stride": None, "padding": "valid", "activation": None},
-    "mean": {"axis": None, "keepdims": False},
-    "pad": {"widths": None},
-    "reshape": {"shape": None},
-    "softmax": {"beta": 1.0},
-    "quantize": {},
-    "dequantize": {},
-}
+from ..operators.base import OPERATORS, with_defaults
+from ..operators.steps import Formula
+from .layers import Layer as Layer
+from .layers import check_layer_tensors, check_shape, infer, usual_step
 
 
-@dataclass(frozen=True, eq=False)
-class TensorInfo:
-    """`params` is None for float32 and for biases. `data` is None unless it is a constant."""
+class State(NamedTuple):
+    """A `tensor` that starts as the constant `initial`, and at each call becomes tensor `next`."""
 
-    name: str
-    shape: Shape
-    dtype: DType
-    params: QParams | None = None
-    data: Array | None = None
-
-    def holding(self, values: Any) -> Any:
-        """`values` as layers take them: a QArray, if this tensor has parameters."""
-        return values if self.params is None else with_params(values, self.params)
-
-    def stand_in(self) -> Any:
-        """An operand that has the right shape and takes no memory."""
-        return self.holding(np.broadcast_to(np.zeros((), self.dtype), self.shape))
-
-
-@dataclass(frozen=True, eq=False)
-class Layer:
-    """`operator` is a key of OPTIONS. `inputs` and `output` are tensor indices."""
-
-    operator: str
-    inputs: tuple[int, ...]
-    output: int
-    options: Mapping[str, Any]
-
-    @property
-    def opcode(self) -> str:
-        """TFLite's name for the operator."""
-        if self.operator == "pool2d":
-            return "MAX_POOL_2D" if self.options["kind"] == "max" else "AVERAGE_POOL_2D"
-        return self.operator.upper().replace("2D", "_2D")
-
-
-def check_shape(name: str, shape: Any) -> Shape:
-    sizes = tuple(
-        checks.as_integers(f"the shape of {name}", shape, 1, MOST_ELEMENTS).ravel().tolist()
-    )
-    if len(sizes) > 8 or math.prod(sizes) > MOST_ELEMENTS:
-        raise ValueError(
-            f"{name} has shape {sizes[:9]}, which is too large; "
-            f"keep to 8 dimensions and {MOST_ELEMENTS} elements"
-        )
-    return sizes
-
-
-_CHECKS: dict[str, Callable[..., Any]] = {
-    **{operator: partial(layers.check_weighted, operator) for operator in WEIGHTED},
-    "add": layers.check_add,
-    "pool2d": layers.check_pool2d,
-    "mean": layers.check_mean,
-    "pad": operators.check_pad,
-    "softmax": layers.check_softmax,
-    "quantize": layers.check_convert,
-    "dequantize": layers.check_to_real,
-}
-
-
-def call(
-    functions: Mapping[str, Callable[..., Any]],
-    layer: Layer,
-    operands: Sequence[Any],
-    to: Any,
-    like: layers.Like,
-) -> Any:
-    """Call the layer's function, out of a back end's `functions` or of the checks."""
-    x, *others = operands
-    options = {**layer.options, "to": to, "like": like}
-    match layer.operator:
-        case "conv2d" | "depthwise_conv2d" | "fully_connected":
-            options["overflow"], others = "raise", [*others, None][:2]
-            if not options.pop("keepdims", True):
-                depth = math.prod(others[0].shape[1:])
-                x = reshape(x, (math.prod(x.shape) // depth, depth))
-        case "pool2d":  # TFLite's pooling and padding move bytes, and never rescale them
-            x, options["layout"] = relabel(x, to), "NHWC"
-        case "pad":
-            x, options = relabel(x, to), dict(layer.options)
-        case "softmax" | "dequantize":
-            del options["to"]
-    return functions[layer.operator](x, *others, **options)
-
-
-def plan(layer: Layer, operands: Sequence[Any], to: Any, like: layers.Like = "tflite-micro") -> Any:
-    """The checked call of any layer but reshape: a plan of `core.layers`."""
-    return call(_CHECKS, layer, operands, to, like)
-
-
-def relabel(x: Any, to: QParams) -> QArray:
-    return with_params(check_input("x", x, (check_to(to, None).dtype,)).values, to)
-
-
-def reshape(x: Any, shape: Shape) -> Any:
-    if math.prod(x.shape) != math.prod(shape):
-        raise ValueError(f"x has shape {x.shape}, whose elements do not make shape {shape}")
-    if isinstance(x, QArray):
-        return with_params(x.values.reshape(shape), check_input("x", x).params)
-    return x.reshape(shape)
-
-
-def _result(layer: Layer, tensors: Mapping[int, TensorInfo], to: Any) -> tuple[Shape, Any]:
-    """Check a layer without running it. Returns the shape and parameters of its result."""
-    weighted = layer.operator in WEIGHTED
-    counts = (2, 3) if weighted else (2,) if layer.operator == "add" else (1,)
-    if len(layer.inputs) not in counts:
-        raise ValueError(f"it has {len(layer.inputs)} operands; give it {checks.either(counts)}")
-    if weighted and any(tensors[index].data is None for index in layer.inputs[1:]):
-        raise ValueError("its weights or bias are computed; make them constants")
-    operands = [tensors[index].stand_in() for index in layer.inputs]
-    if layer.operator == "reshape":
-        x = operands[0] if to is None else relabel(operands[0], to)
-        shape = reshape(x, check_shape("the result", layer.options["shape"])).shape
-        return shape, getattr(x, "params", None)
-    checked = plan(layer, operands, to)
-    return check_shape("the result", checked.shape), checked.to
+    tensor: int
+    next: int
+    initial: int
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -171,43 +45,48 @@ class Model(Tabular):
     layers: tuple[Layer, ...]
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
+    state: tuple[State, ...] = ()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Model, (dict(self.tensors), self.layers, self.inputs, self.outputs)
+        return Model, (dict(self.tensors), self.layers, self.inputs, self.outputs, self.state)
 
     def __post_init__(self) -> None:
-        # Read-only, because a device keeps the weights from one run to the next.
+        # Read-only, because plans are kept from one run to the next.
         self.__dict__.update(tensors=MappingProxyType(dict(self.tensors)))
-        computed = set(self.inputs)
+        computed = {*self.inputs, *(state.tensor for state in self.state)}
         known = {index for index, tensor in self.tensors.items() if tensor.data is not None}
         for number, layer in enumerate(self.layers):
-            out = self.tensors[layer.output]
             try:
                 if missing := [i for i in layer.inputs if i not in known and i not in computed]:
                     raise ValueError(f"it reads tensor {missing[0]}, which has no value yet")
-                if layer.output in known or layer.output in computed:
-                    raise ValueError(f"it writes tensor {layer.output}, which has a value already")
-                shape, to = _result(layer, self.tensors, out.params)
-                if (shape, to, getattr(to, "dtype", FLOAT32)) != (out.shape, out.params, out.dtype):
-                    raise ValueError(
-                        f"it gives shape {shape} and {to or FLOAT32}, but tensor {layer.output} "
-                        f"declares {out.shape} and {out.params or out.dtype}"
-                    )
+                for index in layer.outputs:
+                    if index in known or index in computed:
+                        raise ValueError(f"it writes tensor {index}, which has a value already")
+                    computed.add(index)
+                if not layer.problem:
+                    check_layer_tensors(layer, self.tensors)
             except (TypeError, ValueError) as error:
                 raise ValueError(f"layer {number}, {layer.opcode}: {error}") from None
-            computed.add(layer.output)
-        if not self.inputs or known & computed or not self.outputs or set(self.outputs) - computed:
+        results = {*self.outputs, *(state.next for state in self.state)}
+        if not self.inputs or known & computed or not self.outputs or results - computed:
             raise ValueError(
                 f"the inputs are {self.inputs} and the outputs {self.outputs}; "
                 "a model needs inputs that are not constants, and outputs that it computes"
             )
+        for state in self.state:
+            if len({(self.tensors[i].shape, self.tensors[i].dtype) for i in state}) > 1:
+                raise ValueError(f"tensor {state.tensor} holds state, but changes shape or type")
+
+    @property
+    def unsupported(self) -> tuple[Layer, ...]:
+        """The layers that lowpcl cannot run. Each one's `problem` says why."""
+        return tuple(layer for layer in self.layers if layer.problem)
 
     @staticmethod
     def start(shape: Sequence[int], params: QParams | None = None) -> "Model":
         """A model with no layers yet. Its input is tensor 0, and is float32 without `params`."""
-        params = None if params is None else check_to(params, None)
-        dtype = FLOAT32 if params is None else params.dtype
-        first = TensorInfo("input", check_shape("the input", shape), dtype, params)
+        kind = FLOAT32 if params is None else check_to(params, None, QUANTIZED_TYPES)
+        first = replace(TensorInfo.of(check_shape("the input", shape), kind), name="input")
         return Model({0: first}, (), (0,), (0,))
 
     def then(
@@ -220,56 +99,82 @@ class Model(Tabular):
     ) -> "Model":
         """A longer model, which applies `operator` to this one's output, or to tensor `source`.
 
-        `operands` are weights and bias, or the second term of "add": a QArray or a tensor index.
-        The options are the keywords of the lowpcl function; "reshape" takes `shape`.
+        `operands` are the further ones, such as weights and bias: constants, or tensor indices.
+        The options are the keywords of the lowpcl function; docs/models.md lists them all.
         """
-        checks.check_choice("operator", operator, OPTIONS)
-        for name in options:
-            checks.check_choice(f"an option of {operator}", name, ("to", *OPTIONS[operator]))
-        options = OPTIONS[operator] | deepcopy(options)
-        if not isinstance(options.get("padding", ""), str):
-            if operator == "pool2d":
-                raise ValueError("a model's pooling takes padding 'same' or 'valid' only")
+        options = with_defaults(operator, deepcopy(options))
+        if not isinstance(options.get("padding", ""), str):  # .tflite files have no other
+            if operator not in ("conv2d", "depthwise_conv2d"):
+                raise ValueError(f"a model's {operator} takes padding 'same' or 'valid' only")
             widths = ((0, 0), *as_padding(options["padding"]), (0, 0))
             padded = self.then("pad", source=source, widths=widths)
             options["padding"] = "valid"
             return padded.then(operator, *operands, to=to, **options)
+        definition = OPERATORS[operator](**options)
         tensors, name = dict(self.tensors), f"{operator}_{len(self.layers)}"
+
+        def include(tensor: TensorInfo) -> int:
+            tensors[max(tensors) + 1] = tensor
+            return max(tensors)
+
         inputs = []
         for operand in (self.outputs[0] if source is None else source, *operands):
             if isinstance(operand, int):
                 checks.check_choice("a tensor index", operand, tensors)
                 inputs.append(operand)
             elif operand is not None:
-                params = operand.params if isinstance(operand, QArray) else None
-                if params is None:
-                    values = checks.as_tensor("an operand that is no QArray", operand, (INT32,))
-                else:
-                    values = checks.as_tensor("an operand", operand.values, BYTE_TYPES)
-                data = checks.on_host("an operand", values).copy()
-                data.flags.writeable = False
-                inputs.append(max(tensors) + 1)
-                check_shape("an operand", data.shape)
-                label = f"{name}/{'bias' if params is None else 'weights'}"
-                tensors[inputs[-1]] = TensorInfo(label, data.shape, data.dtype, params, data)
-        layer = Layer(operator, tuple(inputs), max(tensors) + 1, options)
-        shape, to = _result(layer, tensors, tensors[inputs[0]].params if to is None else to)
-        tensors[layer.output] = TensorInfo(name, shape, getattr(to, "dtype", FLOAT32), to)
-        return Model(tensors, (*self.layers, layer), self.inputs, (layer.output,))
+                inputs.append(include(_constant(name, operand)))
+        # A recurrent layer's last operands are the first values of its state.
+        initial = inputs[len(inputs) - definition.states :]
+        held = [include(replace(tensors[i], name=f"{name}/state", data=None)) for i in initial]
+        inputs[len(inputs) - len(held) :] = held
+        results = infer(definition, [tensors[index] for index in inputs], to)
+        outputs = [
+            include(replace(y, name=name + f":{i}" * (i > 0))) for i, y in enumerate(results)
+        ]
+        layer = Layer(operator, tuple(inputs), outputs[0], options, tuple(outputs[1:]))
+        usual_step(layer, tensors)
+        shown = len(outputs) - len(held)
+        longer = object.__new__(Model)  # the earlier layers need no second check
+        longer.__dict__.update(
+            tensors=MappingProxyType(tensors),
+            layers=(*self.layers, layer),
+            inputs=self.inputs,
+            outputs=tuple(outputs[:shown]),
+            state=(*self.state, *map(State, held, outputs[shown:], initial)),
+        )
+        return longer
+
+    def _where(self, layer: Layer) -> str:
+        """Where a layer runs within an OpenCL run, if not on the device."""
+        if layer.problem:
+            return f"unsupported: {layer.problem}"
+        return "in numpy" if isinstance(usual_step(layer, self.tensors), Formula) else ""
 
     def _table(self) -> Table:
-        rows = []
-        for number, layer in enumerate(self.layers):
+        rows, notes = [], [self._where(layer) for layer in self.layers]
+        for number, (layer, note) in enumerate(zip(self.layers, notes, strict=True)):
             out = self.tensors[layer.output]
             sources = ", ".join(str(i) for i in layer.inputs if self.tensors[i].data is None)
             constants = [self.tensors[i] for i in layer.inputs if self.tensors[i].data is not None]
             params = (out.params.scale, out.params.zero_point) if out.params else ("", "")
-            result = (layer.output, _size(out), out.dtype, *params)
-            rows.append(
-                (number, layer.opcode, sources, *result, "".join(map(_size, constants[:1])))
-            )
+            result = (", ".join(map(str, layer.outputs)), _size(out), out.dtype, *params)
+            weights = "".join(map(_size, constants[:1]))
+            rows.append((number, layer.opcode, sources, *result, weights, *[note] * any(notes)))
         result_header = ("output", "shape", "dtype", "scale", "zero point")
-        return Table(("layer", "operator", "inputs", *result_header, "weights"), rows)
+        header = ("layer", "operator", "inputs", *result_header, "weights", *["runs"] * any(notes))
+        return Table(header, rows)
+
+
+def _constant(layer_name: str, operand: QArray | Array) -> TensorInfo:
+    if isinstance(operand, QArray):
+        name, values, params = "weights", operand.values, operand.params
+    else:
+        values = checks.as_tensor("an operand that is no QArray", operand, (INT32, INT64, FLOAT32))
+        name, params = "bias", None
+    data: Array = np.asarray(checks.on_host("an operand", values))
+    shape = check_shape("an operand", data.shape)
+    return TensorInfo(f"{layer_name}/{name}", shape, data.dtype, params, data)
 
 
 def _size(tensor: TensorInfo) -> str:

@@ -1,60 +1,77 @@
-"""Models on OpenCL. Weights are prepared once, and tensors stay on the device between layers."""
+"""Models on OpenCL. A plan's launches are recorded once, and each call replays them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
+from functools import partial
 from typing import Any
-from weakref import WeakKeyDictionary
+
+import pyopencl as cl
 
 from ..core.checks import Tensor
-from ..core.layers import Like
-from ..core.values import QArray
-from ..opencl.layers import convolutions, operators
-from ..opencl.layers import unweighted as layers
-from ..opencl.runtime.calls import Call
-from ..opencl.runtime.transfers import check_room, to_device, to_host
-from .execute import Backend, constants
+from ..core.presets import Like
+from ..opencl.layers.launchers import launch
+from ..opencl.runtime.calls import Call, find_queue
+from ..opencl.runtime.recorder import Recorder
+from ..opencl.runtime.transfers import check_room, to_host
+from ..opencl.runtime.views import View
+from ..operators.steps import Reshaped
 from .graph import Model
-
-# Each model's constants, on the queue that last ran it.
-_resident: WeakKeyDictionary[Model, tuple[Any, dict[int, Any]]] = WeakKeyDictionary()
-
-
-def _upload(model: Model, queue: Any) -> dict[int, Any]:
-    """Biases stay on the host, where the check for overflow reads them without waiting."""
-    values = constants(model)
-    products = [layer for layer in model.layers if layer.operator in ("conv2d", "fully_connected")]
-    filters = {layer.inputs[1] for layer in products}
-    for index, value in values.items():
-        if index in filters:
-            values[index] = convolutions.prepare_filters(value, queue)
-        elif isinstance(value, QArray):
-            values[index] = to_device(value, queue=queue)
-    return values
+from .layers import naming
+from .plans import Plan, Planned
+from .progress import progress
+from .runners import Backend, BaseRunner, Program
 
 
-def _place(model: Model, inputs: Sequence[Tensor]) -> tuple[dict[int, Any], list[Tensor]]:
-    with Call(*inputs) as call:
-        queue = call.target.queue
-    if (kept := _resident.get(model)) is None or kept[0] != queue:
-        kept = _resident[model] = (queue, _upload(model, queue))
-    return kept[1], [operators.dense(to_device(x, queue=queue)) for x in inputs]
+def _record(
+    call: Recorder, plan: Plan, planned: Planned, views: dict[int, View]
+) -> dict[int, View]:
+    """One layer's launches. Returns where its results will be."""
+    number, layer, step, _ = planned
+    operands = [views.get(index, plan.tensors[index].data) for index in layer.inputs]
+    if isinstance(step, Reshaped):
+        return {layer.output: call.read("x", operands[0]).reshape(step.shape)}
+    results = [plan.tensors[index] for index in layer.outputs]
+    outs = tuple(call.empty(y.shape, y.dtype, f"the result of layer {number}") for y in results)
+    call.blame = partial(naming, number, layer)
+    with call.blame():
+        launch(step, call, outs if layer.more_outputs else outs[0], *operands)
+    return dict(zip(layer.outputs, outs, strict=True))
 
 
-_BACKEND = Backend(
-    {
-        "conv2d": convolutions.conv2d,
-        "depthwise_conv2d": convolutions.depthwise_conv2d,
-        "fully_connected": convolutions.fully_connected,
-        "add": layers.add,
-        "pool2d": layers.pool2d,
-        "mean": layers.mean,
-        "pad": operators.pad,
-        "softmax": layers.softmax,
-        "quantize": layers.convert,
-        "dequantize": layers.to_real,
-    },
-    _place,
-    to_host,
-)
+def _compile(plan: Plan, queue: cl.CommandQueue) -> Program:
+    tensors = plan.tensors
+    with Recorder(queue) as call, progress(len(plan.steps), "preparing") as advance:
+        views = {i: call.empty(tensors[i].shape, tensors[i].dtype, "x") for i in plan.given}
+        for planned in plan.steps:
+            views = _record(call, plan, planned, views) | views
+            advance()
+        replay = call.finish([views[i] for i in plan.given], [views[i] for i in plan.wanted])
+    wanted = [(tensors[index].shape, tensors[index].dtype) for index in plan.wanted]
+
+    def program(given: list[Tensor]) -> list[Tensor]:
+        with Call(*given, queue=queue) as call:
+            sources = [call.whole("x", x) for x in given]
+            results = [call.output(shape, dtype) for shape, dtype in wanted]
+            call.replay(replay, [view.buffer for view in (*sources, *results)])
+            return [call.result(view) for view in results]
+
+    return program
+
+
+_BACKEND = Backend(find_queue, _compile, to_host)
+
+
+class Runner(BaseRunner):
+    """A model to call again and again, from any thread. It is planned once for each batch size.
+
+    The result lives where x lives. A streaming model's state carries over until `reset()`.
+
+    >>> import numpy as np, lowpcl
+    >>> runner = Runner(lowpcl.digits_model(), like="xnnpack")
+    >>> runner(lowpcl.to_device(np.zeros((5, 8, 8, 1), np.int8))).get().shape
+    (5, 10)
+    """
+
+    _backend = _BACKEND
 
 
 def _check_room(x: Any) -> None:
@@ -66,13 +83,18 @@ def run(model: Model, x: Any, *, like: Like = "tflite-micro") -> Any:
     """The model's output for x, as the runtime `like` computes it, in a numpy array.
 
     Any batch size may replace a leading 1 of the input's shape. A model with several inputs takes
-    a list, and one with several outputs returns a tuple.
+    a list, and one with several outputs returns a tuple. State starts afresh at each call.
     """
     _check_room(x)
     return _BACKEND.run(model, x, like)
 
 
-def trace(model: Model, x: Any, *, like: Like = "tflite-micro") -> dict[int, Any]:
-    """As run, but the input and each layer's result by tensor index: QArrays, or float32 arrays."""
+def trace(
+    model: Model, x: Any, *, like: Like = "tflite-micro", given: Mapping[int, Any] | None = None
+) -> dict[int, Any]:
+    """As run, but the input and each layer's result by tensor index, as QArrays where they can be.
+
+    Tensors in `given` are used as they are. What depends on an unsupported layer is left out.
+    """
     _check_room(x)
-    return _BACKEND.trace(model, x, like)
+    return _BACKEND.trace(model, x, like, given)

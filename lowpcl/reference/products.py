@@ -7,13 +7,9 @@ import numpy as np
 from ..core import products
 from ..core.blocks import Blocks
 from ..core.checks import Array, on_host
+from ..core.products import exact_product
+from ..core.rounding import add_bias, apply_stage
 from ..core.stages import Stage
-from .stages import add_bias, apply_stage
-
-
-def exact_product(a: Array, b: Array) -> Array:
-    """a @ b as int64. float64 has a fast product, and is exact up to 2**53: for K up to 2**37."""
-    return np.asarray(a.astype(np.float64) @ b.astype(np.float64)).astype(np.int64)
 
 
 def _per_row(zero_point: Any) -> Array:
@@ -117,3 +113,19 @@ def offset_contribution(
     if row_sums is not None:
         exact -= zb * on_host("row_sums", row_sums).astype(np.int64)[..., :, None]
     return _store(apply_stage(exact, stage), out)
+
+
+def requantize(
+    acc: Any, stage: Stage, *, bias: Any = None, vector_size: int | None = None
+) -> Array:
+    """Apply an output stage to int32 accumulators, after adding `bias` to each row.
+
+    >>> from lowpcl import FixedPoint
+    >>> requantize([5, 10, -10, -6], FixedPoint(2**30, 1)).tolist()
+    [2, 3, -3, -2]
+    >>> requantize([5, 10, -10, -6], FixedPoint(2**30, 1, rounding="single")).tolist()
+    [1, 3, -2, -1]
+    """
+    products.check_vector_size(vector_size)
+    acc, epilogue = products.check_requantize(acc, stage, bias)
+    return apply_stage(add_bias(on_host("acc", acc), epilogue.bias), stage)

@@ -7,9 +7,9 @@ import numpy as np
 
 from ..core.calibration import check_quantize
 from ..core.checks import LIMITS, Array, check_instance, on_host
+from ..core.fixed_point import round_away
 from ..core.products import check_compare, check_vector_size
 from ..core.values import QArray, QParams, broadcastable, with_params
-from .fixed_point import round_away
 
 
 def quantize(

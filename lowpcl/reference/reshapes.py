@@ -7,8 +7,7 @@ import numpy as np
 from ..core import blocks as layouts
 from ..core.blocks import Blocks, Packing, cdiv
 from ..core.checks import Array, on_host
-from ..core.products import check_accumulators
-from .products import exact_product
+from ..core.products import check_accumulators, exact_product
 
 
 def _split(packing: Packing, lines: int, k: int) -> tuple[tuple[int, ...], list[int]]:

@@ -10,10 +10,10 @@ from matplotlib.ticker import EngFormatter
 from .. import reference
 from ..core import checks
 from ..core.checks import LIMITS
+from ..core.fixed_point import wrap
 from ..core.operands import check_per_tensor
 from ..core.stages import FixedPoint, Stage
 from ..core.values import QArray, QParams
-from ..reference.fixed_point import wrap
 from .charts import as_numbers, check_named, draw_cells, legend_at_right, plain_ticks
 from .style import BLUE, GREY, INK, ORANGE, PALETTE, RED, Picture, panels, styled
 

@@ -13,7 +13,7 @@ from support import assert_same, random_values
 import lowpcl
 from lowpcl import Model, QArray, QParams
 from lowpcl.cli import main
-from lowpcl.models.write import to_bytes
+from lowpcl.models.tflite.write import to_bytes
 
 SCALES = "--a-scale 0.5 --b-scale 0.5 --out-scale 1"
 # Layer 1 turns the input 1 into the accumulators 5, 10, -10 and -6, and scales them by a quarter.

@@ -7,16 +7,16 @@ from oracles import TFLITE_LIKES, live_onnx, live_tensors
 from support import assert_same, random_values
 
 from lowpcl import PRESETS, Model, QArray, QParams, reference
-from lowpcl.core.presets import (
+from lowpcl.core.scaling import (
     MULTIPLIER_FORMS,
     SCALING_ROUNDINGS,
-    WEIGHTED,
     make_stage,
     real_multiplier,
 )
 from lowpcl.diagnose.identify import identify, identify_layer
 from lowpcl.models.examples import digits_model
-from lowpcl.models.write import to_bytes
+from lowpcl.models.tflite.write import to_bytes
+from lowpcl.operators.weighted import WEIGHTED
 
 QUARTER = {"a_scale": 0.5, "b_scale": 0.5, "to": QParams(1.0)}
 

@@ -4,10 +4,11 @@ from oracles import TFLITE_LIKES, live_tensors
 from support import assert_same
 
 from lowpcl import Preset, QParams, Rule, load_tflite, reference
-from lowpcl.core.presets import MULTIPLIER_FORMS, SCALING_ROUNDINGS, WEIGHTED
+from lowpcl.core.scaling import MULTIPLIER_FORMS, SCALING_ROUNDINGS
 from lowpcl.diagnose.findings import rules
 from lowpcl.diagnose.identify import identify
 from lowpcl.diagnose.probe import identify_runtime, probe
+from lowpcl.operators.weighted import WEIGHTED
 
 OUTPUT = 3  # a probe's tensors are its input, weights, bias and output
 

@@ -6,11 +6,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 from oracles import TFLITE_LIKES, live_run, live_tensors
-from support import assert_same, data_path, random_values
+from support import assert_same, current_target, data_path, random_values
 
 import lowpcl
 from lowpcl import Model, QArray, QParams, reference
-from lowpcl.models.write import to_bytes
+from lowpcl.models.layers import Layer
+from lowpcl.models.tflite.write import to_bytes
 
 PUBLIC = ("kws_ref_model", "pretrainedResnet_quant", "micro_speech_quantized")
 
@@ -100,14 +101,15 @@ def test_weights_are_packed_once_and_only_the_output_comes_back(rng, monkeypatch
     monkeypatch.setattr(call, "download", spy(call.download))
     with lowpcl.launches() as launched:
         lowpcl.run(model, x)
-    assert moved == [("upload", x.shape), ("download", (3, 10))]
+    copies = [("upload", x.shape), ("download", (3, 10))]
+    assert moved == ([] if current_target().features.shares_host_memory else copies)
     assert not [launch for launch in launched if "reshape_rhs" in launch.kernel]
 
 
 def test_several_inputs_and_outputs(ops):
     one = Model.start((1, 2), QParams(1.0))
     model = one.then("add", 0).then("mean", axis=1)
-    layers = (lowpcl.models.graph.Layer("add", (0, 7), 1, {"activation": None}), model.layers[1])
+    layers = (Layer("add", (0, 7), 1, {"activation": None}), model.layers[1])
     model = Model({**model.tensors, 7: model.tensors[0]}, layers, (0, 7), (1, 2))
     sums, means = ops.run(model, [np.int8([[1, 2]]), np.int8([[10, 21]])])
     assert (sums.tolist(), means.tolist()) == ([[11, 23]], [17])

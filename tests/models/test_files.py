@@ -10,7 +10,7 @@ from support import assert_same, random_values
 
 import lowpcl
 from lowpcl import Model, QArray, QParams, reference
-from lowpcl.models.write import to_bytes
+from lowpcl.models.tflite.write import to_bytes
 
 DIGITS = to_bytes(lowpcl.digits_model())
 
@@ -112,9 +112,9 @@ def set_tensor(index, **fields):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (unsupported, "unsupported operators: CUSTOM Mine, GELU, MUL; lowpcl runs CONV_2D"),
+        (unsupported, "unsupported operators: CUSTOM Mine, GELU, MUL, and a custom"),
         (retype(0), "a float model"),
-        (retype(7), "is int16"),
+        (retype(1), "is float16"),
         (set_tensor(0, shape=[1, 10**5, 10**5, 1]), "too large"),
         (set_tensor(0, shape=[1, -8, 8, 1]), "is -8"),
         (set_tensor(1, shape=[12, 3, 3, 2]), "but holds 108 bytes"),

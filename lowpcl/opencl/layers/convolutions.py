@@ -1,173 +1,111 @@
 """The layers with weights. Fully connected and conv2d are matrix products; depthwise is not."""
 
 import math
-from typing import Any
 
 import numpy as np
 
-from ...core import products
-from ...core.checks import INT32, Tensor, on_device
-from ...core.layers import Like, Weighted, check_weighted
-from ...core.products import Epilogue, Product
-from ...core.stages import Stage
-from ...core.values import QArray, QParams, with_params, zero_points_along
+from ...core.checks import INT32, INT32_MAX, INT32_MIN, Tensor
+from ...core.products import Epilogue, Product, cannot_overflow, check_accumulators
+from ...core.stages import stage_at
 from ...core.windows import Window
+from ...operators.weighted import WeightedSum
+from ..products import dispatch
 from ..products.epilogue import EpilogueArgs
-from ..products.matmul import check_in_parts, matmul, prepare
+from ..products.weights import Weights
 from ..runtime.calls import Call
 from ..runtime.programs import variant
-from ..runtime.transfers import to_device, to_host
 from ..runtime.views import View
-from .operators import copy_into, dense
 from .windows import image_args, slide, window_arg
 
 _PATCH_BYTES = 1 << 26  # a large batch goes through in parts, so its patches stay near this size
 
 
-class Filters(QArray):
-    """Weights of a fully connected layer or a conv2d that carry their prepared matrix."""
-
-    matrix: QArray
-
-
-def _as_matrix(w: QArray) -> QArray:
-    """[outputs, ...] as matmul's b."""
-    if isinstance(w, Filters):
-        return w.matrix
-    values = dense(w.values).reshape(w.shape[0], math.prod(w.shape[1:])).transpose()
-    return QArray(values, 1.0, zero_points_along("w", w, -len(w.shape), "one per output"), axis=1)
+def _multiply(call: Call, out: View, a: View, b: Weights, epilogue: Epilogue) -> None:
+    (m, n), k = out.shape, a.shape[1]
+    product = Product(a, b.values, (), m, n, k, epilogue, (m, n))
+    dispatch.multiply(call, product, "auto", None, a, b, EpilogueArgs(call, epilogue), out)
 
 
-def prepare_filters(w: QArray, queue: Any) -> Filters:
-    filters = object.__new__(Filters)
-    filters.__dict__.update(vars(w), matrix=prepare(_as_matrix(w), queue=queue))
-    return filters
+def _patches(call: Call, images: View, window: Window, fill: int) -> View:
+    """A row for each window."""
+    count, depth = images.shape[0], images.shape[3]
+    shape = (count * math.prod(window.out), math.prod(window.size) * depth)
+    rows = call.empty(shape, images.dtype, "the patches of x")
+    kernel, windows = variant("layers/patches.cl", "patches", VECTOR_SIZE=16), 1
+    if not call.features.gpu:
+        kernel, windows = kernel._replace(local_size=1), window.out[1]
+    items, geometry = shape[0] // windows if rows.size else 0, window_arg(window, count, depth)
+    call.launch(kernel, items, rows.buffer, *image_args(images), geometry, fill, windows)
+    return rows
 
 
-def _fill_patches(rows: Tensor, images: Tensor, start: int, window: Window, fill: int) -> None:
-    """Write the windows of as many images as `rows` holds, from image `start` on."""
-    with Call(images) as call:
-        count, part = len(rows), call.read("x", images).slice(0, start)
-        kernel, windows = variant("layers/patches.cl", "patches", VECTOR_SIZE=16), 1
-        if not call.features.gpu:
-            kernel, windows = kernel._replace(local_size=1), window.out[1]
-        out = call.output(rows.shape, rows.dtype, rows)
-        items = count * math.prod(window.out) // windows if out.size else 0
-        geometry = window_arg(window, count, part.shape[3])
-        call.launch(kernel, items, out.buffer, *image_args(part), geometry, fill, windows)
-        call.result()
-
-
-def _product(layer: Weighted, stage: Stage) -> Tensor:
-    x, window, b = layer.x, layer.window, _as_matrix(layer.w)
-    options: dict[str, Any] = {"bias": layer.bias, "stage": stage, "overflow": layer.overflow}
+def _product(
+    call: Call, out: View, x: View, w: Tensor, window: Window | None, epilogue: Epilogue
+) -> None:
+    """out is dense, but for being a slice of the channels."""
+    b = Weights(call.eager(w), w.reshape((w.shape[0], epilogue.k)).transpose(1, 0))
+    x, rows = call.dense(x), out.as_rows()
     if window is None or (window.size == window.stride == (1, 1) and window.out == window.image):
-        return matmul(x, b, **options)
-    with Call(x.values, b if isinstance(layer.w, Filters) else b.values, layer.bias) as call:
-        images = dense(to_device(x.values, queue=call.target.queue))
-        result = call.as_array(call.empty(layer.shape, stage.dtype, "the result"))
-        batch, shape = x.shape[0], (*window.out, b.shape[0])
-        step = max(_PATCH_BYTES // max(math.prod(shape), 1), 1)
-        rows = call.as_array(call.empty((min(step, batch), *shape), x.dtype, "the patches of x"))
-    for start in range(0, batch if result.size else 0, step):
-        rows = rows if start + len(rows) <= batch else rows[: batch - start]
-        _fill_patches(rows, images, start, window, x.params.zero_point)
-        out = result if step >= batch else result[start : start + step]
-        matmul(with_params(rows, x.params), b, out=out, **options)
-    return result if on_device(x.values) else to_host(result)
+        return _multiply(call, rows, x.reshape((rows.shape[0], epilogue.k)), b, epilogue)
+    step = max(_PATCH_BYTES // max(math.prod(window.out) * epilogue.k, 1), 1)
+    for start in range(0, x.shape[0], step):
+        a = _patches(call, x.slice(0, start, start + step), window, epilogue.a_zero_point)
+        _multiply(call, out.slice(0, start, start + step).as_rows(), a, b, epilogue)
 
 
-def _depthwise(layer: Weighted, stage: Stage) -> Tensor:
-    x, window, w_zero_point = layer.x, layer.window, layer.w_zero_point
-    assert window is not None
-    with Call(x.values, layer.w.values, layer.bias) as call:
-        image, weights = call.read("x", x.values), call.read("w", layer.w.values)
-        if (repeats := layer.shape[3] // x.shape[3]) > 1:  # one input channel for each output
-            repeated = image.with_axis(0).broadcast_to((*x.shape, repeats))
-            image = call.dense(repeated).reshape((*x.shape[:3], layer.shape[3]))
-
-        def launch(out: View, w: View, epilogue: Epilogue) -> None:
-            args, size = EpilogueArgs(call, epilogue), call.vector_size(INT32)
-            defines = {"X_TYPE": x.dtype, "W_TYPE": w.dtype, "VECTOR_SIZE": size, **args.defines}
-            kernel = variant("layers/depthwise.cl", "depthwise", **defines)
-            slide(call, kernel, window, [out, image, w], x.params.zero_point, *args())
-
-        taps, zero_points = math.prod(window.size), (x.params.zero_point, w_zero_point)
-        terms = Product(x.values, layer.w.values, (), 1, 1, taps, Epilogue(taps, *zero_points), ())
-        if layer.overflow == "raise":
-            bias = None if layer.bias is None else to_host(layer.bias)
-            if not products.cannot_overflow(terms, bias):
-                w, owner = to_host(layer.w.values), np.arange(taps).reshape(*window.size, 1)
-                owner //= products.safe_terms(x.dtype, w.dtype, *zero_points)
-
-                def launch_part(number: int, part: View) -> None:
-                    masked = np.where(owner == number, w, w_zero_point).astype(w.dtype)
-                    launch(part, call.upload("w", masked), Epilogue(0, 0, w_zero_point))
-
-                check_in_parts(call, layer.shape, range(owner.max() + 1), launch_part, bias)
-        epilogue = Epilogue(0, 0, w_zero_point, layer.bias, stage)
-        launch(call.output(layer.shape, stage.dtype), weights, epilogue)
-        return call.result()
+def _depthwise(
+    call: Call, out: View, x: View, w: Tensor, window: Window, epilogue: Epilogue
+) -> None:
+    centred = Epilogue(0, 0, epilogue.b_zero_point, epilogue.bias, epilogue.stage)
+    args, size = EpilogueArgs(call, centred), call.vector_size(INT32)
+    defines = {"X_TYPE": x.dtype, "W_TYPE": w.dtype, "VECTOR_SIZE": size, **args.defines}
+    kernel = variant("layers/depthwise.cl", "depthwise", **defines)
+    slide(call, kernel, window, [out, x, call.read("w", w)], epilogue.a_zero_point, *args())
 
 
-def _weighted(layer: Weighted) -> QArray:
-    compute = _depthwise if layer.operator == "depthwise_conv2d" else _product
-    return with_params(layer.stages.apply(lambda s: compute(layer, s), copy_into), layer.to)
+def _check_overflow(step: WeightedSum, call: Call, x: View, w: Tensor, bias: Tensor) -> None:
+    """Nearly always the types rule overflow out, or else the weights do. Only then is x read."""
+
+    def on_host(operand: Tensor) -> Tensor:
+        is_there = operand is None or isinstance(operand, np.ndarray)
+        return operand if is_there else call.eager(operand).download(call.read("w", operand))
+
+    terms, bias = w.size // step.y.shape[-1], on_host(bias)
+    epilogue = Epilogue(terms, step.x_zero_point, step.w_zero_point)
+    if cannot_overflow(Product(x, w, (), 1, 1, terms, epilogue, ()), bias):
+        return
+    if not call.varies(w):
+        extremes = step.extremes(x.dtype, on_host(w), bias)
+        if extremes.min() >= INT32_MIN and extremes.max() <= INT32_MAX:
+            return
+
+    def check(call: Call, x: View, w: View) -> None:
+        check_accumulators(step.accumulators(call.download(x), call.download(w), bias))
+
+    call.on_host(check, x, call.read("w", w))
 
 
-def fully_connected(
-    x: QArray,
-    w: QArray,
-    bias: Any = None,
-    *,
-    to: QParams,
-    activation: str | None = None,
-    like: Like = "tflite-micro",
-    overflow: str = "raise",
-) -> QArray:
-    """x [..., K] times w [N, K], plus int32 bias [N], rounded as the runtime `like` does it.
-
-    w may have scales per channel on axis 0. `activation` is None, "relu", "relu6" or
-    "relu_n1_to_1".
-    """
-    return _weighted(check_weighted("fully_connected", x, w, bias, to, activation, like, overflow))
-
-
-def conv2d(
-    x: QArray,
-    w: QArray,
-    bias: Any = None,
-    *,
-    to: QParams,
-    stride: Any = 1,
-    padding: Any = "valid",
-    dilation: Any = 1,
-    activation: str | None = None,
-    like: Like = "tflite-micro",
-    overflow: str = "raise",
-) -> QArray:
-    """Convolve x [N, H, W, C] with w [outputs, height, width, C]. Padding is the zero point.
-
-    `stride` and `dilation` are an int or (y, x). `padding` is "same", "valid", an int or
-    ((top, bottom), (left, right)). The rest is as in fully_connected.
-    """
-    options = (to, activation, like, overflow, stride, padding, dilation)
-    return _weighted(check_weighted("conv2d", x, w, bias, *options))
-
-
-def depthwise_conv2d(
-    x: QArray,
-    w: QArray,
-    bias: Any = None,
-    *,
-    to: QParams,
-    stride: Any = 1,
-    padding: Any = "valid",
-    dilation: Any = 1,
-    activation: str | None = None,
-    like: Like = "tflite-micro",
-    overflow: str = "raise",
-) -> QArray:
-    """As conv2d, but each channel alone. w is [1, height, width, C * depth multiplier]."""
-    options = (to, activation, like, overflow, stride, padding, dilation)
-    return _weighted(check_weighted("depthwise_conv2d", x, w, bias, *options))
+def weighted_sum(
+    step: WeightedSum, call: Call, out: View, x: Tensor, w: Tensor, bias: Tensor = None
+) -> None:
+    x, terms = call.read("x", x), w.size // out.shape[-1]
+    if not isinstance(w, np.ndarray):
+        w = call.dense(call.read("w", w))
+    if step.overflow == "raise":
+        _check_overflow(step, call, x, w, bias)
+    if step.depthwise and (repeats := out.shape[3] // x.shape[3]) > 1:
+        repeated = x.with_axis(0).broadcast_to((*x.shape, repeats))  # an input for each output
+        x = call.dense(repeated).reshape((*x.shape[:3], out.shape[3]))
+    for channels, stage in step.stages.parts():
+        target, w_zero_point = out[..., channels], step.w_zero_point
+        epilogue = Epilogue(
+            terms,
+            step.x_zero_point,
+            w_zero_point if isinstance(w_zero_point, int) else w_zero_point[channels],
+            None if bias is None else bias[channels],
+            stage_at(stage, channels),
+        )
+        if step.window and step.depthwise:
+            _depthwise(call, target, x[..., channels], w[..., channels], step.window, epilogue)
+        else:
+            _product(call, target, x, w[channels, ...], step.window, epilogue)

@@ -24,6 +24,15 @@ def read_quantized(call: Call, name: str, q: QArray) -> list[View]:
     return [call.read(name, q.values), *read_params(call, q.params, len(q.shape))]
 
 
+def launch_quantize(call: Call, out: View, x: View, to: QParams, rounding: str) -> None:
+    defines: dict[str, int | str] = {
+        "ROUNDING": rounding.upper(),
+        "VECTOR_SIZE": call.vector_size(FLOAT32),
+    }
+    kernel = variant("elementwise/quantization.cl", "quantize", Q_TYPE=to.dtype, **defines)
+    call.map(kernel, out, x, *read_params(call, to, len(x.shape)))
+
+
 def quantize(
     x: Any,
     to: QParams | None = None,
@@ -46,15 +55,7 @@ def quantize(
     x, to = check_quantize(to_host(x), to, dtype, symmetric, axis, ties)
     x = x if resident is None else resident
     with Call(x) as call:
-        kernel = variant(
-            "elementwise/quantization.cl",
-            "quantize",
-            Q_TYPE=to.dtype,
-            TIES_AWAY=int(ties == "away"),
-            VECTOR_SIZE=call.vector_size(FLOAT32),
-        )
-        inputs = call.read("x", x), *read_params(call, to, len(x.shape))
-        call.map(kernel, call.output(x.shape, to.dtype), *inputs)
+        launch_quantize(call, call.output(x.shape, to.dtype), call.read("x", x), to, ties)
         return with_params(call.result(), to)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.checks import INT32, Tensor, on_device
+from ...core.checks import INT32, Tensor
 from ...core.products import Epilogue
 from ...core.stages import FloatScale, IntegerScale, Stage, bounds
 from ..runtime.calls import Call
@@ -46,7 +46,7 @@ def _scale_words(stage: Stage | None) -> tuple[Any, Any]:
 def _read_bias(call: Call, bias: Tensor) -> View:
     if bias is None:
         return NO_SUMS
-    return call.matrix("bias", bias) if on_device(bias) else call.constant(bias)
+    return call.constant(bias) if isinstance(bias, np.ndarray) else call.matrix("bias", bias)
 
 
 class EpilogueArgs:

@@ -15,12 +15,12 @@ from ...core.stages import Stage
 from ...core.values import QArray, as_operand, zero_points_along
 from ..runtime.calls import Call
 from ..runtime.recording import recorders
-from ..runtime.replay import HostRepeat, Repeat, remember, signature
 from ..runtime.transfers import to_host
 from ..runtime.views import View, matrix_batches
 from . import dispatch
 from .blocked import Blocked
 from .epilogue import EpilogueArgs
+from .repeats import HostRepeat, Repeat, remember, signature
 from .strategy import Problem
 from .weights import Prepared, Weights
 

@@ -36,19 +36,20 @@ class Weights:
             raise ValueError(
                 "b was prepared in another OpenCL context than a's; use prepare(b, queue=a.queue)"
             )
-        self._call, self._values = call, values
+        self._call, self.values = call, values
         self._kept = None if prepared is None else prepared._forms
+        self._made: dict[Any, View] = {}  # for this call alone
         # Reading a caller's array now lets the call see whether `out` overlaps it.
         self._plain = call.matrix("b", values) if prepared is None else None
 
     def _read(self) -> View:
         if self._plain is None:
-            self._plain = self._call.upload("b", self._values)
+            self._plain = self._call.upload("b", self.values)
         return self._plain
 
     def _form(self, key: Any, make: Callable[[], View]) -> View:
         if self._kept is None:
-            return make()
+            return self._made.get(key) or self._made.setdefault(key, make())
         if (view := self._kept.get(key)) is None:
             view = make()  # uploads b, so the call is never recorded as a repeat
             self._call.target.queue.finish()  # other queues and threads may use it from now on
@@ -60,13 +61,13 @@ class Weights:
 
     def column_sums(self) -> View:
         """[..., 1, N]"""
-        call, shape = self._call, self._values.shape[:-2] + self._values.shape[-1:]
+        call, shape = self._call, self.values.shape[:-2] + self.values.shape[-1:]
         return self._form(
             "sums", lambda: sum_columns(call, call.empty(shape, INT32), self._read()).with_axis(1)
         )
 
     def packed_for(self, strategy: Strategy) -> View:
-        call, values, packing = self._call, self._values, strategy.packing
+        call, values, packing = self._call, self.values, strategy.packing
 
         def make() -> View:
             if packing is None:

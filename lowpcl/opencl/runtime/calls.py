@@ -2,8 +2,9 @@
 
 import math
 import struct
+from collections.abc import Callable, Sequence
 from types import TracebackType
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyopencl as cl
@@ -13,15 +14,20 @@ from ...core.blocks import cdiv
 from ...core.checks import Array, DType, Shape, Tensor, check_instance, on_device
 from .devices import check_process, default_queue
 from .programs import Kernel, Run, Variant, variant
-from .recording import Launch, recorders
+from .replay import Replay, Step
 from .targets import target_of
 from .views import View, dense_strides, pieces
 
+WORDS = {1: "uchar", 2: "short", 4: "uint"}  # by size, for kernels that only move bits
+_Self = TypeVar("_Self", bound="Call")
 _MAX_RANK = 6  # as in kernels/elementwise.h
 _pack_extent, _pack_strides = (struct.Struct(f"{_MAX_RANK + extra}q").pack for extra in (2, 1))
 
 
-def _queue_for(operands: tuple[Any, ...]) -> cl.CommandQueue:
+def find_queue(operands: Sequence[Any], chosen: cl.CommandQueue | None = None) -> cl.CommandQueue:
+    if chosen is not None:
+        check_instance("queue", chosen, cl.CommandQueue)
+        return chosen
     for operand in operands:
         if (queue := getattr(operand, "queue", None)) is not None:
             return queue  # type: ignore[no-any-return]
@@ -47,21 +53,20 @@ class Call:
 
     def __init__(self, *operands: Any, queue: cl.CommandQueue | None = None) -> None:
         check_process()
-        if queue is not None:
-            check_instance("queue", queue, cl.CommandQueue)
-        self.target = target_of(queue or _queue_for(operands))
+        self.target = target_of(find_queue(operands, queue))
         self.features = self.target.features
         self.stays_on_device = not operands or on_device(operands[0])
         self._in_place = self.features.shares_host_memory and not self.stays_on_device
         self._inputs: list[Tensor] = []
         self.borrowed: list[cl.Buffer] = []  # host memory must outlive the kernels that use it
+        self._hosts: dict[int, Array] = {}  # the arrays in which results are written
         self.scratch: list[Any] = []
-        self.steps: list[tuple[Kernel, Run]] = []
+        self.steps: list[Step] = []
         self.transferred = False  # if not, the steps are all that the call did
         self._wait_for: list[cl.Event] = []
         self._last: cl.Event | None = None
 
-    def __enter__(self) -> "Call":
+    def __enter__(self: _Self) -> _Self:
         return self
 
     def __exit__(
@@ -72,7 +77,10 @@ class Call:
         if isinstance(error, cl.Error):
             raise self.target.failure(error) from error
 
-    def _device_view(self, name: str, x: Tensor) -> View:
+    def check(self, name: str, x: Tensor) -> None:
+        """Raise if kernels could not read this operand."""
+        if not on_device(x):
+            return self.target.check_size(name, x.nbytes)
         if x.size and x.context != self.target.context:
             raise ValueError(
                 f"{name} is in another OpenCL context than the call; "
@@ -81,6 +89,10 @@ class Call:
         size = x.dtype.itemsize
         if size > 1 and any(step % size for step in (x.offset, *x.strides)):
             raise ValueError(f"{name} is not aligned to its {size}-byte elements; copy it")
+
+    def _device_view(self, name: str, x: Tensor) -> View:
+        self.check(name, x)
+        size = x.dtype.itemsize
         self._wait_for += x.events
         return View(
             x.base_data, x.dtype, x.shape, tuple(s // size for s in x.strides), x.offset // size
@@ -88,10 +100,12 @@ class Call:
 
     def read(self, name: str, x: Tensor) -> View:
         """An operand on the device, with any strides."""
+        if isinstance(x, View):
+            return x
         self._inputs.append(x)
         if on_device(x):
             return self._device_view(name, x)
-        self.target.check_size(name, x.nbytes)
+        self.check(name, x)
         if not (x.flags.c_contiguous and x.flags.aligned):
             x = x.copy()
         if x.size == 0:
@@ -104,12 +118,34 @@ class Call:
             return self.upload(name, x)
         return View(buffer, x.dtype, x.shape, dense_strides(x.shape))
 
+    def whole(self, name: str, x: Tensor) -> View:
+        """An operand that lies densely at the start of its buffer."""
+        view = self.read(name, x)
+        return self.duplicate(view) if view.offset else self.dense(view)
+
     def upload(self, name: str, x: Array) -> View:
         """A dense copy of a host array, in a buffer of its own. Waits."""
-        view, self.transferred = self.empty(x.shape, x.dtype, name), True
-        if x.size:
-            cl.enqueue_copy(self.target.queue, view.buffer, np.ascontiguousarray(x))
+        view = self.empty(x.shape, x.dtype, name)
+        self.write(view, x)
         return view
+
+    def write(self, whole: View, x: Array) -> None:
+        """Waits."""
+        self.transferred = True
+        if x.size:
+            cl.enqueue_copy(self.target.queue, whole.buffer, np.ascontiguousarray(x))
+
+    def varies(self, operand: Tensor) -> bool:
+        """Whether a replay of this call will find other values there."""
+        return False
+
+    def eager(self, operand: Tensor) -> "Call":
+        """The call for work on this operand alone. A replay skips it if the operand is constant."""
+        return self
+
+    def on_host(self, work: Callable[..., None], *views: View) -> None:
+        """work(call, *views), which may download and write them, at this point of each replay."""
+        work(self, *views)
 
     def matrix(self, name: str, x: Tensor) -> View:
         """An operand whose last axis is contiguous."""
@@ -121,16 +157,19 @@ class Call:
         buffer = self.target.constant(values) if values.size else None
         return View(buffer, values.dtype, values.shape, dense_strides(values.shape))
 
-    def empty(self, shape: Shape, dtype: DType, name: str = "an intermediate") -> View:
-        buffer = self.target.allocate(name, math.prod(shape) * dtype.itemsize)
-        if buffer is not None:
+    def _allocate(self, name: str, nbytes: int) -> Any:
+        if (buffer := self.target.allocate(name, nbytes)) is not None:
             self.scratch.append(buffer)
+        return buffer
+
+    def empty(self, shape: Shape, dtype: DType, name: str = "an intermediate") -> View:
+        buffer = self._allocate(name, math.prod(shape) * dtype.itemsize)
         return View(buffer, dtype, shape, dense_strides(shape))
 
     def dense(self, view: View) -> View:
-        return view if view.is_dense else self._duplicate(view)
+        return view if view.is_dense else self.duplicate(view)
 
-    def _duplicate(self, view: View) -> View:
+    def duplicate(self, view: View) -> View:
         copy = self.empty(view.shape, view.dtype)
         self.copy(copy, view)
         return copy
@@ -145,7 +184,7 @@ class Call:
         """
         nbytes = math.prod(shape) * dtype.itemsize
         self.target.check_size("the result", nbytes)
-        self._out, self._host = out, None
+        self._out = out
         others = [x for x in self._inputs if x is not in_place or x is not out]
         if self.stays_on_device and out is not None:
             self._result = self._device_view("out", out)
@@ -157,15 +196,17 @@ class Call:
             direct = direct and not any(
                 not on_device(x) and np.may_share_memory(x, out) for x in self._inputs
             )
-            self._host = out if direct else np.empty(shape, dtype)
-            self.borrowed.append(buffer := self.target.borrow(self._host, writes=True))
+            host = out if direct else np.empty(shape, dtype)
+            self.borrowed.append(buffer := self.target.borrow(host, writes=True))
+            self._hosts[id(buffer)] = host
             self._result = View(buffer, dtype, shape, dense_strides(shape))
             return self._result
         self._result = self.empty(shape, dtype, "the result")
         return self._result
 
-    def result(self) -> Tensor:
-        view, out = self._result, self._out
+    def result(self, view: View | None = None) -> Tensor:
+        """What was written to the last `output`, or to an earlier one."""
+        view, out = view or self._result, self._out
         if self.stays_on_device:
             if out is None:
                 return self.as_array(view)
@@ -174,13 +215,13 @@ class Call:
             if self._last is not None:
                 out.events[:] = [self._last]  # it follows all the events that it replaces
             return out
-        if self._host is None:
-            self._host = self.download(view)
+        if (host := self._hosts.get(id(view.buffer))) is None:
+            host = self.download(view)
         else:
             self.target.queue.finish()
-        if out is None or out is self._host:
-            return self._host
-        out[...] = self._host
+        if out is None or out is host:
+            return host
+        out[...] = host
         return out
 
     def as_array(self, view: View) -> cl_array.Array:
@@ -193,7 +234,7 @@ class Call:
     def download(self, view: View) -> Array:
         """Waits."""
         if view.offset and isinstance(view.buffer, cl.SVMPointer):  # pyopencl reads those from 0
-            view = self._duplicate(view)
+            view = self.duplicate(view)
         view, host = self.dense(view), np.empty(view.shape, view.dtype)
         self.transferred = True
         if host.size:
@@ -207,21 +248,19 @@ class Call:
         """Run `items` work-items, rounded up to whole groups. Run says how args pass."""
         if items == 0:
             return
-        target, records = self.target, recorders.get()
-        built = bool(records) and variant not in target.kernels
-        kernel = target.kernel(variant)
         # A pyopencl array's shape may hold numpy's integers, which Run would take for buffers.
         args = tuple(int(arg) if isinstance(arg, np.integer) else arg for arg in args)
-        run, wait_for, self._wait_for = Run(int(items), args), self._wait_for, []
+        kernel, run = self.target.kernel(variant), Run(int(items), args)
         self.steps.append((kernel, run))
-        if not records:
-            self._last = target.enqueue(kernel, run, (), wait_for)
-        else:
-            seconds = target.time(lambda queue: kernel.enqueue(queue, run, (), wait_for))
-            local = kernel.local_size
-            shown = (kernel.name, kernel.source, kernel.options, target.device, seconds, built)
-            for record in records:
-                record.append(Launch(*shown, cdiv(items, local) * local, local))
+        self._enqueue(kernel, run)
+
+    def _enqueue(self, kernel: Kernel, run: Run) -> None:
+        wait_for, self._wait_for = self._wait_for, []
+        self._last = self.target.enqueue(kernel, run, (), wait_for)
+
+    def replay(self, replay: Replay, buffers: Sequence[Any]) -> None:
+        wait_for, self._wait_for = self._wait_for, []
+        self._last = next(iter(replay(buffers, wait_for)), None)
 
     def map(self, kernel: Variant, out: View, *inputs: View, scalars: tuple[Any, ...] = ()) -> None:
         """Run a kernel made with kernels/elementwise.h. The inputs broadcast to `out`."""
@@ -243,7 +282,8 @@ class Call:
         return 16 // max(dtype.itemsize for dtype in dtypes) if self.features.gpu else 16
 
     def copy(self, target: View, source: View) -> None:
-        word = {1: "uchar", 2: "short", 4: "uint"}[target.dtype.itemsize]
-        size = self.vector_size(target.dtype)
+        if target.dtype.itemsize == 8:
+            target, source = target.halves(), source.halves()
+        word, size = WORDS[target.dtype.itemsize], self.vector_size(target.dtype)
         kernel = variant("elementwise/copy.cl", "strided_copy", TYPE=word, VECTOR_SIZE=size)
         self.map(kernel, target, source)

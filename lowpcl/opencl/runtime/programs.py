@@ -1,6 +1,7 @@
 """Building kernels, one to a program. Drivers and pyopencl keep built programs on disk."""
 
 import contextlib
+import copy
 import functools
 import posixpath
 import re
@@ -119,6 +120,12 @@ class Run:
         self.items, self.args, self.slots = items, args, slots
         self.token = object()  # lets a kernel know this run again, without keeping its buffers
 
+    def arguments(self, buffers: Sequence[Any]) -> list[Any]:
+        args = list(self.args)
+        for at, slot in self.slots:
+            args[at] = buffers[slot]
+        return args
+
 
 class Kernel:
     """A built variant, which any thread may launch."""
@@ -135,11 +142,25 @@ class Kernel:
         if variant.edit_binary:
             binary = program.binaries[program.devices.index(queue.device)]
             program = build(queue.context, queue.device, variant.edit_binary(binary), ())
+        self._program, self._launched = program, threading.Event()  # duplicates share both
+        self._instantiate()
+
+    def _instantiate(self) -> None:
         with _using_pyopencl_cache():
-            self._kernel: Any = cl.Kernel(program, self.name)
+            self._kernel: Any = cl.Kernel(self._program, self.name)
         self._typed = False
         self._set_for: object = None
         self._lock = threading.Lock()  # a kernel object holds its arguments between calls
+
+    def duplicate(self) -> "Kernel":
+        """The same build, with arguments of its own."""
+        other = copy.copy(self)
+        other._instantiate()
+        return other
+
+    @property
+    def has_run(self) -> bool:
+        return self._launched.is_set()
 
     def enqueue(
         self, queue: cl.CommandQueue, run: Run, buffers: Sequence[Any], wait_for: list[cl.Event]
@@ -151,9 +172,8 @@ class Kernel:
                 for at, slot in run.slots:
                     kernel.set_arg(at, buffers[slot])
                 return cl.enqueue_nd_range_kernel(queue, kernel, size, local, None, wait_for)
-            args = list(run.args)
-            for at, slot in run.slots:
-                args[at] = buffers[slot]
+            args = run.arguments(buffers)
+            self._launched.set()
             if not self._typed:
                 kinds = {int: np.int64, float: np.float32, bytes: np.void}
                 with _using_pyopencl_cache():

@@ -1,123 +1,46 @@
-"""Repeating a product without checking and planning it again.
+"""Launching the kernels of an earlier call again, on other buffers, with no checks or planning."""
 
-Planning takes the host about 100 us, and in that time a GPU finishes a large product and a CPU a
-small one. So the first call is recorded. A later one with the same signature launches the same
-kernels with the same arguments, but for the buffers of its arrays and of its intermediates.
-"""
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
-from collections.abc import Sequence
-from typing import Any
-
-import numpy as np
 import pyopencl as cl
-import pyopencl.array as cl_array
 
-from ...core.checks import Array, Tensor
-from ...core.values import QArray
-from .calls import Call, storage_of
-from .devices import check_process
-from .programs import Run
-
-_KEPT = 16
+from .programs import Kernel, Run
+from .targets import Target
 
 
-def signature(
-    operands: Sequence[Any], bias: Any, settings: Sequence[Any], on_host: bool
-) -> tuple[Any, list[Any]]:
-    """What two calls must share to be repeats, or None if they cannot be; and their arrays.
+class HostWork(NamedTuple):
+    """Python between two launches. Its Run's arguments are the buffers that it gets."""
 
-    Parameters and settings are frozen, so their identity stands for their value.
-    """
-    key: list[Any] = list(map(id, settings))
-    if type(bias) is np.ndarray:
-        key.append((bias.shape, bias.dtype))  # Repeat compares its values
-        bias = None
-    elif on_host and bias is not None:
-        return None, []
-    arrays = []
-    for x in (bias, *operands):
-        if isinstance(x, QArray):
-            zero_point = x.params.zero_point
-            key.append(zero_point if type(zero_point) is int else id(x.params))
-            x = x.values
-        if x is None:
-            key.append(None)
-            continue
-        if on_host and type(x) is np.ndarray and x.flags.c_contiguous:
-            key.append((x.shape, x.dtype))
-        elif not on_host and isinstance(x, cl_array.Array) and x.size:  # else maybe no buffer
-            key.append((x.shape, x.strides, x.offset, x.dtype, x.queue, x.context))
-        else:
-            return None, []
-        arrays.append(x)
-    distinct = on_host or len(set(map(storage_of, arrays))) == len(arrays)
-    return tuple(key) if distinct else None, arrays
+    function: Callable[[list[Any]], None]
 
 
-def _contents(bias: Any) -> bytes | None:
-    return bias.tobytes() if type(bias) is np.ndarray else None
+Step: TypeAlias = tuple[Kernel | HostWork, Run]
 
 
-class Repeat:
-    """On device arrays, the last of which is the output."""
+class Replay:
+    """Recorded steps, in which each call puts its own buffers in the place of the `changing`."""
 
-    def __init__(self, call: Call, buffers: list[Any], bias: Any, identities: Any) -> None:
-        self._bias, self._target = _contents(bias), call.target
-        self._identities = identities  # kept alive, so that no other object takes their ids
-        # Between two launches, another thread's repeat could write to an intermediate they shared.
-        scratch = call.scratch if len(call.steps) > 1 else []
-        self._scratch_bytes = [buffer.size for buffer in scratch]
-        slots = {id(buffer): slot for slot, buffer in enumerate([*buffers, *scratch])}
-        self._steps = []
-        for kernel, run in call.steps:
+    def __init__(self, target: Target, steps: Sequence[Step], changing: Sequence[object]) -> None:
+        self.target, self._steps = target, []
+        slots = {id(buffer): slot for slot, buffer in enumerate(changing)}
+        for work, run in steps:
             fixed = [None if id(arg) in slots else arg for arg in run.args]
-            changing = [(at, slots[id(arg)]) for at, arg in enumerate(run.args) if id(arg) in slots]
-            self._steps.append((kernel, Run(run.items, fixed, changing)))
+            places = [(at, slots[id(arg)]) for at, arg in enumerate(run.args) if id(arg) in slots]
+            self._steps.append((work, Run(run.items, fixed, places)))
 
-    def has_bias(self, bias: Any) -> bool:
-        return self._bias == _contents(bias)
+    @functools.cached_property
+    def _own_steps(self) -> list[Step]:
+        """With a kernel object for each launch, fixed arguments are set only once."""
+        return [(w.duplicate() if isinstance(w, Kernel) else w, run) for w, run in self._steps]
 
-    def _launch(self, buffers: list[Any], events: list[Any]) -> list[Any]:
-        for size in self._scratch_bytes:
-            buffers.append(self._target.allocate("an intermediate", size))
-        for kernel, run in self._steps:
-            events = [self._target.enqueue(kernel, run, buffers, events)]
+    def __call__(self, buffers: Sequence[Any], events: list[cl.Event]) -> list[cl.Event]:
+        """Starts after `events`, and returns those that mark its end."""
+        for work, run in self._own_steps:
+            if isinstance(work, Kernel):
+                events = [self.target.enqueue(work, run, buffers, events)]
+            else:
+                events = [cl.enqueue_barrier(self.target.queue, wait_for=events)]
+                work.function(run.arguments(buffers))
         return events
-
-    def __call__(self, arrays: list[Any]) -> Tensor:
-        check_process()
-        try:
-            return self._run(arrays)
-        except cl.Error as error:
-            raise self._target.failure(error) from error
-
-    def _run(self, arrays: list[Any]) -> Tensor:
-        buffers, events = [], []
-        for x in arrays:
-            buffers.append(x.base_data)
-            events += x.events
-        arrays[-1].events[:] = self._launch(buffers, events)
-        return arrays[-1]
-
-
-class HostRepeat(Repeat):
-    """From one numpy array to a new one, on a device that works in the host's memory."""
-
-    def __init__(self, call: Call, result: Array, bias: Any, identities: Any) -> None:
-        super().__init__(call, call.borrowed, bias, identities)
-        self._shape, self._dtype = result.shape, result.dtype
-
-    def _run(self, arrays: list[Any]) -> Tensor:
-        target, result = self._target, np.empty(self._shape, self._dtype)
-        buffers = [target.borrow(arrays[0]), target.borrow(result, writes=True)]
-        try:
-            self._launch(buffers, [])
-        finally:
-            target.queue.finish()
-        return result
-
-
-def remember(repeats: dict[Any, Repeat], key: Any, repeat: Repeat) -> None:
-    if len(repeats) >= _KEPT:
-        repeats.clear()
-    repeats[key] = repeat

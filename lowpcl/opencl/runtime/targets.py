@@ -15,6 +15,7 @@ from ..drivers.features import Features, detect
 from ..errors import DeviceError
 from .devices import describe
 from .programs import Kernel, Run, Variant
+from .recording import Launch, recorders
 
 _QUEUE = cl.command_queue_properties
 _BORROW_FLAGS = [
@@ -82,6 +83,8 @@ class Target:
     def enqueue(
         self, kernel: Kernel, run: Run, buffers: Sequence[Any], wait_for: list[cl.Event]
     ) -> cl.Event:
+        if recorders.get():
+            return self._enqueue_and_report(kernel, run, buffers, wait_for)
         # The queue keeps its own order, and each event costs the driver time.
         others = [event for event in wait_for if event is not self._last]
         self._last = event = kernel.enqueue(self.queue, run, buffers, others)
@@ -90,6 +93,16 @@ class Target:
         if self._has_siblings:  # another queue may wait only for an event that has been flushed
             self.queue.flush()
         return event
+
+    def _enqueue_and_report(
+        self, kernel: Kernel, run: Run, buffers: Sequence[Any], wait_for: list[cl.Event]
+    ) -> cl.Event:
+        built, local = not kernel.has_run, kernel.local_size
+        seconds = self.time(lambda queue: kernel.enqueue(queue, run, buffers, wait_for))
+        shown = (kernel.name, kernel.source, kernel.options, self.device, seconds, built)
+        for record in recorders.get():
+            record.append(Launch(*shown, run.items + -run.items % local, local))
+        return cl.enqueue_marker(self.queue)
 
     @functools.cached_property
     def _profiling_queue(self) -> cl.CommandQueue:

@@ -4,10 +4,13 @@ import itertools
 import math
 import struct
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from types import EllipsisType
+from typing import Any, TypeAlias
 
-from ...core.checks import DType, Shape
+from ...core.checks import INT32, DType, Shape
 
+_Index: TypeAlias = slice | tuple[slice | EllipsisType, ...]
 _pack_layout = struct.Struct("3q").pack
 
 
@@ -19,7 +22,8 @@ def dense_strides(shape: Shape) -> Shape:
     return tuple(reversed(strides))
 
 
-class View(NamedTuple):
+@dataclass(slots=True)
+class View:
     """Offset and strides count elements. An empty view may have no buffer."""
 
     buffer: Any
@@ -51,11 +55,36 @@ class View(NamedTuple):
     def transpose(self, *axes: int) -> "View":
         return self.restride([self.shape[a] for a in axes], [self.strides[a] for a in axes])
 
-    def slice(self, axis: int, start: int, stop: int | None = None, step: int = 1) -> "View":
+    def slice(self, axis: int, start: int | None, stop: int | None = None, step: int = 1) -> "View":
         kept = range(self.shape[axis])[start:stop:step]
         shape, strides = list(self.shape), list(self.strides)
         shape[axis], strides[axis] = len(kept), strides[axis] * step
         return self.restride(shape, strides, kept.start * self.strides[axis])
+
+    def __getitem__(self, where: _Index) -> "View":
+        """Slices as in numpy."""
+        view, parts = self, where if isinstance(where, tuple) else (where,)
+        for number, part in enumerate(parts):
+            if part is not ...:
+                axis = number - len(parts) if ... in parts[:number] else number
+                view = view.slice(axis, part.start, part.stop, part.step or 1)
+        return view
+
+    def in_runs(self, run: int) -> "View":
+        """With its last axes, which must be evenly spaced, merged into one of `run` elements."""
+        first = next(a for a in range(len(self.shape)) if math.prod(self.shape[a:]) == run)
+        steps = [step for size, step in zip(self.shape, self.strides, strict=True) if size > 1]
+        return self.restride((*self.shape[:first], run), (*self.strides[:first], steps[-1]))
+
+    def as_rows(self) -> "View":
+        """As a matrix, for a dense view or a slice of its last axis."""
+        row_step = self.strides[-2] if len(self.shape) > 1 else self.shape[0]
+        return self.restride((math.prod(self.shape[:-1]), self.shape[-1]), (row_step, 1))
+
+    def halves(self) -> "View":
+        """Each int64 as two int32, along a new last axis."""
+        strides = (*(2 * step for step in self.strides), 1)
+        return View(self.buffer, INT32, (*self.shape, 2), strides, 2 * self.offset)
 
     def with_axis(self, before: int) -> "View":
         """With an axis of size 1 that has `before` axes after it."""

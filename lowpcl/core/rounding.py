@@ -4,10 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from ..core.checks import INT32_MAX, INT32_MIN, Array, on_host
-from ..core.products import check_requantize, check_vector_size
-from ..core.stages import FixedPoint, FloatScale, IntegerScale, Stage, bounds
+from .checks import INT32_MAX, INT32_MIN, Array, on_host
 from .fixed_point import high_mul, round_away, rounding_shift, wrap
+from .stages import FixedPoint, FloatScale, IntegerScale, Stage, bounds
 
 
 def _fixed_point(acc: Array, stage: FixedPoint) -> Array:
@@ -59,19 +58,3 @@ def apply_stage(exact: Array, stage: Stage | None) -> Array:
 def add_bias(acc: Array, bias: Any) -> Array:
     exact = acc.astype(np.int64)
     return exact if bias is None else (exact + on_host("bias", bias)).reshape(acc.shape)
-
-
-def requantize(
-    acc: Any, stage: Stage, *, bias: Any = None, vector_size: int | None = None
-) -> Array:
-    """Apply an output stage to int32 accumulators, after adding `bias` to each row.
-
-    >>> from lowpcl import FixedPoint
-    >>> requantize([5, 10, -10, -6], FixedPoint(2**30, 1)).tolist()
-    [2, 3, -3, -2]
-    >>> requantize([5, 10, -10, -6], FixedPoint(2**30, 1, rounding="single")).tolist()
-    [1, 3, -2, -1]
-    """
-    check_vector_size(vector_size)
-    acc, epilogue = check_requantize(acc, stage, bias)
-    return apply_stage(add_bias(on_host("acc", acc), epilogue.bias), stage)

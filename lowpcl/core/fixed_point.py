@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ..core import checks
-from ..core.checks import INT32_MAX, INT32_MIN, Array
+from . import checks
+from .checks import INT32_MAX, INT32_MIN, Array
 
 
 def wrap(x: Array) -> Array:
@@ -13,19 +13,22 @@ def wrap(x: Array) -> Array:
     return np.asarray(x).astype(np.int32).astype(np.int64)
 
 
-def round_away(x: Array) -> Array:
+def round_away(x: Array | np.floating[Any]) -> Array:
     """The nearest whole number, with ties away from zero. Adding 0.5 first would round twice."""
     whole = np.trunc(x)
     with np.errstate(invalid="ignore"):  # an infinity has no fraction, and stays as it is
         return np.asarray(whole + np.sign(x) * (np.abs(x - whole) >= 0.5))
 
 
-def high_mul(a: Array, b: Array) -> Array:
+def high_mul(a: Array, b: Array | int) -> Array:
+    """a * b / 2**31, with ties toward plus infinity."""
     return np.asarray(np.minimum((a * b + 2**30) >> 31, INT32_MAX))
 
 
-def rounding_shift(x: Array, exponent: Array) -> Array:
-    return np.asarray(np.sign(x) * ((np.abs(x) + ((1 << exponent) >> 1)) >> exponent))
+def rounding_shift(x: Array, exponent: Array | int) -> Array:
+    """x / 2**exponent, with ties away from zero."""
+    half = (1 << np.asarray(exponent, np.int64)) >> 1
+    return np.asarray(np.sign(x) * np.right_shift(np.abs(x) + half, exponent))
 
 
 def _int64(name: str, x: Any, low: int = INT32_MIN, high: int = INT32_MAX) -> Array:

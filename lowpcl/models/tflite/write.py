@@ -1,17 +1,21 @@
 """Writing a .tflite file that LiteRT and TFLite Micro can load."""
 
+from collections.abc import Mapping
 from itertools import count
 from typing import Any
 
 import numpy as np
 
-from ..core import checks
-from ..core.checks import FLOAT32, INT32
-from ..core.files import PathLike, write_file
-from ..core.presets import WEIGHTED
-from ..core.windows import as_pair
-from .graph import Layer, Model, TensorInfo
-from .schema import ENUMS, OPCODES, TYPES, VERSION, field_names
+from ...core import checks
+from ...core.checks import FLOAT32, INT32
+from ...core.files import PathLike, write_file
+from ...core.tensors import TensorInfo
+from ...operators.weighted import WEIGHTED
+from ..graph import Model
+from ..layers import Layer
+from .schema import ENUMS, ROWS, TYPES, VERSION, Row
+
+_LAST_OLD_CODE = 127  # the field that old readers look at is an int8
 
 
 class _Writer:
@@ -44,40 +48,49 @@ class _Writer:
         self.tensors[index] = TensorInfo(name, data.shape, INT32, None, data)
         return index
 
+    def options(self, row: Row, options: dict[str, Any], derived: Mapping[str, int]) -> int:
+        fields = dict(derived)
+        for option, names in row.fields.items():
+            value = options[option]
+            if option in ENUMS:
+                value = next(number for number, name in ENUMS[option].items() if name == value)
+            if " " in names:
+                fields.update(zip(names.split(), value, strict=True))
+            else:
+                fields[names] = self.vector(value) if np.ndim(value) else value
+        return self.table(row.table, **fields)
+
+    def with_bias(self, layer: Layer) -> list[int]:
+        """LiteRT's convolution insists on a bias, and checks its scale."""
+        x, w, out = (self.tensors[index] for index in (*layer.inputs[:2], layer.output))
+        inputs = list(layer.inputs)
+        if len(inputs) == 2:
+            inputs.append(self.constant(f"{out.name}/bias", np.zeros(out.shape[-1])))
+        assert x.params and w.params
+        product = x.params.scale * w.params.scale
+        self.bias_scales[inputs[2]] = np.maximum(product, np.finfo(FLOAT32).tiny)
+        return inputs
+
     def operator(self, layer: Layer, code: int) -> int:
-        opcode, options, inputs = OPCODES[layer.opcode], dict(layer.options), list(layer.inputs)
-        x, out = self.tensors[inputs[0]], self.tensors[layer.output]
-        fields: dict[str, Any] = {}
-        match layer.operator:
-            case "pool2d" if options["stride"] is None:
-                options["stride"] = options["size"]
-            case "mean":
-                axes = range(len(x.shape)) if options["axis"] is None else options["axis"]
-                options["axis"] = np.ravel(axes) % len(x.shape)
-            case "pad":
-                options["widths"] = np.broadcast_to(options["widths"], (len(x.shape), 2))
-            case "reshape":  # with -1, LiteRT can take another batch size
-                options["shape"] = [-1, *out.shape[1:]][: len(out.shape)]
-            case "depthwise_conv2d":
-                fields["DepthMultiplier"] = out.shape[3] // x.shape[3]
-        if opcode.tensor:
-            inputs.append(self.constant(f"{out.name}/{opcode.tensor}", options[opcode.tensor]))
-        if layer.operator in WEIGHTED:
-            if len(inputs) == 2:  # LiteRT's convolution insists on a bias
-                inputs.append(self.constant(f"{out.name}/bias", np.zeros(out.shape[-1])))
-            w = self.tensors[inputs[1]]
-            assert x.params and w.params
-            product = x.params.scale * w.params.scale
-            self.bias_scales[inputs[2]] = np.maximum(product, np.finfo(FLOAT32).tiny)
-        for option in opcode.fields:
-            names, value = field_names(opcode, option), options[option]
-            value = ENUMS[option].index(value) if option in ENUMS else value
-            values = as_pair(option, value) if len(names) > 1 else [value]
-            fields.update(zip(names, values, strict=True))
-        parts = {"Inputs": self.vector(inputs), "Outputs": self.vector(layer.output)}
-        if opcode.table:
-            parts["BuiltinOptions"] = self.table(opcode.table, **fields)
-            parts["BuiltinOptionsType"] = getattr(self.tflite.BuiltinOptions, opcode.table)
+        row, out = ROWS[layer.opcode], self.tensors[layer.output]
+        options = layer.definition.spelled_out(self.tensors[layer.inputs[0]])
+        if not isinstance(options.get("padding", ""), str):
+            raise ValueError("a .tflite file has only padding 'same' or 'valid'; add a pad layer")
+        if layer.operator == "reshape":  # with -1, LiteRT can take another batch size
+            options["shape"] = [-1, *out.shape[1:]][: len(out.shape)]
+        operands = self.with_bias(layer) if layer.operator in WEIGHTED else list(layer.inputs)
+        inputs = [] if row.inputs else operands
+        for role in row.inputs:
+            if isinstance(role, str):
+                inputs.append(self.constant(f"{out.name}/{role}", options[role]))
+            else:
+                inputs.append(operands[role] if role is not None and role < len(operands) else -1)
+        parts = {"Inputs": self.vector(inputs), "Outputs": self.vector(layer.outputs)}
+        if row.table and not row.fields.keys() & set(row.inputs):
+            tensors = ([self.tensors[i] for i in each] for each in (layer.outputs, operands))
+            derived = row.derived(*tensors) if row.derived else {}
+            parts["BuiltinOptions"] = self.options(row, options, derived)
+            parts["BuiltinOptionsType"] = getattr(self.tflite.BuiltinOptions, row.table)
         return self.table("Operator", OpcodeIndex=code, **parts)
 
     def tensor(self, index: int) -> int:
@@ -103,10 +116,9 @@ class _Writer:
         return self.table("Tensor", Type=kind, **parts)
 
     def code(self, name: str) -> int:
-        number, version = getattr(self.tflite.BuiltinOperator, name), OPCODES[name].version
-        return self.table(
-            "OperatorCode", DeprecatedBuiltinCode=number, BuiltinCode=number, Version=version
-        )
+        number = getattr(self.tflite.BuiltinOperator, name)
+        codes = {"DeprecatedBuiltinCode": min(number, _LAST_OLD_CODE), "BuiltinCode": number}
+        return self.table("OperatorCode", **codes, Version=ROWS[name].version)
 
     def finish(self) -> bytes:
         names = sorted({layer.opcode for layer in self.model.layers})
@@ -128,6 +140,12 @@ class _Writer:
 
 def to_bytes(model: Model) -> bytes:
     checks.check_instance("model", model, Model)
+    for number, layer in enumerate(model.layers):
+        if layer.problem or layer.opcode not in ROWS:
+            raise ValueError(
+                f"layer {number}, {layer.opcode}, cannot be written: "
+                f"{layer.problem or 'TFLite has no such operator'}"
+            )
     return _Writer(model).finish()
 
 

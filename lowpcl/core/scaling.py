@@ -1,0 +1,69 @@
+"""From real scales to a stage: its multiplier, and the bounds of a fused activation."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from . import checks
+from .checks import FLOAT32, Array
+from .operands import nearest
+from .stages import ROUNDINGS, FixedPoint, FloatScale, Stage, quantize_multiplier
+from .values import QParams
+
+# The ways to form a_scale * b_scale / out_scale from three float32 arrays.
+MULTIPLIER_FORMS: dict[str, Callable[[Array, Array, Array], Array]] = {
+    "float64": lambda a, b, out: a.astype(float) * b.astype(float) / out.astype(float),
+    "float32": lambda a, b, out: a * b / out,
+    "float32_product": lambda a, b, out: (a * b).astype(float) / out.astype(float),
+}
+# The roundings that a real multiplier is enough to define.
+SCALING_ROUNDINGS = tuple(r for r, kind in ROUNDINGS.items() if kind in (FixedPoint, FloatScale))
+BOUND_ROUNDINGS = ("away", "even", "even_sum")
+ACTIVATIONS = {"relu": (0, np.inf), "relu6": (0, 6), "relu_n1_to_1": (-1, 1)}
+
+
+def check_activation(activation: str | None) -> None:
+    checks.check_choice("activation", activation, (None, *ACTIVATIONS))
+
+
+def real_multiplier(a_scale: Any, b_scale: Any, out_scale: Any, form: str) -> Array:
+    """a_scale * b_scale / out_scale as float64, formed in one of the MULTIPLIER_FORMS."""
+    scales = [np.asarray(scale, FLOAT32) for scale in (a_scale, b_scale, out_scale)]
+    with np.errstate(over="ignore"):  # the stages refuse an infinite multiplier
+        return np.asarray(MULTIPLIER_FORMS[form](*scales), np.float64)
+
+
+def make_stage(
+    real: Any, rounding: str, to: QParams, low: int | None = None, high: int | None = None
+) -> Stage:
+    """The stage that scales by `real` under one of the SCALING_ROUNDINGS."""
+    if np.max(real, initial=0) >= 2**30:
+        raise ValueError(
+            f"the scales give a multiplier of {np.max(real):g}; keep it below 2**30, "
+            f"with an output scale above {to.scale}"
+        )
+    if ROUNDINGS[rounding] is FloatScale:
+        return FloatScale(real, to.zero_point, to.dtype, low, high, rounding)
+    multiplier, shift = quantize_multiplier(real)
+    return FixedPoint(multiplier, shift, to.zero_point, to.dtype, low, high, rounding)
+
+
+def activation_bounds(activation: str | None, to: QParams, ties: str = "away") -> list[Any]:
+    """A fused activation as the min and max of a stage."""
+    check_activation(activation)
+    if activation is None:
+        return [None, None]
+    limits = np.array(ACTIVATIONS[activation], FLOAT32)
+    if ties == "away":
+        return list(nearest(limits, to).tolist())
+    with np.errstate(over="ignore"):
+        steps, zero = limits / to.scale, np.float32(to.zero_point)
+    steps = np.rint(steps + zero) if ties == "even_sum" else np.rint(steps) + zero
+    return [int(bound) for bound in np.clip(steps, *checks.LIMITS[to.dtype])]
+
+
+def clamp_limits(activation: str | None, to: QParams, ties: str = "away") -> tuple[int, int]:
+    """The lowest and highest result under a fused activation, or under none."""
+    low, high = activation_bounds(activation, to, ties)
+    return checks.LIMITS[to.dtype] if activation is None else (low, high)

@@ -1,0 +1,71 @@
+"""What is known of a tensor before anything runs."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .checks import Array, DType, Shape, Tensor
+from .values import QArray, QParams, with_params
+
+
+@dataclass(frozen=True, eq=False)
+class TensorInfo:
+    """`params` is None for float32, biases and indices. `data` is None unless it is a constant."""
+
+    name: str
+    shape: Shape
+    dtype: DType
+    params: QParams | None = None
+    data: Array | None = None
+
+    def __post_init__(self) -> None:
+        # Plans keep what they derive from a constant, and nobody can write to an array of bytes.
+        if self.data is not None:
+            given = np.asarray(self.data)
+            frozen = np.frombuffer(given.tobytes(), given.dtype).reshape(given.shape)
+            object.__setattr__(self, "data", frozen)
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        self.__dict__.update(fields)
+        self.__post_init__()
+
+    @staticmethod
+    def of(shape: Shape, kind: QParams | DType) -> "TensorInfo":
+        """A tensor without a name: quantized, or of a plain type."""
+        if isinstance(kind, QParams):
+            return TensorInfo("", tuple(shape), kind.dtype, kind)
+        return TensorInfo("", tuple(shape), kind)
+
+    @property
+    def kind(self) -> QParams | DType:
+        return self.params or self.dtype
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def scale(self) -> np.float32:
+        """This and `zero_point` are for tensors that `check_quantized` has passed."""
+        assert self.params
+        return np.float32(np.ravel(self.params.scale)[0])
+
+    @property
+    def zero_point(self) -> int:
+        assert self.params
+        return int(np.ravel(self.params.zero_point)[0])
+
+    @property
+    def per_tensor(self) -> QParams:
+        return QParams(self.scale, self.zero_point, self.dtype)
+
+    def holding(self, values: Tensor) -> Any:
+        """`values` as users get them: a QArray, if this tensor has parameters."""
+        return values if self.params is None else with_params(values, self.params)
+
+
+def plain(x: QArray | Tensor) -> Tensor:
+    """The stored values, with no parameters."""
+    return x.values if isinstance(x, QArray) else x

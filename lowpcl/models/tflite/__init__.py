@@ -1,0 +1,1 @@
+"""The .tflite format, and all conventions that are TFLite's own."""

@@ -1,0 +1,64 @@
+"""Launchers of the steps that work element by element, or only move data."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeVar
+
+from ...core.checks import FLOAT32, Tensor
+from ...operators.acl import OnReals
+from ...operators.conversions import Rounded
+from ...operators.steps import Copies, Lookup, Split
+from ..runtime.calls import WORDS, Call
+from ..runtime.programs import variant
+from ..runtime.views import View
+from .quantization import launch_quantize, read_params
+
+T = TypeVar("T")
+
+
+def by_part(
+    call: Call, split: Split[T], out: View, *inputs: View
+) -> Iterator[tuple[T, list[View]]]:
+    """Each arithmetic, with the parts of the result and of the inputs that it is for."""
+    if split.leftover is None:
+        yield split.main, [out, *inputs]
+        return
+    views = [out, *(call.dense(x).broadcast_to(out.shape) for x in inputs)]
+    for columns, how in split.parts():
+        yield how, [view.in_runs(split.run)[..., columns] for view in views]
+
+
+def look_up(step: Lookup, call: Call, out: View, *operands: Tensor) -> None:
+    inputs = [call.read(name, x) for name, x in zip("ab", operands, strict=False)]
+    kernel = variant(
+        "elementwise/lookup.cl",
+        "look_up" if len(inputs) == 1 else "look_up_pairs",
+        X_TYPE=WORDS[inputs[0].dtype.itemsize],
+        Y_TYPE=WORDS[out.dtype.itemsize],
+        VECTOR_SIZE=call.vector_size(out.dtype, inputs[0].dtype),
+    )
+    for table, views in by_part(call, step.tables, out, *inputs):
+        call.map(kernel, *views, scalars=(call.constant(table).buffer,))
+
+
+def copy_all(step: Copies, call: Call, out: View | tuple[View, ...], *operands: Tensor) -> None:
+    copies: Iterable[Any] = step.copies(out, *(call.dense(call.read("x", x)) for x in operands))
+    for target, source, through in copies:
+        if through is not None:
+            look_up(through, call, target, source)
+        else:
+            call.copy(target, source if isinstance(source, View) else call.constant(source))
+
+
+def round_reals(step: Rounded, call: Call, out: View, x: Tensor) -> None:
+    for rounding, (target, source) in by_part(call, step.roundings, out, call.read("x", x)):
+        launch_quantize(call, target, source, step.to, rounding)
+
+
+def on_reals(step: OnReals, call: Call, out: View, *operands: Tensor) -> None:
+    types = {f"{letter}_TYPE": x.dtype for letter, x in zip("ABC", operands, strict=False)}
+    size, inputs = call.vector_size(FLOAT32), []
+    for x, described in zip(operands, step.operands, strict=True):
+        inputs += [call.read("an operand", x), *read_params(call, described.per_tensor, 0)]
+    kernel = variant("layers/pointwise.cl", step.name, Y_TYPE=out.dtype, VECTOR_SIZE=size, **types)
+    to = (float(step.y.scale), step.y.zero_point)
+    call.map(kernel, out, *inputs, scalars=(*step.numbers, *to))

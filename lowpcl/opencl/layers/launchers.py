@@ -1,0 +1,62 @@
+"""Which kernels serve each kind of step.
+
+A launcher takes (step, call, out, *operands). `out` is a dense view, or a tuple of them, and each
+operand is whatever `call.read` takes.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from ...core.checks import Tensor
+from ...core.tensors import TensorInfo
+from ...operators import acl, conversions, reductions, softmax, steps, weighted
+from ...operators.base import several
+from ...operators.functions import Functions
+from ..runtime.calls import Call
+from ..runtime.transfers import to_host
+from ..runtime.views import View
+from . import convolutions, elementwise
+from . import reductions as reducing
+
+
+def _in_numpy(
+    step: steps.Formula, call: Call, out: View | tuple[View, ...], *operands: Tensor
+) -> None:
+    outs = several(out)
+
+    def work(call: Call, *views: View) -> None:
+        results = several(step.compute(*map(call.download, views[len(outs) :])))
+        for view, values in zip(views, results, strict=False):
+            call.write(view, values)
+
+    call.on_host(work, *outs, *(call.read("an operand", x) for x in operands))
+
+
+_LAUNCHERS: dict[type[steps.Step], Callable[..., None]] = {
+    steps.Formula: _in_numpy,
+    steps.Lookup: elementwise.look_up,
+    steps.Copies: elementwise.copy_all,
+    acl.OnReals: elementwise.on_reals,
+    conversions.Rounded: elementwise.round_reals,
+    reductions.Pooling: reducing.pool,
+    reductions.ScaledSum: reducing.scaled_sum,
+    softmax.FixedPointSoftmax: reducing.softmax,
+    softmax.FloatSoftmax: reducing.softmax,
+    weighted.WeightedSum: convolutions.weighted_sum,
+}
+
+
+def launch(step: steps.Step, call: Call, out: View | tuple[View, ...], *operands: Any) -> None:
+    if any(view.size for view in several(out)):
+        _LAUNCHERS[type(step)](step, call, out, *operands)
+
+
+def _execute(step: steps.Step, y: TensorInfo, operands: dict[str, Tensor]) -> Tensor:
+    with Call(*operands.values()) as call:
+        for name, x in operands.items():
+            call.check(name, x)
+        launch(step, call, call.output(y.shape, y.dtype), *operands.values())
+        return call.result()
+
+
+FUNCTIONS = Functions(_execute, to_host)

@@ -1,0 +1,321 @@
+"""The operators as functions of QArrays. Both facades have these, each over its own back end."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from ..core import checks
+from ..core.checks import INT32, QUANTIZED_TYPES, Array, DType, Shape, Tensor
+from ..core.operands import LAYOUTS, check_image, check_to
+from ..core.presets import Like, Preset, Rulebook, as_preset
+from ..core.tensors import TensorInfo, plain
+from ..core.values import QArray, QParams, with_params
+from . import acl, movement
+from .arithmetic import Add
+from .base import Operator
+from .reductions import Mean, PlanarPool2D, Pool2D
+from .softmax import Softmax
+from .steps import Step
+from .weighted import Conv2D, DepthwiseConv2D, FullyConnected, WeightedSum
+
+
+@lru_cache(256)
+def _plan(
+    operator: Operator, to: QParams | None, preset: Preset, *given: tuple[Shape, QParams | DType]
+) -> tuple[Step, TensorInfo, Rulebook]:
+    operands, book = [TensorInfo.of(*each) for each in given], Rulebook(preset)
+    y = operator.infer(*operands, to=to)
+    assert isinstance(y, TensorInfo)
+    return operator.plan(book, y, *operands), y, book
+
+
+def plan_call(
+    operator: Operator, to: QParams | None, like: Like, bias: Any = None, **operands: QArray
+) -> tuple[Step, TensorInfo, Rulebook, dict[str, Tensor]]:
+    """The step for these arguments, its result, the rules it took, and the stored values."""
+    if to is not None:
+        checks.check_instance("to", to, QParams)
+    for name, x in operands.items():
+        checks.check_instance(name, x, QArray)
+    values = {name: x.values for name, x in operands.items()}
+    given: list[tuple[Shape, QParams | DType]] = [(x.shape, x.params) for x in operands.values()]
+    if bias is not None:
+        values["bias"] = checks.as_tensor("bias", bias, (INT32,))
+        given.append((values["bias"].shape, INT32))
+    return (*_plan(operator, to, as_preset(like), *given), values)
+
+
+def _required(to: QParams) -> QParams:
+    return check_to(to, None, QUANTIZED_TYPES)
+
+
+@dataclass(frozen=True)
+class Functions:
+    execute: Callable[[Step, TensorInfo, dict[str, Tensor]], Tensor]
+    to_host: Callable[[Tensor], Array]
+
+    def _apply(
+        self,
+        operator: Operator,
+        to: QParams | None = None,
+        like: Like = "acl",
+        bias: Any = None,
+        overflow: str = "raise",
+        **operands: QArray,
+    ) -> QArray:
+        checks.check_choice("overflow", overflow, ("raise", "wrap"))
+        step, y, book, values = plan_call(operator, to, like, bias, **operands)
+        book.warn()
+        if isinstance(step, WeightedSum):
+            step = replace(step, overflow=overflow)
+        assert y.params
+        return with_params(self.execute(step, y, values), y.params)
+
+    def fully_connected(
+        self,
+        x: QArray,
+        w: QArray,
+        bias: Any = None,
+        *,
+        to: QParams,
+        activation: str | None = None,
+        like: Like = "tflite-micro",
+        overflow: str = "raise",
+    ) -> QArray:
+        """x [..., K] times w [N, K], plus int32 bias [N], rounded as the runtime `like` does it.
+
+        w may have scales per channel on axis 0. `activation` is None, "relu", "relu6" or
+        "relu_n1_to_1".
+
+        >>> import numpy as np, lowpcl
+        >>> x, w = QArray(np.int8([5]), 0.5), QArray(np.int8([[1]]), 0.5)
+        >>> [lowpcl.fully_connected(x, w, to=QParams(1), like=like).values.item()
+        ...  for like in ("tflite-micro", "xnnpack")]
+        [2, 1]
+        """
+        operator = FullyConnected(activation, keepdims=True)
+        return self._apply(operator, _required(to), like, bias, overflow, x=x, w=w)
+
+    def conv2d(
+        self,
+        x: QArray,
+        w: QArray,
+        bias: Any = None,
+        *,
+        to: QParams,
+        stride: Any = 1,
+        padding: Any = "valid",
+        dilation: Any = 1,
+        activation: str | None = None,
+        like: Like = "tflite-micro",
+        overflow: str = "raise",
+    ) -> QArray:
+        """Convolve x [N, H, W, C] with w [outputs, height, width, C]. Padding is the zero point.
+
+        `stride` and `dilation` are an int or (y, x). `padding` is "same", "valid", an int or
+        ((top, bottom), (left, right)). The rest is as in fully_connected.
+
+        >>> import numpy as np, lowpcl
+        >>> x, w = QArray(np.int8([[[[12]]]]), 1, 10), QArray(np.ones((1, 3, 3, 1), np.int8))
+        >>> lowpcl.conv2d(x, w, to=QParams(1), padding=1).values.item()
+        2
+        """
+        operator = Conv2D(stride, padding, dilation, activation)
+        return self._apply(operator, _required(to), like, bias, overflow, x=x, w=w)
+
+    def depthwise_conv2d(
+        self,
+        x: QArray,
+        w: QArray,
+        bias: Any = None,
+        *,
+        to: QParams,
+        stride: Any = 1,
+        padding: Any = "valid",
+        dilation: Any = 1,
+        activation: str | None = None,
+        like: Like = "tflite-micro",
+        overflow: str = "raise",
+    ) -> QArray:
+        """As conv2d, but each channel alone. w is [1, height, width, C * depth multiplier]."""
+        operator = DepthwiseConv2D(stride, padding, dilation, activation)
+        return self._apply(operator, _required(to), like, bias, overflow, x=x, w=w)
+
+    def add(
+        self,
+        a: QArray,
+        b: QArray,
+        *,
+        to: QParams,
+        activation: str | None = None,
+        like: Like = "tflite-micro",
+    ) -> QArray:
+        """a + b, rounded as the runtime `like` does it. Shapes broadcast.
+
+        >>> import numpy as np, lowpcl
+        >>> a, b = QArray(np.int8([1, 2]), 0.5), QArray(np.int8([4]), 0.25)
+        >>> lowpcl.add(a, b, to=QParams(0.5)).values.tolist()
+        [3, 4]
+        """
+        return self._apply(Add(activation), _required(to), like, a=a, b=b)
+
+    def pool2d(
+        self,
+        x: QArray,
+        kind: str,
+        size: Any,
+        *,
+        stride: Any = None,
+        padding: Any = "valid",
+        to: QParams | None = None,
+        activation: str | None = None,
+        layout: str = "NHWC",
+        like: Like = "tflite-micro",
+    ) -> QArray:
+        """The "max" or "average" of each window, ignoring padding. `stride` defaults to `size`.
+
+        The average of the stored integers rounds to nearest, with ties away from zero.
+
+        >>> import numpy as np, lowpcl
+        >>> lowpcl.pool2d(QArray(np.int8([[[[-1], [-2]]]])), "average", (1, 2)).values.item()
+        -2
+        """
+        checks.check_choice("layout", layout, LAYOUTS)
+        checks.check_instance("x", x, QArray)
+        in_layout = Pool2D if layout == "NHWC" else PlanarPool2D
+        pool = in_layout(kind, size, stride, padding, activation)
+        if to is None or check_to(to, None) == check_to(x.params, None):
+            return self._apply(pool, None, like, x=x)
+        pooled = self._apply(replace(pool, activation=None), None, like, x=x)
+        return self._apply(acl.RescalePooled(pool), to, like, x=pooled)
+
+    def mean(
+        self,
+        x: QArray,
+        axis: Any,
+        *,
+        to: QParams | None = None,
+        keepdims: bool = False,
+        like: Like = "tflite-micro",
+    ) -> QArray:
+        """The mean over one axis or several, rounded as the runtime `like` does it.
+
+        >>> import numpy as np, lowpcl
+        >>> lowpcl.mean(QArray(np.int8([[1, 3], [5, 9]])), axis=1).values.tolist()
+        [2, 7]
+        """
+        return self._apply(Mean(axis, keepdims), to, like, x=x)
+
+    def softmax(self, x: QArray, *, beta: float = 1.0, like: Like = "tflite-micro") -> QArray:
+        """exp(beta * x), scaled to add up to 1 along the last axis, in steps of 1/256.
+
+        >>> import numpy as np, lowpcl
+        >>> lowpcl.softmax(QArray(np.uint8([9, 9, 9, 9]))).values.tolist()
+        [64, 64, 64, 64]
+        """
+        checks.check_instance("x", x, QArray)
+        if float(checks.as_real("beta", beta)) * float(np.max(x.params.scale)) <= 2**-26:
+            raise ValueError(f"beta is {beta}; pass one number above 2**-26 / {x.params.scale}")
+        return self._apply(Softmax(beta), None, like, x=x)
+
+    def activation(
+        self,
+        x: QArray,
+        function: str,
+        *,
+        to: QParams | None = None,
+        alpha: float | None = None,
+        beta: float | None = None,
+    ) -> QArray:
+        """Apply one of seven functions to uint8, int8 or int16 values.
+
+        "relu"; "bounded_relu", within [0, alpha]; "lu_bounded_relu", within [beta, alpha];
+        "leaky_relu", with slope alpha; "hard_swish"; "logistic"; "tanh", as alpha * tanh(beta * x).
+
+        >>> import numpy as np, lowpcl
+        >>> lowpcl.activation(QArray(np.int8([-8, 8])), "leaky_relu", alpha=0.25).values.tolist()
+        [-2, 8]
+        """
+        return self._apply(acl.Activation(function, alpha, beta), to, x=x)
+
+    def prelu(self, x: QArray, slope: QArray, *, to: QParams | None = None) -> QArray:
+        """x where it is positive, and slope * x elsewhere. Shapes broadcast.
+
+        >>> import numpy as np, lowpcl
+        >>> lowpcl.prelu(QArray(np.int8([-8, 8])), QArray(np.int8([1]), 0.5)).values.tolist()
+        [-4, 8]
+        """
+        return self._apply(acl.Prelu(), to, x=x, slope=slope)
+
+    def multiply(self, a: QArray, b: QArray, *, to: QParams, scale: float = 1.0) -> QArray:
+        """a * b * scale in float32, element by element, for 8 or 16 bits. Shapes broadcast.
+
+        >>> import numpy as np, lowpcl
+        >>> a, b = QArray(np.int8([3, 5])), QArray(np.int8([1]), 0.5)
+        >>> lowpcl.multiply(a, b, to=QParams(1)).values.tolist()
+        [2, 2]
+        """
+        return self._apply(acl.Multiply(scale), to, a=a, b=b)
+
+    def normalize_planar_yuv(
+        self, x: QArray, mean: Any, std: Any, *, layout: str = "NHWC"
+    ) -> QArray:
+        """(x - mean) / std for each channel, with x's parameters. Ties go away from zero.
+
+        `mean` and `std` are QArrays, or stored integers that share x's parameters.
+        """
+        checks.check_instance("x", x, QArray)
+        check_image(TensorInfo.of(x.shape, x.params), layout)
+        channels, vectors = x.shape[layout.index("C")], {}
+        for name, q in (("mean", mean), ("std", std)):
+            params = q.params if isinstance(q, QArray) else x.params
+            values = checks.as_tensor(name, plain(q), (params.dtype,))
+            if values.shape != (channels,):
+                raise ValueError(
+                    f"{name} has shape {values.shape}; pass one per channel: ({channels},)"
+                )
+            vectors[name] = with_params(
+                values[:, None, None] if layout == "NCHW" else values, params
+            )
+        divisors = self.to_host(vectors["std"].values).ravel()
+        nonzero = divisors != vectors["std"].params.zero_point
+        checks.require_all("std", divisors, nonzero, "that stands for 0, which cannot divide")
+        operator = acl.NormalizePlanarYuv()
+        return self._apply(operator, x=x, mean=vectors["mean"], std=vectors["std"])
+
+    def pad(self, x: QArray, widths: Any) -> QArray:
+        """Surround x with its zero point. `widths` is (before, after) for each axis, as in numpy.
+
+        >>> import numpy as np, lowpcl
+        >>> lowpcl.pad(QArray(np.int8([1, 2]), zero_point=7), [(1, 2)]).values.tolist()
+        [7, 1, 2, 7, 7]
+        """
+        return self._apply(movement.Pad(widths), x=x)
+
+    def deconvolution_upsample(
+        self, x: QArray, stride: Any, *, padding: Any = 0, layout: str = "NHWC"
+    ) -> QArray:
+        """Set the pixels of x `stride` apart, with the zero point between and around them.
+
+        >>> import numpy as np, lowpcl
+        >>> x = QArray(np.int8([[[[1], [2]]]]))
+        >>> lowpcl.deconvolution_upsample(x, 2).values.ravel().tolist()
+        [1, 0, 2]
+        """
+        return self._apply(movement.Upsample(stride, padding, layout), x=x)
+
+    def depth_to_space(self, x: QArray, block: int, *, layout: str = "NHWC") -> QArray:
+        """Spread each pixel's channels over a block x block square, in ONNX's DCR order.
+
+        >>> import numpy as np, lowpcl
+        >>> lowpcl.depth_to_space(QArray(np.int8([[[[1, 2, 3, 4]]]])), 2).values[0, ..., 0].tolist()
+        [[1, 2], [3, 4]]
+        """
+        return self._apply(movement.DepthToSpace(block, layout), x=x)
+
+    def convert_fc_weights(self, w: QArray, chw: Any, *, trained_layout: str) -> QArray:
+        """Reorder the rows of [C * H * W, outputs] weights for inputs in the other layout."""
+        return self._apply(movement.ConvertFcWeights(chw, trained_layout), w=w)

@@ -1,0 +1,225 @@
+"""Operators that make one value out of many: pooling and the mean."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from ..core import checks
+from ..core.checks import INT32, Array, Shape
+from ..core.fixed_point import round_away
+from ..core.operands import check_image, check_quantized, check_to, saturate
+from ..core.presets import TFLITE, Rule, Rulebook, define_rules
+from ..core.rounding import apply_stage
+from ..core.scaling import SCALING_ROUNDINGS, check_activation, clamp_limits
+from ..core.stages import ROUNDINGS, FixedPoint, FloatScale, Stage, quantize_multiplier
+from ..core.tensors import TensorInfo
+from ..core.values import QParams, check_axis
+from ..core.windows import Padding, Pair, Window, as_pair, as_window_padding, check_window
+from .base import Operator
+from .steps import Split, Step, split_by
+
+MOST_TERMS = 2**23  # so many bytes, less a zero point, still add up within int32
+
+
+def _check_terms(count: int, what: str) -> None:
+    if not 0 < count <= MOST_TERMS:
+        raise ValueError(f"{what} covers {count} elements; make that 1 to {MOST_TERMS}")
+
+
+@dataclass(frozen=True)
+class Pooling(Step):
+    """The largest or the average stored integer in each window. Padding does not count."""
+
+    average: bool
+    window: Window
+    layout: str
+    limits: tuple[int, int]
+
+    def compute(self, x: Array) -> Array:
+        pooled, count = x.astype(np.int64), np.ones((1, 1, 1, 1), np.int64)
+        for side, axis in enumerate(map(self.layout.index, "HW")):  # rows, then columns
+            starts, lines = self.window.starts(side), np.moveaxis(pooled, axis, 0)
+            parts = [lines[max(start, 0) : start + self.window.size[side]] for start in starts]
+            pooled = np.stack([p.sum(0) if self.average else p.max(0) for p in parts], axis)
+            count = count * np.reshape([len(part) for part in parts], (-1,) + (1,) * (3 - axis))
+        if self.average:  # with ties away from zero
+            pooled = np.sign(pooled) * ((np.abs(pooled) + count // 2) // count)
+        return np.asarray(np.clip(pooled, *self.limits), x.dtype, order="C")
+
+
+define_rules(
+    "average_pool2d",
+    ("away",),
+    {
+        **dict.fromkeys(TFLITE, Rule("away")),
+        "acl": Rule("away", inexact="ACL truncates, differently in each layout"),
+    },
+)
+define_rules(
+    "max_pool2d",
+    ("exact",),
+    {
+        **dict.fromkeys((*TFLITE, "acl"), Rule("exact")),
+        "xnnpack": Rule("exact", bounds="even_sum"),
+        "xnnpack/gaps": Rule("exact"),
+        "onnxruntime": Rule("exact", bounds="even"),
+    },
+    cases=("gaps",),
+)
+
+
+@dataclass(frozen=True)
+class Pool2D(Operator):
+    """Works on stored integers. `to` says what they then stand for, and places the activation."""
+
+    name = "pool2d"
+    layout: ClassVar[str] = "NHWC"
+    kind: str
+    size: int | Pair
+    stride: int | Pair | None = None
+    padding: Padding = "valid"
+    activation: str | None = None
+
+    def __post_init__(self) -> None:
+        checks.check_choice("kind", self.kind, ("max", "average", "avg"))
+        check_activation(self.activation)
+        self._set(
+            kind="max" if self.kind == "max" else "average",
+            size=as_pair("size", self.size),
+            stride=as_pair("stride", self.size if self.stride is None else self.stride),
+            padding=as_window_padding(self.padding),
+        )
+
+    def window(self, x: TensorInfo) -> Window:
+        top = self.layout.index("H")
+        return check_window(x.shape[top : top + 2], self.size, self.stride, self.padding)
+
+    def infer(self, x: TensorInfo, *, to: QParams | None) -> TensorInfo:
+        to = check_to(to, check_quantized("x", x), (x.dtype,))
+        check_image(x, self.layout)
+        window, top = self.window(x), self.layout.index("H")
+        if any(max(ends) >= n for ends, n in zip(window.padding, window.size, strict=True)):
+            raise ValueError(f"padding is {self.padding!r}; keep it below the size {self.size}")
+        _check_terms(math.prod(map(min, window.size, window.image)), "a window")
+        return TensorInfo.of((*x.shape[:top], *window.out, *x.shape[top + 2 :]), to)
+
+    def mixes_samples(self, y: TensorInfo, x: TensorInfo) -> bool:
+        return False
+
+    def rule(self, book: Rulebook, x: TensorInfo) -> Rule:
+        gaps = bool(np.any(np.asarray(self.stride) > self.size))
+        return book.rule(f"{self.kind}_pool2d", *["gaps"] * gaps, x.dtype.name)
+
+    def plan(self, book: Rulebook, y: TensorInfo, x: TensorInfo) -> Step:
+        limits = clamp_limits(self.activation, y.per_tensor, self.rule(book, x).bounds)
+        return Pooling(self.kind == "average", self.window(x), self.layout, limits)
+
+
+class PlanarPool2D(Pool2D):
+    layout = "NCHW"
+
+
+class Affine(NamedTuple):
+    """even(sum * ratio + offset), each step in float32."""
+
+    ratio: np.float32
+    offset: np.float32
+
+
+@dataclass(frozen=True)
+class ScaledSum(Step):
+    """The sum of stored integers over `axes`, plus `bias`, scaled within int32 and saturated."""
+
+    y: TensorInfo
+    axes: tuple[int, ...]
+    bias: int
+    scalings: Split[Stage | Affine]
+
+    def _scale(self, how: Stage | Affine, sums: Array) -> Array:
+        if isinstance(how, Affine):
+            return saturate(np.rint(sums.astype(np.float32) * how.ratio + how.offset), self.y.dtype)
+        return saturate(apply_stage(sums + self.bias, how), self.y.dtype)
+
+    def compute(self, x: Array) -> Array:
+        sums = np.reshape(x.sum(self.axes, np.int64), self.y.shape)
+        return self.scalings.apply(self._scale, sums)
+
+
+define_rules(
+    "mean",
+    (*SCALING_ROUNDINGS, "affine"),
+    {
+        **dict.fromkeys(TFLITE, Rule("double")),
+        "litert-optimized/spatial": Rule("double_up", "float32_offset", 16, leftover="double"),
+        "xnnpack": Rule("affine", "float32"),
+        "onnxruntime": Rule("float32", "float32"),
+    },
+    multipliers=("float64", "float32", "float32_offset"),
+    cases=("spatial",),
+)
+
+
+def _mean_scaling(
+    rounding: str, form: str, x: TensorInfo, y: TensorInfo, count: int
+) -> Stage | Affine:
+    """What turns the sum of `count` values of x into a value of y."""
+    zero_point = y.zero_point
+    if rounding == "affine":
+        ratio = x.scale / y.scale * (np.float32(1) / np.float32(count))
+        return Affine(ratio, np.float32(zero_point) - np.float32(x.zero_point * count) * ratio)
+    if form == "float32_offset":  # x's zero point is not in the sum, and is rounded on its own
+        zero_point -= int(round_away(np.float32(x.zero_point) * x.scale / y.scale))
+    whole = float(x.scale) / float(y.scale)
+    with np.errstate(over="ignore"):
+        real = whole / count if form == "float64" else x.scale / (np.float32(count) * y.scale)
+    if ROUNDINGS[rounding] is FloatScale:
+        return FloatScale(real, zero_point, INT32, rounding=rounding)
+    multiplier, shift = quantize_multiplier(real)
+    if form == "float64":  # the count divides the integer multiplier
+        multiplier, shift = quantize_multiplier(whole)
+        bits = min(count.bit_length() - 1, 31 - shift)
+        multiplier, shift = (multiplier << bits) // count, shift + bits
+    return FixedPoint(multiplier, shift, zero_point, INT32, rounding=rounding)
+
+
+@dataclass(frozen=True)
+class Mean(Operator):
+    name = "mean"
+    axis: int | tuple[int, ...] | None = None
+    keepdims: bool = False
+
+    def __post_init__(self) -> None:
+        if self.axis is not None:
+            self._set(axis=checks.as_sizes("axis", self.axis))
+
+    def axes(self, x: TensorInfo) -> tuple[int, ...]:
+        given = range(len(x.shape)) if self.axis is None else np.ravel(self.axis)
+        return tuple(sorted({check_axis(axis, x.shape) for axis in given}))
+
+    def spelled_out(self, x: TensorInfo) -> dict[str, object]:
+        return {"axis": self.axes(x), "keepdims": self.keepdims}
+
+    def infer(self, x: TensorInfo, *, to: QParams | None) -> TensorInfo:
+        to, axes = check_to(to, check_quantized("x", x)), self.axes(x)
+        count = math.prod(x.shape[axis] for axis in axes)
+        _check_terms(count, f"the mean over axis {self.axis} of shape {x.shape}")
+        if float(x.scale) / float(to.scale) >= 2**20:
+            raise ValueError(f"to has scale {to.scale}, but x has {x.scale}; use a larger one")
+        kept: Shape = tuple(n for axis, n in enumerate(x.shape) if axis not in axes)
+        ones = tuple(1 if axis in axes else n for axis, n in enumerate(x.shape))
+        return TensorInfo.of(ones if self.keepdims else kept, to)
+
+    def mixes_samples(self, y: TensorInfo, x: TensorInfo) -> bool:
+        return 0 in self.axes(x)
+
+    def plan(self, book: Rulebook, y: TensorInfo, x: TensorInfo) -> Step:
+        axes = self.axes(x)
+        count = math.prod(x.shape[axis] for axis in axes)
+        spatial = bool(self.keepdims) and len(x.shape) == 4 and axes == (1, 2)
+        rule = book.rule("mean", *["spatial"] * spatial, x.dtype.name)
+        form, channels = rule.multiplier, math.prod(y.shape[-1:])
+        scalings = split_by(book, rule, channels, lambda r: _mean_scaling(r, form, x, y, count))
+        bias = 0 if form == "float32_offset" else -x.zero_point * count
+        return ScaledSum(y, axes, bias, scalings)
