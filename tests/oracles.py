@@ -1,11 +1,14 @@
 """The live runtimes, as functions from a model to its tensors."""
 
 import platform
+import tempfile
+from pathlib import Path
 
 import flatbuffers
 import numpy as np
 import pytest
 
+import lowpcl
 from lowpcl.models.tflite.write import to_bytes
 
 TFLITE_LIKES = ("tflite-micro", "litert-reference", "litert-optimized", "xnnpack")
@@ -64,6 +67,25 @@ def live_tensors(data, like, inputs, tensors):
 
 def live_run(model, x, like):
     return live_tensors(to_bytes(model), like, [x], model.outputs)[0]
+
+
+def assert_live(model, x, likes=TFLITE_LIKES):
+    """Each runtime gives what both facades give, from the model and from its saved file."""
+    data, inputs = to_bytes(model), x if isinstance(x, list) else [x]
+    loaded = from_bytes(data)
+    for like in likes:
+        expected = live_tensors(data, like, inputs, model.outputs)
+        for ops, source in ((lowpcl.reference, model), (lowpcl, loaded)):
+            results = ops.run(source, x, like=like)
+            results = results if isinstance(results, tuple) else [results]
+            for result, wanted in zip(results, expected, strict=True):
+                np.testing.assert_array_equal(result, wanted, f"{like}", strict=True)
+
+
+def from_bytes(data, **options):
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "model.tflite")).write_bytes(data)
+        return lowpcl.load_tflite(path, **options)
 
 
 def live_onnx(operator, *inputs, **attributes):
