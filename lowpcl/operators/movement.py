@@ -8,14 +8,15 @@ from typing import ClassVar
 import numpy as np
 
 from ..core import checks
-from ..core.checks import INT32_MAX, QUANTIZED_TYPES, DType, Shape
-from ..core.operands import LAYOUTS, check_image, check_quantized, check_to
-from ..core.presets import Rulebook
+from ..core.checks import FLOAT32, INT32_MAX, QUANTIZED_TYPES, UINT8, Array, DType, Shape
+from ..core.fixed_point import round_away
+from ..core.operands import LAYOUTS, check_image, check_quantized, check_to, decode, saturate
+from ..core.presets import TFLITE, Rule, Rulebook, define_rules
 from ..core.tensors import TensorInfo
-from ..core.values import QParams
+from ..core.values import QParams, check_axis
 from ..core.windows import Padding, Pair, as_padding, as_pair
 from .base import Operator
-from .steps import Copies, Copy, Reshaped, Step, Strided
+from .steps import Copies, Copy, Reshaped, Step, Strided, elementwise
 
 
 def moved(x: TensorInfo, shape: Sequence[int], to: QParams | None) -> TensorInfo:
@@ -24,6 +25,10 @@ def moved(x: TensorInfo, shape: Sequence[int], to: QParams | None) -> TensorInfo
         return TensorInfo.of(tuple(shape), x.dtype)
     given = check_quantized("x", x, QUANTIZED_TYPES)
     return TensorInfo.of(tuple(shape), check_to(to, given, (x.dtype,)))
+
+
+def along(axis: int, start: int, stop: int) -> tuple[slice, ...]:
+    return (*[slice(None)] * axis, slice(start, stop))
 
 
 def _spread(y: TensorInfo, widths: Sequence[Pair], strides: Sequence[int]) -> Step:
@@ -110,6 +115,71 @@ class Pad(Operator):
 
     def plan(self, book: Rulebook, y: TensorInfo, x: TensorInfo) -> Step:
         return _spread(y, self.pairs(x), [1] * len(x.shape))
+
+
+define_rules(
+    "concatenation",
+    ("away", "even"),
+    {**dict.fromkeys(TFLITE, Rule("away")), "onnxruntime": Rule("even")},
+)
+
+
+def _rescaled(book: Rulebook, y: TensorInfo, x: TensorInfo) -> Step:
+    """In float32. TFLite scales the value and the zero point apart."""
+    rounding = book.rule("concatenation", x.dtype.name).rounding
+    if rounding == "away" and x.dtype != UINT8:
+        book.caveats.append(
+            f"{book.preset.name} would refuse to concatenate {x.dtype} tensors with different "
+            "parameters; lowpcl rescales them as it does uint8"
+        )
+
+    def formula(q: Array) -> Array:
+        with np.errstate(over="ignore", invalid="ignore"):
+            ratio = x.scale * (np.float32(1) / y.scale)
+            away = round_away(q.astype(FLOAT32) * ratio + np.float32(-x.zero_point) * ratio)
+            even = np.rint(decode(q, x.per_tensor) / y.scale)
+        return saturate(np.nan_to_num(away if rounding == "away" else even) + y.zero_point, y.dtype)
+
+    return elementwise(formula, x)
+
+
+@dataclass(frozen=True)
+class Concatenation(Operator):
+    """An operand whose parameters differ from the result's is rescaled."""
+
+    name = "concatenation"
+    axis: int = -1
+
+    def infer(self, first: TensorInfo, *others: TensorInfo, to: QParams | None) -> TensorInfo:
+        axis, shape = check_axis(self.axis, first.shape), list(first.shape)
+        for x in others:
+            shape[axis] = x.shape[axis] if len(x.shape) == len(shape) else -1
+            if x.shape != tuple(shape) or moved(x, (), to or first.params).dtype != first.dtype:
+                raise ValueError(
+                    f"the operands are {first.dtype} {first.shape} and {x.dtype} {x.shape}; "
+                    f"let them differ only along axis {axis}"
+                )
+        shape[axis] = sum(x.shape[axis] for x in (first, *others))
+        return moved(first, shape, to)
+
+    def mixes_samples(self, y: TensorInfo, *operands: TensorInfo) -> bool:
+        tall_constant = any(x.data is not None and x.shape[0] > 1 for x in operands)
+        return tall_constant or check_axis(self.axis, y.shape) == 0
+
+    def plan(self, book: Rulebook, y: TensorInfo, *operands: TensorInfo) -> Step:
+        axis = check_axis(self.axis, y.shape)
+        steps = [
+            _rescaled(book, y, x) if x.params and x.per_tensor != y.params else None
+            for x in operands
+        ]
+
+        def copies(y: Strided, *operands: Strided) -> Iterator[Copy]:
+            start = 0
+            for x, through in zip(operands, steps, strict=True):
+                yield Copy(y[along(axis, start, start + x.shape[axis])], x, through)
+                start += x.shape[axis]
+
+        return Copies(y, copies)
 
 
 @dataclass(frozen=True)

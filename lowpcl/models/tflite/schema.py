@@ -52,6 +52,7 @@ ROWS = {
     "MAX_POOL_2D": Row("pool2d", 2, "Pool2DOptions", _POOL, fixed={"kind": "max"}),
     "MEAN": Row("mean", 2, "ReducerOptions", {"keepdims": "KeepDims"}, (0, "axis")),
     "PAD": Row("pad", inputs=(0, "widths")),
+    "CONCATENATION": Row("concatenation", 2, "ConcatenationOptions", {"axis": "Axis"}),
     "RESHAPE": Row("reshape", 1, "ReshapeOptions", {"shape": "NewShape"}, (0, "shape")),
     "SOFTMAX": Row("softmax", 2, "SoftmaxOptions", {"beta": "Beta"}),
     "QUANTIZE": Row("quantize"),
