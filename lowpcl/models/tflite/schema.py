@@ -55,6 +55,7 @@ ROWS = {
     "CONCATENATION": Row("concatenation", 2, "ConcatenationOptions", {"axis": "Axis"}),
     "RESHAPE": Row("reshape", 1, "ReshapeOptions", {"shape": "NewShape"}, (0, "shape")),
     "SOFTMAX": Row("softmax", 2, "SoftmaxOptions", {"beta": "Beta"}),
+    "LOGISTIC": Row("logistic"),
     "QUANTIZE": Row("quantize"),
     "DEQUANTIZE": Row("dequantize"),
 }
