@@ -25,10 +25,9 @@ def high_mul(a: Array, b: Array | int) -> Array:
     return np.asarray(np.minimum((a * b + 2**30) >> 31, INT32_MAX))
 
 
-def rounding_shift(x: Array, exponent: Array | int) -> Array:
+def rounding_shift(x: Array, exponent: Any) -> Array:
     """x / 2**exponent, with ties away from zero."""
-    half = (1 << np.asarray(exponent, np.int64)) >> 1
-    return np.asarray(np.sign(x) * np.right_shift(np.abs(x) + half, exponent))
+    return np.asarray(np.sign(x) * ((np.abs(x) + ((1 << exponent) >> 1)) >> exponent))
 
 
 def _int64(name: str, x: Any, low: int = INT32_MIN, high: int = INT32_MAX) -> Array:
