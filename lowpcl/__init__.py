@@ -4,6 +4,8 @@ The operations here run on OpenCL. `lowpcl.reference` has the same ones in plain
 give the same bytes. Importing opens no device.
 """
 
+import importlib as _importlib
+import typing as _typing
 from pathlib import Path as _Path
 
 from . import reference
@@ -54,6 +56,17 @@ pad = _functions.pad
 pool2d = _functions.pool2d
 prelu = _functions.prelu
 softmax = _functions.softmax
+
+if _typing.TYPE_CHECKING:
+    from . import viz as viz
+else:
+
+    def __getattr__(name):
+        """`lowpcl.viz` is imported on first use, as matplotlib is slow to import."""
+        if name == "viz":
+            return _importlib.import_module("lowpcl.viz")
+        raise AttributeError(f"module 'lowpcl' has no attribute {name!r}")
+
 
 __all__ = [
     "PRESETS",

@@ -45,6 +45,7 @@ def test_the_public_names_and_signatures():
     [
         ("doctor", ""),
         ("notebooks", "solutions"),
+        ("grade", "csv overwrite timeout"),
         ("diff", "input like"),
         (
             "identify",

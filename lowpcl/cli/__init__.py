@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from importlib import metadata
 
 from ..opencl.runtime.devices import DeviceError
-from . import bench, diff, doctor, export, identify, notebooks
+from . import bench, diff, doctor, export, grade, identify, notebooks
 
-_COMMANDS = (doctor, notebooks, diff, identify, export, bench)
+_COMMANDS = (doctor, notebooks, grade, diff, identify, export, bench)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

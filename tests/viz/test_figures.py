@@ -75,8 +75,8 @@ def test_a_figure_saves_without_pyplot_or_a_device(tmp_path):
     code = """
 import sys, pyopencl
 pyopencl.get_platforms = None
-from lowpcl import viz
-viz.accesses(10, 4).savefig("figure.svg")
+import lowpcl
+lowpcl.viz.accesses(10, 4).savefig("figure.svg")
 assert "matplotlib.pyplot" not in sys.modules"""
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
     assert "<svg" in (tmp_path / "figure.svg").read_text()
