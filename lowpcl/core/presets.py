@@ -129,6 +129,7 @@ def _built_in(name: str, version: str, processor: str, fallback: str | None = No
 
 
 _LITERT = "ai-edge-litert 2.4.1"
+_CMSIS = "CMSIS-NN 99f736a6"
 PRESETS = MappingProxyType(
     {
         preset.name: preset
@@ -140,6 +141,9 @@ PRESETS = MappingProxyType(
             _built_in("litert-optimized", _LITERT, "x86-64"),
             _built_in("xnnpack", _LITERT, "x86-64", fallback="litert-optimized"),
             _built_in("onnxruntime", "onnxruntime 1.32.0", "x86-64"),
+            _built_in("cmsis-nn", _CMSIS, "portable C", fallback="tflite-micro"),
+            _built_in("cmsis-nn-single", _CMSIS, "portable C", fallback="cmsis-nn"),
+            _built_in("tosa", "tosa-tools 2026.11.0", "x86-64"),
         )
     }
 )

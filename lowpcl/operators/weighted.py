@@ -35,6 +35,8 @@ _USUAL = {
     "litert-optimized": Rule("double_up"),
     "xnnpack": Rule("float32", "float32", bounds="even_sum"),
     "onnxruntime": Rule("float32", "float32", bounds="even"),
+    "cmsis-nn-single": Rule("single"),
+    "tosa": Rule("single"),
 }
 _RULES = {
     "fully_connected": _USUAL | {"litert-reference": Rule("float64")},
