@@ -11,6 +11,7 @@ import numpy as np
 from ..core import checks
 from ..core.checks import FLOAT32, INT32, INT64, QUANTIZED_TYPES, Array
 from ..core.operands import check_to
+from ..core.presets import Like, Preset, as_preset
 from ..core.tables import Table, Tabular
 from ..core.tensors import TensorInfo as TensorInfo  # pickles of models look for it here
 from ..core.values import QArray, QParams
@@ -19,6 +20,13 @@ from ..operators.base import OPERATORS, with_defaults
 from ..operators.steps import Formula
 from .layers import Layer as Layer
 from .layers import check_layer_tensors, check_shape, infer, usual_step
+
+
+class _Default(str):
+    """A preset's name that no caller chose, so that a model may put its own in its place."""
+
+
+OWN, RIVAL = _Default("tflite-micro"), _Default("xnnpack")
 
 
 class State(NamedTuple):
@@ -31,7 +39,7 @@ class State(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model(Tabular):
-    """A quantized network. Get one from `load_tflite`, or build one with `start` and `then`.
+    """A quantized network. Load one from a file, or build one with `start` and `then`.
 
     >>> w = QArray(np.int8([[1, 2], [3, 4], [5, 6]]), 0.5)
     >>> model = Model.start((1, 2), QParams(0.5)).then("fully_connected", w, to=QParams(1.0))
@@ -46,9 +54,11 @@ class Model(Tabular):
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
     state: tuple[State, ...] = ()
+    likes: tuple[str, str] = ("tflite-micro", "xnnpack")  # what OWN and RIVAL stand for
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Model, (dict(self.tensors), self.layers, self.inputs, self.outputs, self.state)
+        graph = (dict(self.tensors), self.layers, self.inputs, self.outputs)
+        return Model, (*graph, self.state, self.likes)
 
     def __post_init__(self) -> None:
         # Read-only, because plans are kept from one run to the next.
@@ -81,6 +91,12 @@ class Model(Tabular):
     def unsupported(self) -> tuple[Layer, ...]:
         """The layers that lowpcl cannot run. Each one's `problem` says why."""
         return tuple(layer for layer in self.layers if layer.problem)
+
+    def preset(self, like: Like | None = None) -> Preset:
+        """The preset that `like` names. Left out, it is that of the model's own runtime."""
+        if like is None or isinstance(like, _Default):
+            like = self.likes[like == RIVAL]
+        return as_preset(like)
 
     @staticmethod
     def start(shape: Sequence[int], params: QParams | None = None) -> "Model":
@@ -133,7 +149,7 @@ class Model(Tabular):
             include(replace(y, name=name + f":{i}" * (i > 0))) for i, y in enumerate(results)
         ]
         layer = Layer(operator, tuple(inputs), outputs[0], options, tuple(outputs[1:]))
-        usual_step(layer, tensors)
+        usual_step(layer, tensors, self.preset())
         shown = len(outputs) - len(held)
         longer = object.__new__(Model)  # the earlier layers need no second check
         longer.__dict__.update(
@@ -142,6 +158,7 @@ class Model(Tabular):
             inputs=self.inputs,
             outputs=tuple(outputs[:shown]),
             state=(*self.state, *map(State, held, outputs[shown:], initial)),
+            likes=self.likes,
         )
         return longer
 
@@ -149,7 +166,8 @@ class Model(Tabular):
         """Where a layer runs within an OpenCL run, if not on the device."""
         if layer.problem:
             return f"unsupported: {layer.problem}"
-        return "in numpy" if isinstance(usual_step(layer, self.tensors), Formula) else ""
+        step = usual_step(layer, self.tensors, self.preset())
+        return "in numpy" if isinstance(step, Formula) else ""
 
     def _table(self) -> Table:
         rows, notes = [], [self._where(layer) for layer in self.layers]

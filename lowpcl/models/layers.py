@@ -3,13 +3,15 @@
 import contextlib
 import inspect
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import numpy as np
 
 from ..core import checks
-from ..core.checks import Shape
-from ..core.presets import NoRule, Rulebook
+from ..core.checks import Array, Shape
+from ..core.presets import Like, NoRule, Rulebook
 from ..core.tensors import TensorInfo
 from ..core.values import QParams
 from ..operators.base import OPERATORS, Operator, several, with_defaults
@@ -17,6 +19,8 @@ from ..operators.steps import Step
 from .tflite.schema import opcode_of
 
 MOST_ELEMENTS = 2**28  # in one tensor: far above any real model, and within any memory
+# For each axis that an operator sees, which of a tensor's it is, or None for a new one of size 1.
+Axes: TypeAlias = tuple[int | None, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +28,8 @@ class Layer:
     """`operator` and `options` are as `Model.then` takes them. The rest are tensor indices.
 
     A layer with a `problem` cannot run, and its `operator` is the name that its file gave it.
+    Tensors keep their file's layout. Where operators want another, a layer looks at them through
+    `axes`, by tensor index: (0, 2, 3, 1) shows an NCHW image as NHWC.
     """
 
     operator: str
@@ -32,6 +38,9 @@ class Layer:
     options: Mapping[str, Any]
     more_outputs: tuple[int, ...] = ()
     problem: str = ""
+    axes: Mapping[int, Axes] | None = None
+    label: str = ""  # the operator's name in a file that is no .tflite
+    overflow: str = "raise"  # or "wrap", for accumulators that leave int32
 
     @property
     def outputs(self) -> tuple[int, ...]:
@@ -39,13 +48,51 @@ class Layer:
 
     @property
     def opcode(self) -> str:
-        """TFLite's name for the operator."""
-        return self.operator if self.problem else opcode_of(self.operator, self.options)
+        """The file's name for the operator, or else TFLite's."""
+        if self.problem or self.label:
+            return self.label or self.operator
+        return opcode_of(self.operator, self.options)
 
     @property
     def definition(self) -> Operator:
         options = with_defaults(self.operator, self.options)
         return OPERATORS[self.operator](**options)
+
+    def _axes(self, index: int) -> Axes:
+        return (self.axes or {}).get(index, ())
+
+    def step_index(self, index: int, position: Sequence[int], new: int = 0) -> Shape:
+        """A number for each axis of tensor `index`, such as a position, in the step's order."""
+        return tuple([new if a is None else position[a] for a in self._axes(index)] or position)
+
+    def file_index(self, index: int, position: Sequence[int]) -> Shape:
+        """The reverse of `step_index`."""
+        by_axis = dict(zip(self._axes(index) or range(len(position)), position, strict=True))
+        return tuple(by_axis[axis] for axis in range(len(by_axis) - (None in by_axis)))
+
+    def to_step(self, index: int, values: Array) -> Array:
+        """The values of tensor `index`, as the layer's step sees them."""
+        if not self._axes(index):
+            return values
+        ordered = values.transpose([axis for axis in self._axes(index) if axis is not None])
+        return np.ascontiguousarray(ordered).reshape(self.step_index(index, values.shape, 1))
+
+    def to_file(self, index: int, values: Array) -> Array:
+        """The reverse of `to_step`."""
+        order = self.file_index(index, range(values.ndim))
+        new = [axis for axis in range(values.ndim) if axis not in order]
+        return values.transpose(*order, *new).reshape(self.file_index(index, values.shape))
+
+    def seen(self, index: int, tensor: TensorInfo) -> TensorInfo:
+        """Tensor `index`, as the layer's operator sees it."""
+        if not (axes := self._axes(index)):
+            return tensor
+        params, data = tensor.params, tensor.data
+        if params and params.axis is not None:
+            params = replace(params, axis=axes.index(params.axis % len(tensor.shape)))
+        shape = self.step_index(index, tensor.shape, 1)
+        data = None if data is None else self.to_step(index, data)
+        return replace(tensor, shape=shape, params=params, data=data)
 
 
 @contextlib.contextmanager
@@ -92,12 +139,12 @@ def _describe(tensor: TensorInfo) -> str:
 
 def check_layer_tensors(layer: Layer, tensors: Mapping[int, TensorInfo]) -> None:
     """The layer takes its operands, and gives what its results declare."""
-    operands, to = [tensors[index] for index in layer.inputs], tensors[layer.output].params
-    results = infer(layer.definition, operands, to)
+    operands = [layer.seen(index, tensors[index]) for index in layer.inputs]
+    results = infer(layer.definition, operands, tensors[layer.output].params)
     if len(results) != len(layer.outputs):
         raise ValueError(f"it gives {len(results)} results, but has {len(layer.outputs)} outputs")
     for index, y in zip(layer.outputs, results, strict=True):
-        declared = tensors[index]
+        declared = layer.seen(index, tensors[index])
         if (y.shape, y.dtype, y.params) != (declared.shape, declared.dtype, declared.params):
             raise ValueError(
                 f"it gives {_describe(y)}, but tensor {index} declares {_describe(declared)}"
@@ -106,12 +153,14 @@ def check_layer_tensors(layer: Layer, tensors: Mapping[int, TensorInfo]) -> None
 
 def arguments(layer: Layer, tensors: Mapping[int, TensorInfo]) -> list[Any]:
     """(y, x, ...), as an operator's `plan` and `mixes_samples` take them."""
-    y = tuple(tensors[index] for index in layer.outputs)
-    return [y if layer.more_outputs else y[0], *(tensors[index] for index in layer.inputs)]
+    y = tuple(layer.seen(index, tensors[index]) for index in layer.outputs)
+    return [y if layer.more_outputs else y[0], *(layer.seen(i, tensors[i]) for i in layer.inputs)]
 
 
-def usual_step(layer: Layer, tensors: Mapping[int, TensorInfo]) -> Step | None:
-    """The step under the default preset, if that has one. Absurd scales raise here."""
+def usual_step(
+    layer: Layer, tensors: Mapping[int, TensorInfo], like: Like = "tflite-micro"
+) -> Step | None:
+    """The step under the model's own preset, if that has one. Absurd scales raise here."""
     with contextlib.suppress(NoRule):
-        return layer.definition.plan(Rulebook("tflite-micro"), *arguments(layer, tensors))
+        return layer.definition.plan(Rulebook(like), *arguments(layer, tensors))
     return None

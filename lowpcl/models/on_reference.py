@@ -9,7 +9,7 @@ import numpy as np
 from ..core.checks import Array, Tensor, on_host
 from ..core.presets import Like
 from ..operators.base import several
-from .graph import Model
+from .graph import OWN, Model
 from .layers import naming
 from .plans import Plan, Planned
 from .progress import progress
@@ -22,9 +22,10 @@ _PART_ELEMENTS = 2**20
 def compute_layer(plan: Plan, planned: Planned, values: Mapping[int, Array]) -> dict[int, Array]:
     """The results of one layer, from the `values` of those operands that are not constants."""
     number, layer, step, _ = planned
-    operands = [values.get(index, plan.tensors[index].data) for index in layer.inputs]
+    stored: list[Any] = [values.get(index, plan.tensors[index].data) for index in layer.inputs]
     with naming(number, layer):
-        return dict(zip(layer.outputs, several(step.compute(*operands)), strict=True))
+        results = several(step.compute(*map(layer.to_step, layer.inputs, stored)))
+    return {i: layer.to_file(i, y) for i, y in zip(layer.outputs, results, strict=True)}
 
 
 def _still_needed(plan: Plan) -> list[Collection[int]]:
@@ -68,7 +69,7 @@ class Runner(BaseRunner):
     _backend = BACKEND
 
 
-def run(model: Model, x: Any, *, like: Like = "tflite-micro") -> Any:
+def run(model: Model, x: Any, *, like: Like = OWN) -> Any:
     """The model's output for x, as the runtime `like` computes it.
 
     Any batch size may replace a leading 1 of the input's shape. A model with several inputs takes
@@ -82,7 +83,7 @@ def run(model: Model, x: Any, *, like: Like = "tflite-micro") -> Any:
 
 
 def trace(
-    model: Model, x: Any, *, like: Like = "tflite-micro", given: Mapping[int, Any] | None = None
+    model: Model, x: Any, *, like: Like = OWN, given: Mapping[int, Any] | None = None
 ) -> dict[int, Any]:
     """As run, but the input and each layer's result by tensor index, as QArrays where they can be.
 

@@ -7,10 +7,11 @@ from functools import cached_property
 from types import EllipsisType
 from typing import NamedTuple
 
-from ..core.checks import either
+from ..core.checks import INT32_MAX, INT32_MIN, either
 from ..core.presets import Preset, Rulebook
 from ..core.tensors import TensorInfo
 from ..operators.steps import Step
+from ..operators.weighted import WeightedSum
 from .graph import Model
 from .layers import Layer, arguments, naming
 
@@ -36,6 +37,17 @@ def mixes_samples(layer: Layer, tensors: Mapping[int, TensorInfo]) -> bool:
     if not all(tensor.shape for tensor in computed):
         return True
     return layer.definition.mixes_samples(*arguments(layer, tensors))
+
+
+def channels_that_can_wrap(layer: Layer, step: Step, tensors: Mapping[int, TensorInfo]) -> int:
+    """In how many channels some input would take an accumulator out of int32."""
+    if not isinstance(step, WeightedSum):
+        return 0
+    _, x, w, *bias = arguments(layer, tensors)
+    if any(constant.data is None for constant in (w, *bias)):
+        return 0
+    low, high = step.extremes(x.dtype, w.data, bias[0].data if bias else None)
+    return int(((low < INT32_MIN) | (high > INT32_MAX)).sum())
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +78,8 @@ class Plan:
             with naming(number, layer):
                 book = Rulebook(self.preset)
                 step = layer.definition.plan(book, *arguments(layer, self.tensors))
+            if isinstance(step, WeightedSum):
+                step = replace(step, overflow=layer.overflow)
             planned.append(Planned(number, layer, step, book))
         return planned
 
@@ -84,8 +98,14 @@ class Plan:
         return slice(part.start * height, part.stop * height)
 
     def caveats(self) -> list[str]:
-        """Why the runtime may give other bytes, or none."""
+        """Why the runtime may give other bytes, or none, or senseless ones."""
         found = [caveat for planned in self.steps for caveat in planned.book.caveats]
+        for number, layer, step, _ in self.steps:
+            if layer.overflow == "wrap" and channels_that_can_wrap(layer, step, self.sample):
+                found.append(
+                    f"layer {number}, {layer.opcode}: its accumulators can leave int32, and then "
+                    "wrap as they do in the runtime; `lowpcl info` names the remedy"
+                )
         refused: dict[str, list[str]] = {}
         for layer in self.layers.values():
             dtype = self.sample[layer.inputs[0]].dtype

@@ -9,8 +9,8 @@ from weakref import WeakKeyDictionary
 
 from ..core import checks
 from ..core.checks import Array, Tensor
-from ..core.presets import Like, Preset, as_preset
-from .graph import Model
+from ..core.presets import Like, Preset
+from .graph import OWN, Model
 from .inputs import Batch, check_inputs
 from .plans import Plan, make_plan, reachable
 
@@ -35,7 +35,7 @@ class Backend:
             kept = self._kept[model] = Programs(self, model)
         elif kept.options != options:  # they are plain dicts, which a caller may have changed
             kept = self._kept[model] = Programs(self, replace(model))
-        results = kept.compute(model, batch, tuple(wanted), as_preset(like), None)
+        results = kept.compute(model, batch, tuple(wanted), model.preset(like), None)
         return {index: self.to_host(values) for index, values in results.items()}
 
     def run(self, model: Model, x: Any, like: Like) -> Any:
@@ -89,9 +89,9 @@ def _outputs(model: Model, results: Mapping[int, Tensor]) -> Any:
 class BaseRunner:
     _backend: ClassVar[Backend]
 
-    def __init__(self, model: Model, *, like: Like = "tflite-micro", queue: Any = None) -> None:
+    def __init__(self, model: Model, *, like: Like = OWN, queue: Any = None) -> None:
         checks.check_instance("model", model, Model)
-        self._model, self._preset, self._queue = model, as_preset(like), queue
+        self._model, self._preset, self._queue = model, model.preset(like), queue
         self._programs = Programs(self._backend, model)
         self._state = Batch({}, 0)
         self._streaming = threading.Lock()
