@@ -82,7 +82,7 @@ def _translate(report: str, source: str, arrays: Mapping[str, Array], rank: int)
             what = f"{name}[{elements[0]}]"
         deed = "both write" if headline.startswith("Write-write") else "read and write"
         pair = " and ".join(map(_item, items))
-        text = f"a race in {who}: work-items {pair} {deed} {what} with no barrier between them"
+        text = f"a race in {who}: work-items {pair} {deed} {what}, in no fixed order"
     elif "ninitialized" in headline:
         kind, name, text = "unset", "", f"{who} uses a value that was never set"
     elif "divergence" in headline:

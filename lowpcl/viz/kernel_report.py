@@ -26,6 +26,7 @@ _COLOURS = {
     "other fault": "#BBBBBB",
 }
 _MARKS = {"read": "stray access (!)", "write": "stray access (!)", "race": "race (*)"}
+_SIGNS = {"stray access (!)": "!", "race (*)": "*"}
 _Grid = tuple[Array, Array]  # each cell's label, and its key in _COLOURS
 
 
@@ -94,9 +95,9 @@ class KernelReport:
         form = "08x" if values.dtype == np.uint32 else ".10g"  # such words hold packed bytes
         labels = np.pad(np.array([f"{v:{form}}" for v in values.flat], object), extra)
         kinds = np.pad(kinds.astype(object).ravel(), extra, constant_values="outside")
-        labels[np.isin(kinds, ["outside", "never written"])] = ""
+        labels[kinds == "never written"], labels[kinds == "outside"] = "", "·"
         for i, mark in zip(near, marks.values(), strict=True):
-            labels[i + extra[0]] = labels[i + extra[0]].rstrip("!*") + mark[-2]
+            labels[i + extra[0]] = labels[i + extra[0]].rstrip("·!*") + _SIGNS[mark]
             kinds[i + extra[0]] = mark
         shape = (-1, width) if values.ndim > 1 else (1, -1)
         return labels.reshape(shape), kinds.reshape(shape)
@@ -118,7 +119,8 @@ class KernelReport:
             for fault in self.faults:
                 for item in fault.items:
                     kinds[item[:2][::-1]] = _MARKS.get(fault.kind, "other fault")
-            labels = np.broadcast_to(np.arange(kinds.shape[-1]).astype(str), kinds.shape)
+            signs = np.vectorize(lambda kind: _SIGNS.get(kind, ""), [object])(kinds)
+            labels = np.arange(kinds.shape[-1]).astype(str).astype(object) + signs
             grids["Work-items"] = np.atleast_2d(labels), np.atleast_2d(kinds)
         return grids
 

@@ -25,6 +25,7 @@ from .kernel_report import KernelReport
 
 _GUARD, _RUNS, _SECONDS_TO_COMPILE = 65536, 5, 60
 _TOO_SLOW = "stopped, as it did not finish in {:g} s; look for a loop that never ends"
+_FROM_SOURCE = {"PYOPENCL_NO_CACHE": "1"}  # a cached binary may not know its parameters
 _simulator_lock = threading.Lock()
 _Sizes = int | tuple[int, ...]
 
@@ -190,7 +191,7 @@ def try_kernel(
                 return report
             reports = report.reports
     # A new process each time, as a stray write may have harmed the last one.
-    with contextlib.closing(Worker(describe(default_queue().device), {})) as worker:
+    with contextlib.closing(Worker(describe(default_queue().device), _FROM_SOURCE)) as worker:
         report = _examine(worker, _on_device, source, trials, limit)
         report = replace(report, reports=reports, simulate=simulate)
         if timed and report.passed:

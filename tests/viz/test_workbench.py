@@ -66,7 +66,7 @@ def test_a_sound_kernel_is_timed_and_may_print():
         ("= sum;", "= sum; int t[2]; y[row] += t[row];", "line 6 uses a value that was never set"),
         ("*y,", "*y", "syntax error, or does not compile\ngemv: line 2: expected ')'\n     2 | "),
         ("w[k];", "w[k]", "line 5: expected ';' after expression"),
-        ("y[row] = sum;", SHARES.replace("barrier", "mem_fence"), "0 and 1 read and write t with"),
+        ("y[row] = sum;", SHARES.replace("barrier", "mem_fence"), "0 and 1 read and write t, in"),
         ("y[row] = sum;", SHARES.replace("barrier", "if (row) barrier"), "only some work-items"),
         ("y[row] = sum;", SHARES.replace("t[row]", "t[row + 1]"), "index 2 of t, whose size is 2"),
     ],
