@@ -1,4 +1,4 @@
-// The product on an x86 processor, in one launch. x86.h has the instructions.
+// The product on an x86 processor, in one launch. tile.h has the instructions.
 //
 // B is packed beforehand in panels of NR columns: [n / NR][k / terms a lane][NR][terms a lane].
 // A arrives row-major. One work-item, a group of its own, computes a block of up to MC x NC:
@@ -12,8 +12,8 @@
 // missing columns are zero fill, and the last columns are stored in part.
 //
 //   MC, NC       the largest block; multiples of MR and NR
-//   VECTOR_SIZE  16
-//   ISA, KC, A_TYPE, B_TYPE, OUT_TYPE, ROUNDING  as in x86.h, dot.h and stages.h
+//   KC           terms of K in a packed block of A; a multiple of 64
+//   ISA, VECTOR_SIZE, A_TYPE, B_TYPE, OUT_TYPE, ROUNDING  as in tile.h, dot.h and stages.h
 
 #if defined(MM_AVX2)
 #define NAME mm_avx2
@@ -27,38 +27,49 @@
 
 #ifdef NAME
 #include "product.h"
-#include "x86.h"
+#include "finish.h"
 
-#if !(MC > 0 && NC > 0 && KC > 0) || MC % MR || NC % NR || KC % 64 || VECTOR_SIZE != 16
-#error "build with -DMC, -DNC and -DKC=<multiples of MR, NR and 64>, and -DVECTOR_SIZE=16"
+#define MR (ISA == AMX ? 32 : 6)
+#define NR (ISA == AVX2 ? 16 : ISA == AMX ? 32 : 64)
+#define K_STEP (ISA == AMX ? 64 : TERMS_A_LANE)
+#if !(MC > 0 && NC > 0 && KC > 0) || MC % MR || NC % NR || KC % 64
+#error "build with -DMC, -DNC and -DKC=<multiples of MR, NR and 64>"
+#endif
+
+// A cache line more than KC, so that a tile's rows fall in different cache sets.
+#define A_STEP (KC + 64 / (int)sizeof(Term))
+// vpdpbusd needs one operand of each sign. For a like pair, A's top bit is flipped, which adds
+// A_SHIFT to its values.
+#define A_SHIFT (ISA == VNNI && A_SIGNED == B_SIGNED ? (A_SIGNED ? 128 : -128) : 0)
+#define STRIP 32  // rows that are finished together: few enough that their cache lines fill before they leave
+
+#if ISA == AMX
+#include "amx.h"
+#else
+#include "panel.h"
 #endif
 
 INLINE void pack_a(Term *block, __global const A_TYPE *a, long row_step, int rows, int terms) {
     for (int r = 0; r < rows; r++, a += row_step, block += A_STEP) {
-        __global const A_TYPE *const ahead = a + (r + 4 < rows ? 4 * row_step : 0);
-        int t = 0;
-        for (; t + 64 <= terms; t += 64) {
-            __asm__("prefetcht0 %0" ::"m"(ahead[t]));
-            FULL_UNROLL for (int i = t; i < t + 64; i += 16) vstore16(TO_TERMS(vload16(0, a + i)), 0, block + i);
-        }
-        for (; t < terms; t += 16)
-            vstore16(TO_TERMS(LOAD(A_TYPE, a + t, real_elements(t, 16, terms))), 0, block + t);
+        for (int t = 0; t < terms && r + 4 < rows; t += 64) __asm__("prefetcht0 %0" ::"m"(a[4 * row_step + t]));
+        copy_terms(block, (__global const uchar *)a, terms, (uchar)A_SHIFT, A_SIGNED);
     }
 }
 
 // Sums lie panel by panel: [NC / NR][MC][NR].
 INLINE void store_block(const Epilogue *epilogue, const uint *sums, __global OUT_TYPE *corner,
                         long row_step, long top, int rows, long left, int columns) {
-    // A strip of rows at a time: few enough that their cache lines fill before they leave.
-    for (int strip = 0; strip < rows; strip += 16)
-        for (int j = 0; j < columns; j += 16) {
-            const int width = real_elements(j, 16, columns), end = AT_MOST(strip + 16, rows);
+    for (int strip = 0; strip < rows; strip += STRIP)
+        for (int j = 0; j < columns; j += LANES) {
+            const int width = real_elements(j, LANES, columns), height = real_elements(strip, STRIP, rows);
+            const uint *const mm = sums + (j / NR * MC + strip) * NR + j % NR;
             Columns c = load_columns(epilogue, left + j, width);
-            if (A_SHIFT) c.common -= (uint)A_SHIFT * as_uint16(LOAD(int, epilogue->column_sums + left + j, width));
-            for (int r = strip; r < end; r++) {
-                const uint16 mm = vload16(0, sums + (j / NR * MC + r) * NR + j % NR);
-                STORE(OUT_TYPE, finish(epilogue, &c, mm, top + r), corner + r * row_step + j, width);
-            }
+            if (A_SHIFT) c.common -= (uint)A_SHIFT * AS(uint, LOAD(int, epilogue->column_sums + left + j, width));
+            Register acc[STRIP];
+            for (int r = 0; r < height; r++) acc[r] = VLOAD(mm + r * NR) + c.common;
+            if (has_row_terms(epilogue))
+                NO_UNROLL for (int r = 0; r < height; r++) acc[r] = add_row_terms(epilogue, &c, acc[r], top + strip + r);
+            store_column(corner + strip * row_step + j, row_step, height, width, acc, c.scale, epilogue->scalars.output);
         }
 }
 
@@ -84,7 +95,7 @@ KERNEL NAME(PRODUCT_PARAMETERS, long mc, long nc) {
     }
     end_tiles();
 
-    DECLARE_EPILOGUE(z);
+    const Epilogue epilogue = epilogue_of(EPILOGUE_ARGUMENTS, z);
     store_block(&epilogue, sums, ROW(out, z, top) + left, out_layout.row, top, rows, left, columns);
 }
 #endif

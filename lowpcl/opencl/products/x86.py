@@ -15,13 +15,15 @@ _SHORT = 1 << 26  # multiplications for one thread
 @dataclass(eq=False)
 class X86(Strategy):
     name: str
-    tile: tuple[int, int]  # MR and NR of kernels/x86/x86.h
+    tile: tuple[int, int]  # MR and NR of kernels/x86/x86.cl
     terms_a_lane: int
     block: tuple[int, int, int]  # MC, NC and KC
     k_multiple: int = 1
 
     def __post_init__(self) -> None:
         self.packing = Packing(16, self.terms_a_lane, self.tile[1] // 16)
+        self.lanes = 8 if self.name == "avx2" else 16
+        self.defines = {"ISA": self.name.upper(), "VECTOR_SIZE": self.lanes}
 
     def runs_on(self, features: Features) -> bool:
         return self.name in features.x86
@@ -34,9 +36,7 @@ class X86(Strategy):
 
     def launch(self, call: Call, problem: Problem) -> None:
         largest = dict(zip(("MC", "NC", "KC"), self.block, strict=True))
-        kernel = problem.variant(
-            "x86/x86.cl", f"mm_{self.name}", 1, ISA=self.name.upper(), VECTOR_SIZE=16, **largest
-        )
+        kernel = problem.variant("x86/x86.cl", f"mm_{self.name}", 1, **self.defines, **largest)
         batches, m, n = problem.out.shape
         threads = call.features.compute_units
         # In a short launch, smaller shares let the first thread to wake take on more of them.
