@@ -11,6 +11,7 @@ from ...core.windows import Window
 from ...operators.weighted import WeightedSum
 from ..products import dispatch
 from ..products.epilogue import EpilogueArgs
+from ..products.strategy import Convolution
 from ..products.weights import Weights
 from ..runtime.calls import Call
 from ..runtime.programs import variant
@@ -40,10 +41,9 @@ def _patches(call: Call, images: View, window: Window, fill: int) -> View:
 
 
 def _product(
-    call: Call, out: View, x: View, w: Tensor, window: Window | None, epilogue: Epilogue
+    call: Call, out: View, x: View, b: Weights, window: Window | None, epilogue: Epilogue
 ) -> None:
     """out is dense, but for being a slice of the channels."""
-    b = Weights(call.eager(w), w.reshape((w.shape[0], epilogue.k)).transpose(1, 0))
     x, rows = call.dense(x), out.as_rows()
     if window is None or (window.size == window.stride == (1, 1) and window.out == window.image):
         return _multiply(call, rows, x.reshape((rows.shape[0], epilogue.k)), b, epilogue)
@@ -53,14 +53,26 @@ def _product(
         _multiply(call, out.slice(0, start, start + step).as_rows(), a, b, epilogue)
 
 
-def _depthwise(
-    call: Call, out: View, x: View, w: Tensor, window: Window, epilogue: Epilogue
-) -> None:
+def _depthwise(call: Call, conv: Convolution) -> None:
+    out, x, window, weights, epilogue, _ = conv
+    taps = weights.plain()
+    row = taps.strides[0]
+    w = taps.restride((1, *window.size, out.shape[3]), (0, window.size[1] * row, row, 1))
     centred = Epilogue(0, 0, epilogue.b_zero_point, epilogue.bias, epilogue.stage)
     args, size = EpilogueArgs(call, centred), call.vector_size(INT32)
     defines = {"X_TYPE": x.dtype, "W_TYPE": w.dtype, "VECTOR_SIZE": size, **args.defines}
     kernel = variant("layers/depthwise.cl", "depthwise", **defines)
-    slide(call, kernel, window, [out, x, call.read("w", w)], epilogue.a_zero_point, *args())
+    slide(call, kernel, window, [out, x, w], epilogue.a_zero_point, *args())
+
+
+def _convolve(call: Call, conv: Convolution) -> None:
+    """With a tuned kernel, or else with the portable ones."""
+    if dispatch.convolve(call, conv):
+        return
+    if conv.depthwise:
+        _depthwise(call, conv)
+    else:
+        _product(call, conv.out, conv.image, conv.weights, conv.window, conv.epilogue)
 
 
 def _check_overflow(step: WeightedSum, call: Call, x: View, w: Tensor, bias: Tensor) -> None:
@@ -96,6 +108,8 @@ def weighted_sum(
     if step.depthwise and (repeats := out.shape[3] // x.shape[3]) > 1:
         repeated = x.with_axis(0).broadcast_to((*x.shape, repeats))  # an input for each output
         x = call.dense(repeated).reshape((*x.shape[:3], out.shape[3]))
+    matrix = w.reshape((terms, out.shape[-1]) if step.depthwise else (out.shape[-1], terms))
+    matrix = matrix if step.depthwise else matrix.transpose(1, 0)
     for channels, stage in step.stages.parts():
         target, w_zero_point = out[..., channels], step.w_zero_point
         epilogue = Epilogue(
@@ -105,7 +119,11 @@ def weighted_sum(
             None if bias is None else bias[channels],
             stage_at(stage, channels),
         )
-        if step.window and step.depthwise:
-            _depthwise(call, target, x[..., channels], w[..., channels], step.window, epilogue)
+        weights = Weights(call.eager(w), matrix[..., channels])
+        if step.window is None:
+            _product(call, target, x, weights, None, epilogue)
         else:
-            _product(call, target, x, w[channels, ...], step.window, epilogue)
+            image = x[..., channels] if step.depthwise else x
+            _convolve(
+                call, Convolution(target, image, step.window, weights, epilogue, step.depthwise)
+            )

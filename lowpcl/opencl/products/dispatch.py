@@ -1,14 +1,19 @@
-"""Choosing a strategy for a product, and launching it."""
+"""Choosing a strategy for a product or a convolution, and launching it."""
 
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
+import pyopencl as cl
 
 from ...core.blocks import Blocks
-from ...core.checks import INT32, LIMITS, DType, Shape, either
+from ...core.checks import INT8, INT32, LIMITS, Array, DType, Shape, either
 from ...core.products import BLOCKED_STRATEGIES, Epilogue, Product, is_zero
+from ...core.rounding import apply_stage
+from ...core.scaling import make_stage
+from ...core.values import QParams
+from ...core.windows import check_window, patches
 from ..drivers.features import Features
 from ..errors import BuildError, DeviceError, SetupError
 from ..runtime.calls import Call
@@ -20,7 +25,7 @@ from .epilogue import NO_SUMS, EpilogueArgs
 from .gpu import GPU_STRATEGIES
 from .reductions import sum_rows
 from .reshapes import packed_shape
-from .strategy import Problem, Strategy
+from .strategy import Convolution, Problem, Strategy
 from .weights import Weights
 from .x86 import X86_STRATEGIES
 
@@ -73,27 +78,45 @@ def _launch(
         strategy.launch(call, Problem(out, a, packed, product.k, args.defines, epilogue))
 
 
-def _self_check(
-    call: Call, strategy: Strategy, a_dtype: DType, b_dtype: DType, m: int, n: int, k: int
-) -> None:
-    rng = np.random.default_rng(0)
-    a = rng.integers(*LIMITS[a_dtype], (m, k), a_dtype, endpoint=True)
-    b = rng.integers(*LIMITS[b_dtype], (k, n), b_dtype, endpoint=True)
-    product = Product(a, b, (), m, n, k, Epilogue(k), (m, n))
-    token = recorders.set(())  # these launches are not the caller's
-    try:
-        with Call(a, queue=call.target.queue) as check:
-            operands = (
-                check.matrix("a", a),
-                Weights(check, b),
-                EpilogueArgs(check, product.epilogue),
-            )
-            _launch(check, product, strategy, *operands, check.output((m, n), INT32))
-            result = check.result()
-    finally:
-        recorders.reset(token)
-    if not np.array_equal(result, a.astype(np.int32) @ b.astype(np.int32)):
-        raise DeviceError("it gave wrong sums in its self-check")
+def _random(dtype: DType, *shape: int) -> Array:
+    return np.random.default_rng(shape).integers(*LIMITS[dtype], shape, dtype, endpoint=True)
+
+
+def _check_products(queue: cl.CommandQueue, strategy: Strategy, *types: DType) -> bool:
+    def is_right(m: int, n: int, k: int) -> bool:
+        a, b = _random(types[0], m, k), _random(types[1], k, n)
+        product = Product(a, b, (), m, n, k, Epilogue(k), (m, n))
+        with Call(a, queue=queue) as call:
+            operands = call.matrix("a", a), Weights(call, b), EpilogueArgs(call, product.epilogue)
+            _launch(call, product, strategy, *operands, call.output((m, n), INT32))
+            return np.array_equal(call.result(), a.astype(np.int32) @ b.astype(np.int32))
+
+    return all(is_right(*shape) for shape in _CHECKED_SHAPES)
+
+
+def _check_convolution(
+    queue: cl.CommandQueue, strategy: Strategy, depthwise: bool, rounding: str, *types: DType
+) -> bool:
+    """With the types and the rounding of the layer that waits, so that it needs no other build."""
+    window, depth = check_window((5, 7), (3, 3), 1, "same"), 48
+    x, w = (
+        _random(types[0], 1, 5, 7, depth),
+        _random(types[1], 9 if depthwise else 9 * depth, depth),
+    )
+    stage = make_stage(2**-11, rounding, QParams(1, 100, types[2]))
+    centre = 0 if w.dtype == INT8 else 128
+    terms, centred = patches(x[0].astype(np.int64) - 1, window, 0), w.astype(np.int64) - centre
+    terms = terms.reshape(5, 7, len(w), -1)
+    expected = apply_stage((terms * centred).sum(2), stage)
+    with Call(x, queue=queue) as call:
+        operands = (
+            call.read("x", x),
+            window,
+            Weights(call, w),
+            Epilogue(len(w), 1, centre, None, stage),
+        )
+        conv = Convolution(call.output(x.shape, stage.dtype), *operands, depthwise)
+        return not strategy.convolve(call, conv) or np.array_equal(call.result()[0], expected)
 
 
 def _reject(call: Call, strategy: Strategy, error: DeviceError) -> None:
@@ -109,19 +132,23 @@ def _reject(call: Call, strategy: Strategy, error: DeviceError) -> None:
     )
 
 
-def _is_sound(call: Call, strategy: Strategy, a_dtype: DType, b_dtype: DType) -> bool:
-    target, key = call.target, (strategy.name, a_dtype, b_dtype)
+def _is_sound(call: Call, strategy: Strategy, check: Callable[..., bool], *variant: object) -> bool:
+    """Runs check(queue, strategy, *variant) the first time."""
+    target, key = call.target, (strategy.name, *variant)
     if key not in target.checked:
         with target.lock:
             if key not in target.checked and strategy.name not in target.rejected:
+                token = recorders.set(())  # these launches are not the caller's
                 try:
-                    for shape in _CHECKED_SHAPES:
-                        _self_check(call, strategy, a_dtype, b_dtype, *shape)
+                    if not check(target.queue, strategy, *variant):
+                        raise DeviceError("it gave wrong sums in its self-check")
                     target.checked.add(key)
                 except SetupError:
                     raise
                 except DeviceError as error:
                     _reject(call, strategy, error)
+                finally:
+                    recorders.reset(token)
     return strategy.name not in target.rejected
 
 
@@ -143,14 +170,14 @@ def choose(call: Call, product: Product, name: str, blocks: Blocks | None) -> St
                 f"strategy is {name!r}, which {describe(call.target.device)} cannot run; "
                 f"use {either(['auto', *strategy_names(features)])}"
             )
-        if _is_sound(call, TUNED[name], *types):
+        if _is_sound(call, TUNED[name], _check_products, *types):
             return TUNED[name]
         name = "auto"
     if name == "auto" and blocks is None:
         rows = product.m * (math.prod(product.batch) if len(product.b.shape) == 2 else 1)
         nbytes = sum(map(math.prod, (product.a.shape, product.b.shape)))
         for strategy in _tuned_for(features, product.b.shape, rows, nbytes):
-            if _is_sound(call, strategy, *types):
+            if _is_sound(call, strategy, _check_products, *types):
                 return strategy
     name = "native" if name == "auto" else name
     return Blocked(name, blocks or default_blocks(name, features))
@@ -175,6 +202,24 @@ def multiply(
             if isinstance(chosen, Blocked):
                 raise
             _reject(call, chosen, error)
+
+
+def convolve(call: Call, conv: Convolution) -> bool:
+    """Launch a convolution with the best strategy that takes it. False if none does."""
+    stage = conv.epilogue.stage
+    assert stage is not None
+    types = conv.image.dtype, conv.weights.values.dtype, stage.dtype
+    variant = conv.depthwise, stage.rounding, *types
+    for strategy in TUNED.values():
+        if strategy.runs_on(call.features) and _is_sound(
+            call, strategy, _check_convolution, *variant
+        ):
+            try:
+                if strategy.convolve(call, conv):
+                    return True
+            except BuildError as error:
+                _reject(call, strategy, error)
+    return False
 
 
 def default_layout(features: Features, b_shape: Shape) -> Strategy:

@@ -4,10 +4,13 @@ from typing import Any, NamedTuple
 
 from ...core.blocks import Packing
 from ...core.checks import DType
+from ...core.products import Epilogue
+from ...core.windows import Window
 from ..drivers.features import Features
 from ..runtime.calls import Call
 from ..runtime.programs import Variant
 from ..runtime.views import View
+from .weights import Weights
 
 
 class Problem(NamedTuple):
@@ -34,6 +37,17 @@ class Problem(NamedTuple):
         return (*matrices, *self.out.shape, self.k, *self.epilogue)
 
 
+class Convolution(NamedTuple):
+    """Views are NHWC, with any strides. The weights are [terms of a window, channels out]."""
+
+    out: View
+    image: View
+    window: Window
+    weights: Weights
+    epilogue: Epilogue
+    depthwise: bool
+
+
 class Strategy:
     name: str
     packing: Packing | None = None  # of B; None leaves it plain
@@ -52,3 +66,7 @@ class Strategy:
 
     def launch(self, call: Call, problem: Problem) -> None:
         raise NotImplementedError
+
+    def convolve(self, call: Call, conv: Convolution) -> bool:
+        """Launch a convolution with no matrix of patches, or return False to leave it to others."""
+        return False

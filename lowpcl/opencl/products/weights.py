@@ -1,7 +1,7 @@
 """matmul's second operand in the forms that kernels read: packed, and summed by column."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyopencl as cl
 
@@ -11,7 +11,9 @@ from ..runtime.calls import Call
 from ..runtime.views import View
 from .reductions import sum_columns
 from .reshapes import pack, packed_shape
-from .strategy import Strategy
+
+if TYPE_CHECKING:
+    from .strategy import Strategy
 
 _LAYOUTS_KEPT = 2
 
@@ -36,23 +38,25 @@ class Weights:
             raise ValueError(
                 "b was prepared in another OpenCL context than a's; use prepare(b, queue=a.queue)"
             )
-        self._call, self.values = call, values
+        self.call, self.values = call, values
         self._kept = None if prepared is None else prepared._forms
         self._made: dict[Any, View] = {}  # for this call alone
         # Reading a caller's array now lets the call see whether `out` overlaps it.
         self._plain = call.matrix("b", values) if prepared is None else None
 
-    def _read(self) -> View:
+    def plain(self) -> View:
+        """[..., K, N], with adjacent columns."""
         if self._plain is None:
-            self._plain = self._call.upload("b", self.values)
+            self._plain = self.call.upload("b", self.values)
         return self._plain
 
-    def _form(self, key: Any, make: Callable[[], View]) -> View:
+    def form(self, key: Any, make: Callable[[], View]) -> View:
+        """What `make` launches on `self.call`, unless that has been made under this key."""
         if self._kept is None:
             return self._made.get(key) or self._made.setdefault(key, make())
         if (view := self._kept.get(key)) is None:
             view = make()  # uploads b, so the call is never recorded as a repeat
-            self._call.target.queue.finish()  # other queues and threads may use it from now on
+            self.call.target.queue.finish()  # other queues and threads may use it from now on
             # The sums and the default layout come first and stay. A sweep must not pile up more.
             for stale in list(self._kept)[_LAYOUTS_KEPT:]:
                 self._kept.pop(stale, None)
@@ -61,18 +65,18 @@ class Weights:
 
     def column_sums(self) -> View:
         """[..., 1, N]"""
-        call, shape = self._call, self.values.shape[:-2] + self.values.shape[-1:]
-        return self._form(
-            "sums", lambda: sum_columns(call, call.empty(shape, INT32), self._read()).with_axis(1)
+        call, shape = self.call, self.values.shape[:-2] + self.values.shape[-1:]
+        return self.form(
+            "sums", lambda: sum_columns(call, call.empty(shape, INT32), self.plain()).with_axis(1)
         )
 
-    def packed_for(self, strategy: Strategy) -> View:
-        call, values, packing = self._call, self.values, strategy.packing
+    def packed_for(self, strategy: "Strategy") -> View:
+        call, values, packing = self.call, self.values, strategy.packing
 
         def make() -> View:
             if packing is None:
-                return self._read()
+                return self.plain()
             shape = packed_shape("rhs", values.shape, packing, strategy.k_multiple)
-            return pack(call, "rhs", self._read(), packing, call.empty(shape, values.dtype, "b"))
+            return pack(call, "rhs", self.plain(), packing, call.empty(shape, values.dtype, "b"))
 
-        return self._form((packing, strategy.k_multiple), make)
+        return self.form((packing, strategy.k_multiple), make)
