@@ -53,7 +53,7 @@ def test_the_public_names_and_signatures():
             "out-scale zero-point",
         ),
         ("export", "input layer layer-input like overwrite"),
-        ("bench", "device json model overwrite rounds shape"),
+        ("bench", "batch device json model overwrite rounds shape"),
     ],
 )
 def test_the_commands_and_their_flags(command, flags, capsys):

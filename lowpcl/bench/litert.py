@@ -29,8 +29,8 @@ def _without_greeting() -> Iterator[None]:
             os.dup2(usual.fileno(), 2)
 
 
-def litert(model: Model, x: Array, like: str) -> Callable[[], Any]:
-    """A call that runs the model on x, with as many threads as a CPU device would use."""
+def litert(model: Model, x: Array, like: str) -> Callable[[Array], Any]:
+    """A call that runs the model on inputs shaped as x, with a CPU device's number of threads."""
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
     features = target_of(default_queue()).features
@@ -43,7 +43,7 @@ def litert(model: Model, x: Array, like: str) -> Callable[[], Any]:
     with _without_greeting():
         interpreter.allocate_tensors()
 
-    def run() -> Any:
+    def run(x: Array) -> Any:
         interpreter.set_tensor(model.inputs[0], x)
         interpreter.invoke()
         return interpreter.get_tensor(model.outputs[0])

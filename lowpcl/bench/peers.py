@@ -63,7 +63,8 @@ def _xnnpack(work: Workload) -> Contender:
     model = Model.start(work.a.shape, work.a.params).then(
         "fully_connected", weights, None, to=work.to
     )
-    return Contender("XNNPACK", litert(model, work.a.values, "xnnpack"), work.is_right, peer=True)
+    run = litert(model, work.a.values, "xnnpack")
+    return Contender("XNNPACK", lambda: run(work.a.values), work.is_right, peer=True)
 
 
 def _cuda_peers(work: Workload) -> Iterator[Contender]:

@@ -1,6 +1,6 @@
 """The benchmark's suites, and the call that runs them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from tqdm.auto import tqdm
@@ -11,13 +11,14 @@ from ..opencl.products.dispatch import strategy_names
 from ..opencl.runtime.devices import default_queue
 from ..opencl.runtime.targets import target_of
 from .memory import device_copy, memory_suite
+from .models import model_suite, network_suite
 from .peers import installed_peers
 from .results import Benchmark, on_this_machine
 from .timing import ROUNDS, Measurement, race
 from .workloads import Workload, check_shape, on_gpu
 
 Shapes = Sequence[tuple[int, int, int]]
-SUITES = ("products", "ladder", "memory", "few_rows", "overhead")
+SUITES = ("products", "ladder", "memory", "few_rows", "overhead", "networks")
 
 
 def _cubes(*sizes: int) -> Shapes:
@@ -70,27 +71,32 @@ def _few_rows(shapes: Shapes | None, rounds: int) -> Iterator[Measurement]:
         yield from race("few_rows", work.case, nbytes, "B", contenders, rounds)
 
 
-def _overhead(shapes: Shapes | None, rounds: int) -> Iterator[Measurement]:
+def _overhead(rounds: int) -> Iterator[Measurement]:
     """A product so small that asking for it is all of the time."""
     work = Workload((64, 64, 64), fused=True)
     yield from race("overhead", work.case, 1, "calls", [work.contender("lowpcl")], rounds)
 
 
 def _measurements(
-    suites: Sequence[str], shapes: Shapes | None, model: PathLike | None, rounds: int
+    suites: Sequence[str],
+    shapes: Shapes | None,
+    model: PathLike | None,
+    batches: Sequence[int] | None,
+    rounds: int,
 ) -> Iterator[Measurement]:
     if model is not None:
-        from .models import model_suite
-
-        yield from model_suite(model, rounds=rounds)
-    runners = {
-        "products": _products,
-        "ladder": _ladder,
-        "few_rows": _few_rows,
-        "overhead": _overhead,
+        for batch in batches or [256]:
+            yield from model_suite(model, batch, rounds)
+    runners: dict[str, Callable[[], Iterable[Measurement]]] = {
+        "products": lambda: _products(shapes, rounds),
+        "ladder": lambda: _ladder(shapes, rounds),
+        "memory": lambda: memory_suite(rounds),
+        "few_rows": lambda: _few_rows(shapes, rounds),
+        "overhead": lambda: _overhead(rounds),
+        "networks": lambda: network_suite(batches, rounds),
     }
     for suite in suites:
-        yield from memory_suite(rounds) if suite == "memory" else runners[suite](shapes, rounds)
+        yield from runners[suite]()
 
 
 def benchmark(
@@ -98,20 +104,26 @@ def benchmark(
     *,
     shapes: Sequence[Any] | None = None,
     model: PathLike | None = None,
+    batches: Sequence[int] | None = None,
     rounds: int = ROUNDS,
     progress: bool = True,
 ) -> Benchmark:
     """Check, then time, lowpcl and the installed peers on the default device.
 
     Suites: "products" (against peers), "ladder" (every strategy), "memory" (the streaming
-    kernels), "few_rows" and "overhead". `shapes`, a list of (M, N, K), replaces the products'
-    usual ones. `model` is a .tflite file to time as well.
+    kernels), "few_rows", "overhead" and "networks". `shapes`, a list of (M, N, K), replaces the
+    products' usual ones. `model` is a .tflite file to time as well. `batches` replaces the usual
+    batch sizes of that and of the networks.
     """
     suites = [suites] if isinstance(suites, str) else list(suites)
     for suite in suites:
         checks.check_choice("suite", suite, SUITES)
     checked = None if shapes is None else [check_shape(shape) for shape in shapes]
-    measurements = _measurements(suites, checked, model, checks.as_integer("rounds", rounds, 1))
+    if batches is not None:
+        checks.check_instance("batches", batches, list, tuple)
+        batches = [checks.as_integer("each of batches", batch, 1) for batch in batches]
+    rounds = checks.as_integer("rounds", rounds, 1)
+    measurements = _measurements(suites, checked, model, batches, rounds)
     if progress:
         return on_this_machine(tqdm(measurements, "timing", unit=" results", leave=False))
     return on_this_machine(measurements)

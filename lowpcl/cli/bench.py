@@ -27,6 +27,7 @@ def _run(args: argparse.Namespace) -> int:
         suites,
         shapes=args.shape,
         model=args.model,
+        batches=args.batch,
         rounds=args.rounds,
         progress=sys.stderr.isatty(),
     )
@@ -44,6 +45,9 @@ def register(commands: Any) -> None:
         "--shape", type=_shape, action="append", metavar="MxNxK", help="may be given repeatedly"
     )
     parser.add_argument("--model", metavar="FILE", help="time a .tflite model on a batch of 256")
+    parser.add_argument(
+        "--batch", type=int, action="append", help="for a model or the networks; may be repeated"
+    )
     parser.add_argument("--device", metavar="NAME", help="part of a device's name, cpu or gpu")
     parser.add_argument("--rounds", type=int, default=ROUNDS, help="turns for each contender")
     parser.add_argument("--json", metavar="FILE", help="also write the results to this file")

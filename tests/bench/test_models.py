@@ -1,7 +1,9 @@
+import numpy as np
 import pytest
 from oracles import require_x86
 
 import lowpcl
+from lowpcl.bench import architectures, models
 from lowpcl.bench.models import model_suite
 
 
@@ -11,5 +13,27 @@ def test_every_contender_is_checked_and_timed(tmp_path):
     lowpcl.save_tflite(lowpcl.digits_model(), tmp_path / "digits.tflite")
     measurements = model_suite(tmp_path / "digits.tflite", batch=4, rounds=1)
     names = [m.contender for m in measurements if m.rate]
-    assert names == ["lowpcl", "litert-reference", "litert-optimized", "xnnpack"]
+    peers = ["litert-reference", "litert-optimized", "xnnpack", "xnnpack singly"]
+    assert names == ["lowpcl", "lowpcl double", *peers]
     assert {(m.case, m.work) for m in measurements} == {("digits x 4", 4)}
+
+
+def test_the_networks_suite_takes_other_batches(monkeypatch):
+    monkeypatch.setattr(models, "_NETWORKS", {architectures.ds_cnn: (1, 256)})
+    result = lowpcl.benchmark("networks", batches=[3], rounds=1, progress=False)
+    assert {m.case for m in result.measurements} == {"ds_cnn x 3"}
+    assert all(m.rate for m in result.measurements if not m.peer)
+    with pytest.raises(ValueError, match="batches is 0"):
+        lowpcl.benchmark("networks", batches=[0])
+
+
+@pytest.mark.parametrize(
+    ("name", "published_millions"),
+    [("resnet8", 12.5), ("ds_cnn", 2.66), ("mobilenet_v1", 7.49), ("mobilenet_v2", 300.8)],
+)
+def test_a_network_does_the_work_of_its_namesake(name, published_millions):
+    model, products = getattr(architectures, name)(), 0
+    for layer in (layer for layer in model.layers if len(layer.inputs) == 3):
+        y, w = model.tensors[layer.output].shape, model.tensors[layer.inputs[1]].shape
+        products += np.prod(y[:-1]) * np.prod(w)
+    assert products / 1e6 == pytest.approx(published_millions, rel=0.002)

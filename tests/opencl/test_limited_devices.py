@@ -103,7 +103,7 @@ def test_a_driver_that_allows_one_work_item_in_a_group():
 SPOILED = {
     "did not build": "#error spoiled\n",
     "did not build:": "#if ROUNDING != NO_STAGE\n#error spoiled\n#endif\n",  # after its self-check
-    "wrong sums": "#define finish_columns(e, c, sums) finish_columns(e, c, (sums) + 1u)\n",
+    "wrong sums": "#define apply_stage(acc, scale, output) apply_stage((acc) + 1, scale, output)\n",
 }
 
 
@@ -114,7 +114,7 @@ def test_a_tuned_kernel_that_fails_warns_once_and_gives_way(device_with, monkeyp
     best, following, *_ = *usable, "native", None
     if best == "native":
         pytest.skip("the device has no tuned kernel")
-    source_of, marker = programs.source_of, "INLINE VEC(OUT_TYPE) finish(const"
+    source_of, marker = programs.source_of, "INLINE VEC(int) finish_columns(const"
     fault = f"#ifdef MM_{best.upper()}\n{SPOILED[cause]}#endif\n{marker}"
     monkeypatch.setattr(programs, "source_of", lambda file: source_of(file).replace(marker, fault))
     args, keywords = operations.calls(rng, 99, 5)["matmul"]
