@@ -3,7 +3,19 @@
 A file holds a family. docs/architecture.md has the recipe for a new operator.
 """
 
-from . import acl, activations, arithmetic, conversions, movement, reductions, softmax, weighted
+from . import (
+    acl,
+    activations,
+    arithmetic,
+    conversions,
+    movement,
+    plain,
+    products,
+    reductions,
+    sigmoids,
+    softmax,
+    weighted,
+)
 from .base import OPERATORS, Operator
 
 __all__ = [
@@ -14,7 +26,10 @@ __all__ = [
     "arithmetic",
     "conversions",
     "movement",
+    "plain",
+    "products",
     "reductions",
+    "sigmoids",
     "softmax",
     "weighted",
 ]

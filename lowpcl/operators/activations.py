@@ -1,65 +1,172 @@
 """Functions of one tensor, element by element, as runtimes compute them."""
 
 import math
+from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
-from ..core.checks import FLOAT32, INT32_MAX, LIMITS, Array
-from ..core.fixed_point import high_mul, round_away, rounding_shift
-from ..core.operands import check_quantized, check_to, decode, saturate
-from ..core.presets import Rule, Rulebook, define_rules
+from ..core import checks
+from ..core.checks import BYTE_TYPES, INT16, QUANTIZED_TYPES, UINT8, Array
+from ..core.fixed_point import rounding_shift
+from ..core.operands import nearest, saturate
+from ..core.presets import TFLITE, NoRule, Rule, Rulebook, define_rules
+from ..core.scaling import MULTIPLIER_FORMS, SCALING_ROUNDINGS, real_multiplier
+from ..core.stages import quantize_multiplier
 from ..core.tensors import TensorInfo
-from ..core.values import QParams
-from .base import Operator
-from .exponentials import exponential, reciprocal
-from .steps import Step, elementwise
+from .exponentials import Series
+from .pointwise import USUAL_RULES, Unary, centred, rescaling
+from .steps import Function
 
 define_rules(
-    "logistic",
-    ("fixed_point", "away", "even_sum"),
-    {
-        "tflite-micro": Rule("fixed_point"),
-        "litert-reference": Rule("away"),
-        "litert-optimized": Rule("away"),
-        "xnnpack": Rule("even_sum"),
-    },
+    "relu",
+    (*SCALING_ROUNDINGS, "unscaled"),
+    {**USUAL_RULES, "tflite-micro/relu6": Rule("unscaled")},
+    multipliers=tuple(MULTIPLIER_FORMS),
+    cases=("relu6",),
 )
 
 
-def _fixed_point_logistic(centred: Array, scale: float) -> Array:
-    """In steps of 1/256. The input becomes a Q4 number, and saturates beyond 15."""
-    fraction, left = math.frexp(min(scale, 16) * 2**27)
-    reach = math.floor(15 * 2.0 ** (27 - left))
-    x = high_mul(np.clip(centred, -reach, reach) << max(left, 0), round(fraction * 2**31))
-    y = reciprocal((exponential(-np.abs(x), 4) + 2**31) >> 1)
-    y = rounding_shift(np.where(x == 0, 2**30, np.where(x > 0, y, INT32_MAX - y)), 23)
-    return np.where(centred <= -reach, 0, np.where(centred >= reach, 255, y))
+class Relu(Unary):
+    name = "relu"
+    limits: ClassVar[tuple[float, float]] = (0, math.inf)
+
+    def plain(self, x: Array) -> Array:
+        return np.clip(x, *self.limits)
+
+    def formula(self, book: Rulebook, y: TensorInfo, x: TensorInfo) -> Function:
+        rule, limits = book.rule("relu", self.name, x.dtype.name), np.array(self.limits, np.float32)
+        if rule.rounding == "unscaled":  # it takes the result's parameters to be those of x
+            low, high = nearest(limits, x.per_tensor)
+            return lambda q: saturate(np.clip(q, low, high), y.dtype)
+        real = real_multiplier(x.scale, 1, y.scale, rule.multiplier)
+        bounds = nearest(limits, y.per_tensor).tolist()
+        return centred(rescaling(real, rule.rounding, y), y, x, limits=bounds)
 
 
-class Logistic(Operator):
-    name = "logistic"
+class Relu6(Relu):
+    name, limits = "relu6", (0, 6)
 
-    def infer(self, x: TensorInfo, *, to: QParams | None) -> TensorInfo:
-        check_quantized("x", x)
-        usual = QParams(1 / 256, LIMITS[x.dtype][0], x.dtype)
-        return TensorInfo.of(x.shape, check_to(to, usual, (x.dtype,)))
 
-    def mixes_samples(self, y: TensorInfo, x: TensorInfo) -> bool:
-        return False
+class ReluN1To1(Relu):
+    name, limits = "relu_n1_to_1", (-1, 1)
+    refused: ClassVar = {**dict.fromkeys(TFLITE, (INT16,)), "tflite-micro": QUANTIZED_TYPES}
 
-    def plan(self, book: Rulebook, y: TensorInfo, x: TensorInfo) -> Step:
-        rounding, one = book.rule("logistic", x.dtype.name).rounding, np.float32(1)
 
-        def formula(q: Array) -> Array:
-            if rounding == "fixed_point":
-                steps = _fixed_point_logistic(q - x.zero_point, float(x.scale))
-                return saturate(steps + LIMITS[y.dtype][0], y.dtype)
-            with np.errstate(over="ignore"):
-                power = np.exp(-decode(q, x.per_tensor), dtype=np.float64)
-                if rounding == "away":
-                    real = one / (one + power.astype(FLOAT32))
-                    return saturate(round_away(real * (one / y.scale)) + y.zero_point, y.dtype)
-                steps = (1 / (1 + power)).astype(FLOAT32) * (one / y.scale)
-            return saturate(np.rint(steps + np.float32(y.zero_point)), y.dtype)
+class Relu0To1(ReluN1To1):
+    name, limits = "relu_0_to_1", (0, 1)
 
-        return elementwise(formula, x)
+
+define_rules(
+    "leaky_relu",
+    (*SCALING_ROUNDINGS, "256ths"),
+    {**USUAL_RULES, "xnnpack": Rule("256ths")},
+    multipliers=tuple(MULTIPLIER_FORMS),
+)
+
+
+@dataclass(frozen=True)
+class LeakyRelu(Unary):
+    name = "leaky_relu"
+    alpha: float
+
+    def __post_init__(self) -> None:
+        self._set(alpha=float(checks.as_real("alpha", self.alpha)))
+
+    def plain(self, x: Array) -> Array:
+        return np.where(x > 0, x, x * np.float32(self.alpha))
+
+    def formula(self, book: Rulebook, y: TensorInfo, x: TensorInfo) -> Function:
+        rule = book.rule("leaky_relu", x.dtype.name)
+        if rule.rounding == "256ths":
+            ratio = real_multiplier(x.scale, 1, y.scale, "float32")
+            slopes = 256 * real_multiplier(ratio, [1, self.alpha], 1, "float32")
+            fits = (abs(slopes) >= 1) & (slopes >= -32767) & (slopes <= 32768)
+            if x.dtype != INT16 and fits.all():
+                above, below = np.rint(slopes).astype(np.int64)
+                return centred(lambda v: (v * np.where(v >= 0, above, below) + 128) >> 8, y, x)
+            rule = book.rule("leaky_relu", x.dtype.name, declined=True)
+        reals = real_multiplier(x.scale, [1, abs(self.alpha)], y.scale, rule.multiplier)
+        right, left = (rescaling(real, rule.rounding, y) for real in reals)
+        sign = -1 if self.alpha < 0 else 1
+        return centred(lambda v: np.where(v >= 0, right(v), sign * left(v)), y, x)
+
+
+define_rules(
+    "hard_swish",
+    ("fixed_point",),
+    {
+        **dict.fromkeys((*TFLITE, "tosa"), Rule("fixed_point", "float32")),
+        "tflite-micro": Rule("fixed_point", "float64"),
+    },
+    multipliers=tuple(MULTIPLIER_FORMS),
+)
+
+
+def _short_multiplier(real: Array) -> tuple[int, int]:
+    multiplier, shift = quantize_multiplier(real)
+    return min((multiplier + 2**15) >> 16, 2**15 - 1), shift
+
+
+class HardSwish(Unary):
+    """x times a gate, clip(x / 6 + 1/2, 0, 1). Runtimes compute both in 16 bits."""
+
+    name, quantized_types = "hard_swish", BYTE_TYPES
+
+    def plain(self, x: Array) -> Array:
+        return np.asarray(x * np.clip(x + 3, 0, 6) / 6)
+
+    def formula(self, book: Rulebook, y: TensorInfo, x: TensorInfo) -> Function:
+        form, short = book.rule("hard_swish", x.dtype.name).multiplier, Series(16)
+        reals = real_multiplier(x.scale, 2**-7, [y.scale, 3 / 2**15], form)
+        (multiplier, shift), (gate_multiplier, gate_shift) = map(_short_multiplier, reals)
+        if shift < 0:
+            raise NoRule(
+                f"to has scale {y.scale}, which {book.preset.name} refuses for hard_swish; "
+                f"use one above {x.scale / 128}"
+            )
+
+        def hard_swish(v: Array) -> Array:
+            v = v << 7
+            if gate_shift < 0:  # the last bit of the shift waits, so that saturation is complete
+                gate = short.times(short.saturated(v << min(-gate_shift - 1, 15)), gate_multiplier)
+                gate = short.saturated(gate << 1)
+            else:
+                gate = rounding_shift(short.times(v, gate_multiplier), gate_shift)
+            product = ((gate + 2**15) >> 1) * short.times(v, multiplier)
+            product = np.sign(product) * (abs(product) >> 15)
+            if shift > 15:  # the runtimes' rounding mask overflows
+                return np.where(product < 0, -1, 1)
+            return rounding_shift(product, shift)
+
+        return centred(hard_swish, y, x)
+
+
+define_rules(
+    "rsqrt",
+    SCALING_ROUNDINGS,
+    {**USUAL_RULES, "tosa": Rule("double", "float32")},
+    multipliers=("float64", "float32"),
+)
+
+
+class Rsqrt(Unary):
+    """1 / sqrt(x). 0 gives the highest value. So does a negative x, at which runtimes stop."""
+
+    name, quantized_types, float_case = "rsqrt", BYTE_TYPES, "root"
+    refused: ClassVar = dict.fromkeys(TFLITE, (UINT8,))
+
+    def plain(self, x: Array) -> Array:
+        return np.asarray(1 / np.sqrt(x))
+
+    def formula(self, book: Rulebook, y: TensorInfo, x: TensorInfo) -> Function:
+        rule = book.rule("rsqrt", x.dtype.name)
+        root = np.sqrt(x.scale, dtype=rule.multiplier) * y.scale
+        rescaled = rescaling(2**-20 / float(root), rule.rounding, y)
+
+        def rsqrt(v: Array) -> Array:
+            # The runtimes' Newton steps fall one short of the nearest integer at three values.
+            roots = np.rint(2**20 / np.sqrt(np.maximum(v, 1))) - np.isin(v, (2, 8, 131))
+            return np.where(v > 0, rescaled(roots.astype(np.int64)), 255)
+
+        return centred(rsqrt, y, x)

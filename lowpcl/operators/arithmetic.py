@@ -1,26 +1,26 @@
-"""Arithmetic on two tensors, element by element. Their shapes broadcast."""
+"""Sums and differences of two tensors, element by element. Their shapes broadcast."""
 
 import math
-from dataclasses import dataclass
 from itertools import groupby, zip_longest
+from typing import ClassVar
 
 import numpy as np
 
 from ..core import checks
-from ..core.checks import Array, Shape
+from ..core.checks import BYTE_TYPES, INT16, Array, Shape
 from ..core.fixed_point import high_mul, rounding_shift
 from ..core.operands import check_quantized, check_to
-from ..core.presets import Rule, Rulebook, define_rules
+from ..core.presets import TFLITE, Rule, Rulebook, define_rules
 from ..core.rounding import apply_stage
-from ..core.scaling import check_activation, clamp_limits, make_stage, real_multiplier
+from ..core.scaling import clamp_limits, make_stage, real_multiplier
 from ..core.stages import quantize_multiplier
 from ..core.tensors import TensorInfo
 from ..core.values import QParams
-from .base import Operator, broadcasts_samples
-from .steps import Function, Step, elementwise, split_by
+from .pointwise import Activated
+from .steps import Function, Split, split_by
 
 
-def _vector_loop(a: Shape, b: Shape) -> tuple[int, bool]:
+def vector_loop(a: Shape, b: Shape) -> tuple[int, bool]:
     """How many results LiteRT's vector loop takes at a time, and whether it repeats one value.
 
     From the last axis outward, LiteRT knows five stretches of axes, any of which may be missing:
@@ -50,31 +50,42 @@ def _onnxruntime_swaps(a: Shape, b: Shape) -> bool:
     return next((sizes for sizes in shared if sizes != (1, 1)), shared[-1])[0] == 1
 
 
-def _tflite_sum(
-    rounding: str, a: TensorInfo, b: TensorInfo, to: QParams, limits: tuple[int, int]
-) -> Function:
-    """Each operand is shifted left by 20 bits and brought to a common scale, under `rounding`."""
-    unit = 2 * float(max(a.scale, b.scale))
-    stage = make_stage(unit / (2**20 * float(to.scale)), "double", to, *limits)
+def _tflite_term(rounding: str, x: TensorInfo, unit: float, left: int) -> Function:
+    multiplier, shift = quantize_multiplier(float(x.scale) / unit)
 
-    def term(q: Array, x: TensorInfo) -> Array:
-        multiplier, shift = quantize_multiplier(float(x.scale) / unit)
-        if rounding == "single" and shift <= 20:
-            return high_mul(q - x.zero_point << 20 - shift, multiplier)
-        scaled = high_mul(q - x.zero_point << 20, multiplier)
+    def term(q: Array) -> Array:
+        if rounding == "all_single":
+            product = (q - x.zero_point << left) * multiplier
+            return np.asarray((product + (1 << 30 + shift)) >> 31 + shift)
+        if rounding == "single" and shift <= left:
+            return high_mul(q - x.zero_point << left - shift, multiplier)
+        scaled = high_mul(q - x.zero_point << left, multiplier)
         return scaled >> shift if rounding == "floor" else rounding_shift(scaled, shift)
 
-    return lambda p, q: apply_stage(term(p, a) + term(q, b), stage)
+    return term
 
 
-def _weighted_sum(a: TensorInfo, b: TensorInfo, to: QParams, limits: tuple[int, int]) -> Function:
+def _tflite_sum(
+    rounding: str, sign: int, a: TensorInfo, b: TensorInfo, to: QParams, limits: tuple[int, int]
+) -> Function:
+    """Each operand is shifted left and brought to a common scale, under `rounding`."""
+    unit, left = 2 * float(max(a.scale, b.scale)), 15 if to.dtype == INT16 else 20
+    first, second = (_tflite_term(rounding, x, unit, left) for x in (a, b))
+    last = "single" if rounding == "all_single" else "double"
+    stage = make_stage(unit / (2**left * float(to.scale)), last, to, *limits)
+    return lambda p, q: apply_stage(first(p) + sign * second(q), stage)
+
+
+def _weighted_sum(
+    sign: int, a: TensorInfo, b: TensorInfo, to: QParams, limits: tuple[int, int]
+) -> Function:
     """XNNPACK: the larger ratio of scales becomes a 21-bit integer, and the sum is rounded once."""
     ratios = real_multiplier([a.scale, b.scale], 1, to.scale, "float32")
     bits = 21 - math.frexp(ratios.max())[1]
     a_weight, b_weight = (round(math.ldexp(ratio, bits)) for ratio in ratios)
     stage = make_stage(2.0**-bits, "single", to, *limits)
     return lambda p, q: apply_stage(
-        (p - a.zero_point) * a_weight + (q - b.zero_point) * b_weight, stage
+        (p - a.zero_point) * a_weight + (q - b.zero_point) * sign * b_weight, stage
     )
 
 
@@ -92,9 +103,20 @@ def _fused_sum(a: TensorInfo, b: TensorInfo, to: QParams, limits: tuple[int, int
     return add
 
 
+def _is_one_shift(a: TensorInfo, b: TensorInfo, y: TensorInfo) -> bool:
+    """Whether all scales are powers of two, and not all the same."""
+    exponents = np.log2([a.scale, b.scale, y.scale])
+    return bool(np.all(abs(exponents - np.rint(exponents)) < 0.001) and np.ptp(exponents) > 0.5)
+
+
+_ROUNDINGS = ("double", "single", "all_single", "floor", "weighted_sum")
+_CASES = ("scalar", "broadcast", "wide", "shift")
+_XNNPACK = Rule("weighted_sum", bounds="even_sum")
+_FLAGGED = Rule("double", inexact="in a file that sets pot_scale_int16, it shifts one operand")
+_SHIFTS = {f"{preset}/shift": _FLAGGED for preset in TFLITE[1:]}
 define_rules(
     "add",
-    ("double", "single", "floor", "weighted_sum", "fused"),
+    (*_ROUNDINGS, "fused"),
     {
         "tflite-micro": Rule("double"),
         "litert-reference": Rule("double"),
@@ -104,22 +126,79 @@ define_rules(
         "litert-optimized/wide": Rule(
             "double", inexact="its vector code wraps results that pass 16 bits"
         ),
-        "xnnpack": Rule("weighted_sum", bounds="even_sum"),
+        "litert-optimized/int16": Rule("double", inexact="its vector code rounds some ties apart"),
+        **_SHIFTS,
+        "xnnpack": _XNNPACK,
         "onnxruntime": Rule("fused", bounds="even"),
+        "cmsis-nn-single": Rule("all_single"),
+        "cmsis-nn-single/broadcast": Rule("double"),  # TFLite Micro's own kernel does these
+        "tosa": Rule("all_single"),
     },
-    cases=("scalar", "wide"),
+    cases=_CASES,
+)
+define_rules(
+    "subtract",
+    _ROUNDINGS,
+    {
+        **dict.fromkeys(TFLITE, Rule("double")),
+        **_SHIFTS,
+        "xnnpack": _XNNPACK,
+        "tosa": Rule("all_single"),
+    },
+    cases=_CASES,
 )
 
 
-@dataclass(frozen=True)
-class Add(Operator):
-    name = "add"
-    activation: str | None = None
+class _Sum(Activated):
+    sign: ClassVar[int]
 
-    def __post_init__(self) -> None:
-        check_activation(self.activation)
+    def plain(self, a: Array, b: Array) -> Array:
+        return self._clamped(a + self.sign * b)
+
+    def _rule(self, book: Rulebook, y: TensorInfo, a: TensorInfo, b: TensorInfo) -> Rule:
+        ratios = real_multiplier([a.scale, b.scale], 1, y.scale, "float32")
+        applies = {
+            "shift": y.dtype == INT16 and _is_one_shift(a, b, y),
+            "wide": y.dtype != INT16 and 255 * ratios.sum() >= 2**15,
+            y.dtype.name: True,
+            "scalar": vector_loop(a.shape, b.shape)[1],
+            "broadcast": a.shape != b.shape,
+        }
+        cases = [case for case, holds in applies.items() if holds]
+        rule = book.rule(self.name, *cases)
+        declined = {
+            "weighted_sum": y.dtype == INT16 or not 2**-10 <= ratios.min() <= ratios.max() < 2**8,
+            "fused": y.dtype == INT16,
+        }
+        return book.rule(self.name, *cases, declined=True) if declined.get(rule.rounding) else rule
+
+    def formula(
+        self, book: Rulebook, y: TensorInfo, a: TensorInfo, b: TensorInfo
+    ) -> Split[Function]:
+        to, rule = y.per_tensor, self._rule(book, y, a, b)
+        limits = clamp_limits(self.activation, to, rule.bounds)
+
+        def formula(rounding: str) -> Function:
+            if rounding == "weighted_sum":
+                return _weighted_sum(self.sign, a, b, to, limits)
+            if rounding != "fused":
+                return _tflite_sum(rounding, self.sign, a, b, to, limits)
+            book.keep_together(2)  # a batch of one may be swapped where a larger one is not
+            if not _onnxruntime_swaps(a.shape, b.shape):
+                return _fused_sum(a, b, to, limits)
+            swapped = _fused_sum(b, a, to, limits)
+            return lambda p, q: swapped(q, p)
+
+        return split_by(book, rule, vector_loop(a.shape, b.shape)[0], formula)
+
+
+class Add(_Sum):
+    name, sign = "add", 1
 
     def infer(self, a: TensorInfo, b: TensorInfo, *, to: QParams | None) -> TensorInfo:
+        """Unlike the other operators, this takes int8 and uint8 together."""
+        if a.dtype not in BYTE_TYPES:
+            return super().infer(a, b, to=to)
         to = check_to(to, check_quantized("a", a))
         check_quantized("b", b)
         shape = checks.broadcast(a=a.shape, b=b.shape)
@@ -129,28 +208,6 @@ class Add(Operator):
             )
         return TensorInfo.of(shape, to)
 
-    def mixes_samples(self, y: TensorInfo, a: TensorInfo, b: TensorInfo) -> bool:
-        return broadcasts_samples(y, a, b)
 
-    def plan(self, book: Rulebook, y: TensorInfo, a: TensorInfo, b: TensorInfo) -> Step:
-        to, (run, repeats_one) = y.per_tensor, _vector_loop(a.shape, b.shape)
-        ratios = real_multiplier([a.scale, b.scale], 1, to.scale, "float32")
-        applies = {"wide": 255 * ratios.sum() >= 2**15, to.dtype.name: True, "scalar": repeats_one}
-        cases = [case for case, holds in applies.items() if holds]
-        rule = book.rule("add", *cases)
-        if rule.rounding == "weighted_sum" and not 2**-10 <= ratios.min() <= ratios.max() < 2**8:
-            rule = book.rule("add", *cases, declined=True)
-        limits = clamp_limits(self.activation, to, rule.bounds)
-
-        def formula(rounding: str) -> Function:
-            if rounding == "weighted_sum":
-                return _weighted_sum(a, b, to, limits)
-            if rounding != "fused":
-                return _tflite_sum(rounding, a, b, to, limits)
-            book.keep_together(2)  # a batch of one may be swapped where a larger one is not
-            if not _onnxruntime_swaps(a.shape, b.shape):
-                return _fused_sum(a, b, to, limits)
-            swapped = _fused_sum(b, a, to, limits)
-            return lambda p, q: swapped(q, p)
-
-        return elementwise(split_by(book, rule, run, formula), a, b)
+class Subtract(_Sum):
+    name, sign = "subtract", -1

@@ -1,12 +1,12 @@
 """A model's conversions: from real numbers, to them, and from one scale to another."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import ClassVar
 
 import numpy as np
 
-from ..core.checks import FLOAT32, Array, DType
+from ..core import checks
+from ..core.checks import FLOAT32, INT32, QUANTIZED_TYPES, Array
 from ..core.fixed_point import round_away
 from ..core.operands import check_quantized, check_to, decode, saturate
 from ..core.presets import Rule, Rulebook, define_rules
@@ -25,7 +25,9 @@ define_rules(
         "litert-reference": Rule("away"),
         "litert-optimized": Rule("reciprocal", group=8, leftover="float64"),
         "xnnpack": Rule("reciprocal"),
+        "xnnpack/int16": Rule("reciprocal", group=8, leftover="float64"),
         "onnxruntime": Rule("even"),
+        "tosa": Rule("reciprocal", inexact="Arm's converter wraps values that are out of range"),
     },
 )
 
@@ -62,49 +64,68 @@ define_rules(
         "tflite-micro": Rule("double"),
         "litert-reference": Rule("double"),
         "litert-optimized": Rule("double_up", group=16, leftover="double"),
+        "litert-optimized/wide": Rule("double"),
         "xnnpack": Rule("single", "256ths"),
+        "xnnpack/wide": Rule("double"),
+        "tosa": Rule("single"),
         "xnnpack/cast": Rule("double_up", group=16, leftover="double"),
     },
     multipliers=(*MULTIPLIER_FORMS, "256ths"),
-    cases=("cast",),
+    cases=("cast", "wide"),
 )
 
 
-def _requantize(book: Rulebook, y: TensorInfo, x: TensorInfo) -> Step:
-    rule = book.rule("requantize", *["cast"] * (x.dtype != y.dtype), y.dtype.name)
-    real = real_multiplier(x.scale, 1, y.scale, "float32")
-    if rule.multiplier == "256ths" and not 2**-8 <= real <= 2**7:
-        rule = book.rule("requantize", y.dtype.name, declined=True)
-    if rule.multiplier == "256ths":
-        real = np.rint(real * 256) / 256
-    else:
-        real = real_multiplier(x.scale, 1, y.scale, rule.multiplier)
-
-    def formula(rounding: str) -> Function:
-        stage = make_stage(real, rounding, y.per_tensor)
-        return lambda q: apply_stage(q - x.zero_point, stage)
-
-    return elementwise(split_by(book, rule, y.size, formula), x)
-
-
+@dataclass(frozen=True)
 class Quantize(Operator):
-    """From float32, or from other parameters."""
+    """From float32, or from other parameters.
 
-    name = "quantize"
-    refused: ClassVar[dict[str, tuple[DType, ...]]] = {}
+    int32 tensors have no QParams, so `int32` holds the scale and zero point of x, if x is one,
+    or else of an int32 result.
+    """
+
+    name, refused = "quantize", {}
+    int32: tuple[float, int] | None = None
+
+    def __post_init__(self) -> None:
+        if self.int32 is not None:
+            if np.shape(self.int32) != (2,):
+                raise ValueError(f"int32 is {self.int32!r}; pass (scale, zero point)")
+            scale, zero_point = QParams(self.int32[0]).scale, self.int32[1]
+            self._set(int32=(float(scale), checks.as_integer("the zero point", zero_point)))
 
     def infer(self, x: TensorInfo, *, to: QParams | None) -> TensorInfo:
-        given = None if x.dtype == FLOAT32 else check_quantized("x", x)
-        return TensorInfo.of(x.shape, check_to(to, given))
+        is_bare = x.dtype == (INT32 if self.int32 else FLOAT32)
+        given = None if is_bare else check_quantized("x", x, QUANTIZED_TYPES)
+        if self.int32 and given:
+            return TensorInfo.of(x.shape, INT32)
+        return TensorInfo.of(x.shape, check_to(to, given, QUANTIZED_TYPES))
 
     def mixes_samples(self, y: TensorInfo, x: TensorInfo) -> bool:
         return False
 
+    def _parameters(self, x: TensorInfo) -> tuple[float, int]:
+        return self.int32 if self.int32 and x.dtype == INT32 else (float(x.scale), x.zero_point)
+
     def plan(self, book: Rulebook, y: TensorInfo, x: TensorInfo) -> Step:
-        if x.dtype != FLOAT32:
-            return _requantize(book, y, x)
-        rule = book.rule("quantize", y.dtype.name)
-        return Rounded(y.per_tensor, split_by(book, rule, y.size, str))
+        if x.dtype == FLOAT32:
+            rule = book.rule("quantize", y.dtype.name)
+            return Rounded(y.per_tensor, split_by(book, rule, y.size, str))
+        (x_scale, x_zero), (y_scale, y_zero) = self._parameters(x), self._parameters(y)
+        applies = {"wide": x.dtype.itemsize + y.dtype.itemsize > 2, "cast": x.dtype != y.dtype}
+        rule = book.rule("requantize", *filter(applies.get, applies), y.dtype.name)
+        real = real_multiplier(x_scale, 1, y_scale, "float32")
+        if rule.multiplier == "256ths" and not 2**-8 <= real <= 2**7:
+            rule = book.rule("requantize", y.dtype.name, declined=True)
+        if rule.multiplier == "256ths":
+            real = np.rint(real * 256) / 256
+        else:
+            real = real_multiplier(x_scale, 1, y_scale, rule.multiplier)
+
+        def formula(rounding: str) -> Function:
+            stage = replace(make_stage(real, rounding, QParams(y_scale)), dtype=INT32)
+            return lambda q: saturate(apply_stage(q - x_zero, stage) + np.int64(y_zero), y.dtype)
+
+        return elementwise(split_by(book, rule, y.size, formula), x)
 
 
 define_rules(
@@ -117,6 +138,7 @@ define_rules(
         "litert-optimized": Rule("affine", group=8, leftover="exact"),
         "xnnpack": Rule("exact"),
         "onnxruntime": Rule("exact"),
+        "tosa": Rule("exact"),
     },
 )
 
@@ -128,11 +150,10 @@ def _scaled_apart(q: Array, params: QParams) -> Array:
 
 
 class Dequantize(Operator):
-    name = "dequantize"
-    refused: ClassVar[dict[str, tuple[DType, ...]]] = {}
+    name, refused = "dequantize", {}
 
     def infer(self, x: TensorInfo, *, to: QParams | None) -> TensorInfo:
-        check_quantized("x", x)
+        check_quantized("x", x, QUANTIZED_TYPES)
         return TensorInfo.of(x.shape, FLOAT32)
 
     def mixes_samples(self, y: TensorInfo, x: TensorInfo) -> bool:

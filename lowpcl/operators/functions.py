@@ -13,10 +13,12 @@ from ..core.operands import LAYOUTS, check_image, check_to
 from ..core.presets import Like, Preset, Rulebook, as_preset
 from ..core.tensors import TensorInfo, plain
 from ..core.values import QArray, QParams, with_params
-from . import acl, movement
+from . import acl, activations, movement
 from .arithmetic import Add
 from .base import Operator
+from .products import Multiply, Prelu
 from .reductions import Mean, PlanarPool2D, Pool2D
+from .sigmoids import Logistic, Tanh
 from .softmax import Softmax
 from .steps import Step
 from .weighted import Conv2D, DepthwiseConv2D, FullyConnected, WeightedSum
@@ -50,6 +52,33 @@ def plan_call(
 
 def _required(to: QParams) -> QParams:
     return check_to(to, None, QUANTIZED_TYPES)
+
+
+def _is_acl(like: Like) -> bool:
+    return as_preset(like).name == "acl"
+
+
+def _in_runtimes(given: acl.Activation) -> Operator:
+    """The layer with which a model computes one of ACL's activations."""
+    if given.function == "leaky_relu" and given.alpha is not None:
+        return activations.LeakyRelu(given.alpha)
+    layers: dict[tuple[str, float | None, float | None], Operator] = {
+        ("relu", None, None): activations.Relu(),
+        ("bounded_relu", 6, None): activations.Relu6(),
+        ("bounded_relu", 1, None): activations.Relu0To1(),
+        ("lu_bounded_relu", 6, 0): activations.Relu6(),
+        ("lu_bounded_relu", 1, 0): activations.Relu0To1(),
+        ("lu_bounded_relu", 1, -1): activations.ReluN1To1(),
+        ("hard_swish", None, None): activations.HardSwish(),
+        ("logistic", None, None): Logistic(),
+        ("tanh", 1, 1): Tanh(),
+    }
+    if (layer := layers.get((given.function, given.alpha, given.beta))) is None:
+        raise ValueError(
+            f"alpha is {given.alpha} and beta is {given.beta}, but only like='acl' has such a "
+            f"{given.function}; use the bounds [0, 6], [0, 1] or [-1, 1], or a plain tanh"
+        )
+    return layer
 
 
 @dataclass(frozen=True)
@@ -229,36 +258,57 @@ class Functions:
         to: QParams | None = None,
         alpha: float | None = None,
         beta: float | None = None,
+        like: Like = "acl",
     ) -> QArray:
         """Apply one of seven functions to uint8, int8 or int16 values.
 
         "relu"; "bounded_relu", within [0, alpha]; "lu_bounded_relu", within [beta, alpha];
         "leaky_relu", with slope alpha; "hard_swish"; "logistic"; "tanh", as alpha * tanh(beta * x).
 
+        By default it rounds as Arm Compute Library does, which is not how a .tflite model is run:
+        pass `like` for that. Those runtimes have only the bounds [0, 6], [0, 1] and [-1, 1], and
+        a tanh with alpha and beta 1.
+
         >>> import numpy as np, lowpcl
         >>> lowpcl.activation(QArray(np.int8([-8, 8])), "leaky_relu", alpha=0.25).values.tolist()
         [-2, 8]
         """
-        return self._apply(acl.Activation(function, alpha, beta), to, x=x)
+        operator = acl.Activation(function, alpha, beta)
+        return self._apply(operator if _is_acl(like) else _in_runtimes(operator), to, like, x=x)
 
-    def prelu(self, x: QArray, slope: QArray, *, to: QParams | None = None) -> QArray:
+    def prelu(
+        self, x: QArray, slope: QArray, *, to: QParams | None = None, like: Like = "acl"
+    ) -> QArray:
         """x where it is positive, and slope * x elsewhere. Shapes broadcast.
+
+        By default it rounds as Arm Compute Library does, which is not how a .tflite model is run:
+        pass `like` for that.
 
         >>> import numpy as np, lowpcl
         >>> lowpcl.prelu(QArray(np.int8([-8, 8])), QArray(np.int8([1]), 0.5)).values.tolist()
         [-4, 8]
         """
-        return self._apply(acl.Prelu(), to, x=x, slope=slope)
+        return self._apply(acl.Prelu() if _is_acl(like) else Prelu(), to, like, x=x, slope=slope)
 
-    def multiply(self, a: QArray, b: QArray, *, to: QParams, scale: float = 1.0) -> QArray:
-        """a * b * scale in float32, element by element, for 8 or 16 bits. Shapes broadcast.
+    def multiply(
+        self, a: QArray, b: QArray, *, to: QParams, scale: float = 1.0, like: Like = "acl"
+    ) -> QArray:
+        """a * b * scale, element by element, for 8 or 16 bits. Shapes broadcast.
+
+        By default it rounds as Arm Compute Library does, in float32, which is not how a .tflite
+        model is run: pass `like` for that. Only ACL has a `scale`.
 
         >>> import numpy as np, lowpcl
         >>> a, b = QArray(np.int8([3, 5])), QArray(np.int8([1]), 0.5)
         >>> lowpcl.multiply(a, b, to=QParams(1)).values.tolist()
         [2, 2]
+        >>> lowpcl.multiply(a, b, to=QParams(1), like="tflite-micro").values.tolist()
+        [2, 3]
         """
-        return self._apply(acl.Multiply(scale), to, a=a, b=b)
+        scaled = acl.Multiply(scale)
+        if scaled.scale != 1 and not _is_acl(like):
+            raise ValueError(f"scale is {scale}, which only like='acl' has; fold it into `to`")
+        return self._apply(scaled if _is_acl(like) else Multiply(), _required(to), like, a=a, b=b)
 
     def normalize_planar_yuv(
         self, x: QArray, mean: Any, std: Any, *, layout: str = "NHWC"

@@ -1,26 +1,27 @@
-"""Softmax along the last axis, in fixed point or in float32."""
+"""Softmax along the last axis, in fixed point, in float32 or from tables."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from ..core import checks
-from ..core.checks import FLOAT32, LIMITS, Array
+from ..core.checks import FLOAT32, INT16, INT32_MAX, LIMITS, QUANTIZED_TYPES, Array, DType
 from ..core.fixed_point import high_mul, round_away, rounding_shift
 from ..core.operands import check_quantized, check_rank, saturate
-from ..core.presets import Rule, Rulebook, define_rules
+from ..core.presets import NoRule, Rule, Rulebook, define_rules
 from ..core.stages import quantize_multiplier
 from ..core.tensors import TensorInfo
 from ..core.values import QParams
 from .base import Operator
-from .exponentials import exponential, reciprocal
-from .steps import Step
+from .exponentials import Series
+from .pointwise import Unary, in_float32, rescaling
+from .steps import Formula, Function, Step
 
 
 def _distances(x: Array) -> Array:
     """How far each value lies below the largest of its row."""
     values = x.astype(np.int64)
-    return np.asarray(values.max(-1, keepdims=True, initial=-128) - values)
+    return np.asarray(values.max(-1, keepdims=True, initial=-(2**15)) - values)
 
 
 @dataclass(frozen=True)
@@ -28,45 +29,97 @@ class FixedPointSoftmax(Step):
     multiplier: int  # with `left`, turns a distance into a number with 26 fractional bits
     left: int
     reach: int  # greater distances count as infinite
+    dtype: DType  # of the result
 
     def compute(self, x: Array) -> Array:
         distance = _distances(x)
         near = np.minimum(distance, self.reach)
-        powers = exponential(high_mul(-near << self.left, self.multiplier))
+        powers = Series(32).exp(high_mul(-near << self.left, self.multiplier), 5)
         powers[distance > self.reach] = 0
         total = rounding_shift(powers, 12).sum(-1, keepdims=True)  # with 19 fractional bits
-        total = np.clip(total, 2**19, 2**28)  # from 512 up, every share rounds to 0
+        total = np.clip(total, 2**19, INT32_MAX)
         bits = np.frexp(total)[1].astype(np.int64)
-        steps = rounding_shift(high_mul(reciprocal(total << (31 - bits)), powers), bits + 3)
-        return saturate(steps + LIMITS[x.dtype][0], x.dtype)
+        inverse = np.minimum(Series(32).reciprocal(total << (31 - bits)), INT32_MAX)
+        steps = rounding_shift(high_mul(inverse, powers), bits + 11 - 8 * self.dtype.itemsize)
+        return saturate(steps + LIMITS[self.dtype][0], self.dtype)
 
 
 @dataclass(frozen=True)
 class FloatSoftmax(Step):
     powers: Array  # by distance
     scale: np.float32  # of the result
+    dtype: DType
 
     def compute(self, x: Array) -> Array:
         powers = self.powers[_distances(x)]
         total = np.cumsum(powers, -1)[..., -1:]  # unlike sum, cumsum adds in order
         steps = round_away(powers * (np.float32(1) / (total * self.scale)))
-        return saturate(steps + LIMITS[x.dtype][0], x.dtype)
+        return saturate(steps + LIMITS[self.dtype][0], self.dtype)
 
 
+def _interpolation(function: Function, start: int, stop: int, precision: str) -> Function:
+    """`function` in steps of 2**-15, for int16 values that span [start, stop]: 512 chords.
+
+    Each end of a chord moves by half of what the chord misses at its middle.
+    """
+    samples = function(np.linspace(start, stop, 1025, dtype=precision)) * 2**15
+    ends, middles = samples[::2], samples[1::2]
+    missed = round_away((ends[1:] + round_away(ends[:-1])) / 2) - round_away(middles)
+    table = saturate(round_away(ends) - np.append(round_away(missed / 2), 0), INT16).astype(int)
+
+    def look_up(v: Array) -> Array:
+        entry, part = np.divmod(np.clip(v + 2**15, 0, 2**16 - 1), 128)
+        return np.asarray(table[entry] + (((table[entry + 1] - table[entry]) * part + 64) >> 7))
+
+    return look_up
+
+
+def _by_tables(scaled: Function, precision: str) -> Function:
+    """For int16. `scaled` turns a distance of 10 into 65535."""
+    exp = _interpolation(lambda v: np.exp(v, dtype=np.float64).astype(v.dtype), -10, 0, precision)
+    reciprocal = _interpolation(np.reciprocal, 1, 2, precision)
+
+    def softmax(x: Array) -> Array:
+        powers = exp(scaled(-_distances(x)) + 32767)
+        total = powers.sum(-1, keepdims=True)
+        bits = np.frexp(total)[1].astype(np.int64)
+        inverse = reciprocal(rounding_shift(total << 17, bits) - 3 * 2**15)
+        return saturate(rounding_shift(powers * inverse, np.maximum(bits - 1, 0)), INT16)
+
+    return softmax
+
+
+def _exponentials(x: Array) -> tuple[Array, Array, Array]:
+    """For float32: x less the largest of its row, exp of that, and its sum in order."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        below = x - x.max(-1, keepdims=True, initial=-np.inf)
+    powers = in_float32(np.exp, below)
+    return below, powers, np.cumsum(powers, -1)[..., -1:]
+
+
+_PRECISIONS = {"float32_tables": "float32", "float64_tables": "float64"}
 define_rules(
     "softmax",
-    ("fixed_point", "float32"),
+    ("fixed_point", "float32", *_PRECISIONS),
     {
         "tflite-micro": Rule("fixed_point"),
+        "tflite-micro/int16": Rule("float32_tables"),
         "litert-reference": Rule("fixed_point"),
+        "litert-reference/int16": Rule("float64_tables"),
         "litert-optimized": Rule("float32"),
+        "litert-optimized/int16": Rule("float64_tables"),
+        "cmsis-nn-single/int16": Rule("float32_tables", inexact="it rounds the distances once"),
+        "tosa": Rule("fixed_point"),
     },
 )
 
 
 @dataclass(frozen=True)
 class Softmax(Operator):
-    """The result's steps are 1/256, give or take the last digits that converters leave."""
+    """The result spans [0, 1) with its whole type, or with the upper half if x is int16.
+
+    Its scale may be off in the last digits, as converters leave it.
+    """
 
     name = "softmax"
     beta: float = 1.0
@@ -77,27 +130,59 @@ class Softmax(Operator):
             raise ValueError(f"beta is {self.beta}; it cannot be negative")
 
     def infer(self, x: TensorInfo, *, to: QParams | None) -> TensorInfo:
-        check_quantized("x", x)
         check_rank("x", x)
-        near = to is not None and to.axis is None and abs(to.scale * 256 - 1) <= 0.001
-        scale = to.scale if to and near else 1 / 256
-        return TensorInfo.of(x.shape, QParams(scale, LIMITS[x.dtype][0], x.dtype))
+        if x.dtype == FLOAT32:
+            return TensorInfo.of(x.shape, FLOAT32)
+        check_quantized("x", x, QUANTIZED_TYPES)
+        dtype = INT16 if to is not None and to.dtype == INT16 else x.dtype
+        low, high = (0, 2**15 - 1) if x.dtype == INT16 else LIMITS[dtype]
+        steps = high - low + 1
+        near = to is not None and to.axis is None and abs(to.scale * steps - 1) <= 0.001
+        return TensorInfo.of(x.shape, QParams(to.scale if to and near else 1 / steps, low, dtype))
 
     def mixes_samples(self, y: TensorInfo, x: TensorInfo) -> bool:
         return len(x.shape) == 1
 
-    def plan(self, book: Rulebook, y: TensorInfo, x: TensorInfo) -> Step:
-        if book.rule("softmax", x.dtype.name).rounding == "float32":
+    def _of_bytes(self, book: Rulebook, rounding: str, y: TensorInfo, x: TensorInfo) -> Step:
+        if rounding == "float32":
             with np.errstate(over="ignore"):
                 step = np.minimum(x.scale * np.float32(self.beta), np.float32(2**20))
-            powers = np.exp(-step * np.arange(256, dtype=FLOAT32), dtype=np.float64)
-            return FloatSoftmax(powers.astype(FLOAT32), y.scale)
+            powers = in_float32(np.exp, -step * np.arange(256, dtype=FLOAT32))
+            return FloatSoftmax(powers, y.scale, y.dtype)
         real = self.beta * float(x.scale) * 2**26
         if real <= 1:
             book.caveats.append(
                 f"{book.preset.name} would refuse a softmax whose beta is {self.beta:g}; "
                 "lowpcl gives all values of a row the same share"
             )
-            return FixedPointSoftmax(0, 0, 255)
+            return FixedPointSoftmax(0, 0, 255, y.dtype)
         multiplier, shift = quantize_multiplier(min(real, 2**31 - 1))
-        return FixedPointSoftmax(multiplier, -shift, (31 << 26) >> -shift)
+        return FixedPointSoftmax(multiplier, -shift, (31 << 26) >> -shift, y.dtype)
+
+    def plan(self, book: Rulebook, y: TensorInfo, x: TensorInfo) -> Step:
+        if x.dtype == FLOAT32:
+            book.rule("float_function", "float32")
+            return Formula(lambda real: np.divide(*_exponentials(real * self.beta)[1:]))
+        rounding = book.rule("softmax", x.dtype.name).rounding
+        if (x.dtype == INT16) != (rounding in _PRECISIONS):
+            raise NoRule(f"like is {book.preset.name!r}, which has no softmax of {x.dtype}")
+        if x.dtype == INT16:
+            scaled = rescaling(self.beta * float(x.scale) / (10 / 65535), "double", y)
+            return Formula(_by_tables(scaled, _PRECISIONS[rounding]))
+        step = self._of_bytes(book, rounding, y, x)
+        return Formula(step.compute) if y.dtype == INT16 else step  # the kernels write bytes
+
+
+class LogSoftmax(Unary):
+    name, quantized_types, float_case = "log_softmax", (), "float32"
+
+    def infer(self, x: TensorInfo, *, to: QParams | None) -> TensorInfo:
+        check_rank("x", x)
+        return super().infer(x, to=to)
+
+    def mixes_samples(self, y: TensorInfo, *operands: TensorInfo) -> bool:
+        return len(y.shape) == 1
+
+    def plain(self, x: Array) -> Array:
+        below, _, total = _exponentials(x)
+        return np.asarray(below - in_float32(np.log, total))

@@ -93,7 +93,7 @@ def test_a_pruned_channel_with_scale_zero(load, rng):
 
 
 def unsupported(model, graph):
-    for code, number in zip(model.operatorCodes, (18, 32, 150), strict=False):
+    for code, number in zip(model.operatorCodes, (66, 32, 150), strict=False):
         code.builtinCode, code.deprecatedBuiltinCode, code.customCode = (
             number,
             min(number, 127),
@@ -112,7 +112,7 @@ def set_tensor(index, **fields):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (unsupported, "unsupported operators: CUSTOM Mine, GELU, MUL, and a custom"),
+        (unsupported, "unsupported operators: CUSTOM Mine, GELU, SIN, and a custom"),
         (retype(0), "a float model"),
         (retype(1), "is float16"),
         (set_tensor(0, shape=[1, 10**5, 10**5, 1]), "too large"),
@@ -172,7 +172,7 @@ def test_mutated_files_run_or_raise_a_value_error(load, rng):
 @pytest.mark.parametrize(
     ("operator", "options", "message"),
     [
-        ("tanh", {}, "operator is 'tanh'"),
+        ("gelu", {}, "operator is 'gelu'"),
         ("mean", {"axes": 1}, "an option of mean is 'axes'"),
         ("conv2d", {}, "it has 1 operands"),
         ("reshape", {"shape": (1, 5)}, r"do not make shape \(1, 5\)"),

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ...core import checks
-from ...core.checks import FLOAT32, Shape
+from ...core.checks import FLOAT32, INT32, Shape
 from ...core.files import PathLike
 from ...core.tensors import TensorInfo
 from ...operators.base import with_defaults
@@ -87,9 +87,20 @@ class _Reader:
                 raise ValueError(f"its {role} is computed, where lowpcl needs a constant")
         if row.operator == "reshape":
             options["shape"] = self.new_shape(options["shape"], outputs[0])
+        if row.operator == "cast":
+            options["dtype"] = self.tensors[outputs[0]].dtype.name
+        if row.operator == "quantize":
+            options["int32"] = self.int32_parameters(*operands.values(), *outputs)
         ordered = tuple(operands[position] for position in sorted(operands))
         options = with_defaults(row.operator, options)
         return Layer(row.operator, ordered, outputs[0], options, tuple(outputs[1:]))
+
+    def int32_parameters(self, *indices: int) -> tuple[float, int] | None:
+        for index in indices:
+            found = self.stored(index).get("Quantization")
+            if self.tensors[index].dtype == INT32 and found and found.vector("Scale").size:
+                return found.vector("Scale")[0], int(found.vector("ZeroPoint")[:1].sum())
+        return None
 
     def new_shape(self, asked: Sequence[int], result: int) -> Shape:
         """Converters leave a RESHAPE's own shape in many states, so its result's counts first."""

@@ -25,7 +25,7 @@ class _Writer:
 
         self.tflite, self.builder = tflite, flatbuffers.Builder()
         self.model, self.tensors = model, dict(model.tensors)
-        self.bias_scales: dict[int, Any] = {}
+        self.int32_parameters: dict[int, Any] = {}  # scales and zero point
         self.buffers: list[int] = []
 
     def table(self, kind: str, **fields: Any) -> int:
@@ -68,7 +68,7 @@ class _Writer:
             inputs.append(self.constant(f"{out.name}/bias", np.zeros(out.shape[-1])))
         assert x.params and w.params
         product = x.params.scale * w.params.scale
-        self.bias_scales[inputs[2]] = np.maximum(product, np.finfo(FLOAT32).tiny)
+        self.int32_parameters[inputs[2]] = np.maximum(product, np.finfo(FLOAT32).tiny), 0
         return inputs
 
     def operator(self, layer: Layer, code: int) -> int:
@@ -78,6 +78,9 @@ class _Writer:
             raise ValueError("a .tflite file has only padding 'same' or 'valid'; add a pad layer")
         if layer.operator == "reshape":  # with -1, LiteRT can take another batch size
             options["shape"] = [-1, *out.shape[1:]][: len(out.shape)]
+        if options.get("int32"):
+            index = layer.output if out.dtype == INT32 else layer.inputs[0]
+            self.int32_parameters[index] = options["int32"]
         operands = self.with_bias(layer) if layer.operator in WEIGHTED else list(layer.inputs)
         inputs = [] if row.inputs else operands
         for role in row.inputs:
@@ -101,7 +104,7 @@ class _Writer:
             data = self.builder.CreateByteVector(tensor.data.tobytes())
             parts["Buffer"] = len(self.buffers)
             self.buffers.append(self.table("Buffer", Data=data))
-        scale, zero_point, axis = self.bias_scales.get(index), np.zeros(()), 0
+        (scale, zero_point), axis = self.int32_parameters.get(index, (None, 0)), 0
         if params := tensor.params:
             scale, zero_point = np.broadcast_arrays(params.scale, params.zero_point)
             axis = (params.axis or 0) % len(tensor.shape) if scale.size > 1 else 0

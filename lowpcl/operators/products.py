@@ -1,0 +1,141 @@
+"""Element-wise products of two tensors, and their maximum and minimum. Shapes broadcast."""
+
+from typing import ClassVar
+
+import numpy as np
+
+from ..core.checks import BYTE_TYPES, FLOAT32, INT16, LIMITS, UINT8, Array
+from ..core.operands import saturate
+from ..core.presets import TFLITE, Rule, Rulebook, define_rules
+from ..core.scaling import (
+    MULTIPLIER_FORMS,
+    SCALING_ROUNDINGS,
+    clamp_limits,
+    real_multiplier,
+)
+from ..core.tensors import TensorInfo
+from ..core.values import QParams
+from .arithmetic import vector_loop
+from .pointwise import USUAL_RULES, Activated, Binary, Pointwise, centred, rescaling
+from .steps import Function, Split, split_by
+
+define_rules(
+    "multiply",
+    (*SCALING_ROUNDINGS, "even_sum", "short", "wrapped_short"),
+    {
+        **dict.fromkeys(TFLITE, Rule("double")),
+        "litert-optimized/wide_int8": Rule("short", group=16, leftover="double"),
+        "litert-optimized/wide_uint8": Rule("short", group=8, leftover="double"),
+        "litert-optimized/wide_scalar": Rule("wrapped_short", group=8, leftover="double"),
+        "xnnpack": Rule("float32", "float32", bounds="even_sum"),
+        "onnxruntime": Rule("even_sum", "float32", bounds="even"),
+        "cmsis-nn-single": Rule("single"),
+        "cmsis-nn-single/broadcast": Rule("double"),  # TFLite Micro's own kernel does these
+        "tosa": Rule("single", "float32"),
+    },
+    multipliers=tuple(MULTIPLIER_FORMS),
+    cases=("wide_int8", "wide_uint8", "wide_scalar", "broadcast"),
+)
+
+
+def _scaling_of_products(real: Array, rounding: str, y: TensorInfo) -> Function:
+    if rounding == "even_sum":
+        return lambda v: np.rint(v.astype(FLOAT32) * np.float32(real) + y.zero_point) - y.zero_point
+    if rounding in SCALING_ROUNDINGS:
+        return rescaling(real, rounding, y)
+    rescaled = rescaling(real if real < 2**31 else 0, "double", y)  # vectors shift every bit out
+
+    def in_16_bits(v: Array) -> Array:
+        """LiteRT's vector code adds the zero point there, which may wrap."""
+        steps = np.clip(rescaled(v), *LIMITS[INT16]) if rounding == "short" else rescaled(v)
+        return np.asarray(steps + y.zero_point).astype(INT16).astype(np.int64) - y.zero_point
+
+    return in_16_bits
+
+
+class Multiply(Activated):
+    name = "multiply"
+
+    def plain(self, a: Array, b: Array) -> Array:
+        return self._clamped(a * b)
+
+    def formula(
+        self, book: Rulebook, y: TensorInfo, a: TensorInfo, b: TensorInfo
+    ) -> Split[Function]:
+        ratio = real_multiplier(a.scale, b.scale, y.scale, "float32")
+        run, repeats_one = vector_loop(a.shape, b.shape)
+        cases = [*["broadcast"] * (a.shape != b.shape), y.dtype.name]
+        if y.dtype != INT16 and ratio * 255**2 >= 2**15 - 256:  # a result may pass 16 bits
+            cases.insert(
+                0, "wide_scalar" if repeats_one and y.dtype == UINT8 else f"wide_{y.dtype}"
+            )
+        rule = book.rule("multiply", *cases)
+        if rule.rounding == "float32" and (y.dtype == INT16 or not 2**-16 <= ratio < 2**8):
+            rule = book.rule("multiply", *cases, declined=True)
+        real = real_multiplier(a.scale, b.scale, y.scale, rule.multiplier)
+        limits = clamp_limits(self.activation, y.per_tensor, rule.bounds)
+
+        def formula(rounding: str) -> Function:
+            rescaled = _scaling_of_products(real, rounding, y)
+            return centred(lambda v, w: rescaled(v * w), y, a, b, limits=limits)
+
+        return split_by(book, rule, run, formula)
+
+
+define_rules("prelu", SCALING_ROUNDINGS, USUAL_RULES)
+
+
+class Prelu(Pointwise):
+    name, quantized_types = "prelu", BYTE_TYPES
+
+    def infer(self, x: TensorInfo, slope: TensorInfo, *, to: QParams | None) -> TensorInfo:
+        return self._result(to, x=x, slope=slope)
+
+    def plain(self, x: Array, slope: Array) -> Array:
+        return np.where(x >= 0, x, x * slope)
+
+    def formula(self, book: Rulebook, y: TensorInfo, x: TensorInfo, slope: TensorInfo) -> Function:
+        rounding = book.rule("prelu", x.dtype.name).rounding
+        if x.shape != y.shape:
+            book.caveats.append(f"runtimes refuse a slope that broadcasts x to shape {y.shape}")
+        reals = real_multiplier(x.scale, [1, slope.scale], y.scale, "float64")
+        right, left = (rescaling(real, rounding, y) for real in reals)
+        return centred(lambda v, w: np.where(v >= 0, right(v), left(v * w)), y, x, slope)
+
+
+define_rules("squared_difference", SCALING_ROUNDINGS, USUAL_RULES)
+
+
+class SquaredDifference(Binary):
+    name = "squared_difference"
+    refused: ClassVar = {**dict.fromkeys(TFLITE, (UINT8, INT16)), "tflite-micro": (UINT8,)}
+
+    def plain(self, a: Array, b: Array) -> Array:
+        return np.asarray((a - b) ** 2)
+
+    def formula(self, book: Rulebook, y: TensorInfo, a: TensorInfo, b: TensorInfo) -> Function:
+        """As in add, both come to a common scale, but with only the bits that a square spares."""
+        rounding = book.rule("squared_difference", y.dtype.name).rounding
+        unit, left = 2 * float(max(a.scale, b.scale)), 0 if y.dtype == INT16 else 7
+        first, second = (rescaling(float(x.scale) / unit, rounding, y) for x in (a, b))
+        last = rescaling(unit**2 / (4**left * float(y.scale)), rounding, y)
+        return centred(lambda v, w: last((first(v << left) - second(w << left)) ** 2), y, a, b)
+
+
+class Maximum(Binary):
+    """Runtimes compare stored integers, and take all three tensors to have the same parameters."""
+
+    name = "maximum"
+
+    def plain(self, a: Array, b: Array) -> Array:
+        return np.maximum(a, b)
+
+    def formula(self, book: Rulebook, y: TensorInfo, a: TensorInfo, b: TensorInfo) -> Function:
+        return lambda p, q: saturate(self.plain(p, q), y.dtype)
+
+
+class Minimum(Maximum):
+    name = "minimum"
+
+    def plain(self, a: Array, b: Array) -> Array:
+        return np.minimum(a, b)
