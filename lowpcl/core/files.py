@@ -1,7 +1,10 @@
 """Writing users' files: whole or not at all, and over an existing one only when asked."""
 
+import contextlib
 import os
+import shutil
 import uuid
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TypeAlias
 
@@ -14,15 +17,53 @@ def check_writable(path: PathLike, overwrite: bool) -> Path:
         raise FileNotFoundError(f"the folder {path.parent} does not exist; create it first")
     if path.exists() and not overwrite:
         raise FileExistsError(f"{path} exists; choose another name, or ask to overwrite it")
+    if path.exists() and not path.is_file():
+        raise FileExistsError(f"{path} exists and is no plain file; choose another name")
+    if path.exists() and not os.access(path, os.W_OK):
+        raise PermissionError(f"{path} is read-only; choose another name, or make it writable")
     return path
+
+
+def _beside(path: Path) -> Path:
+    return path.with_name(f".lowpcl-{uuid.uuid4().hex}")
+
+
+@contextlib.contextmanager
+def _draft(path: Path, data: bytes) -> Iterator[tuple[Path, Path]]:
+    """A finished copy of the data, and the file that it is to replace: a link's target, if any."""
+    target = Path(os.path.realpath(path))
+    draft = _beside(target)
+    try:
+        if target.exists():  # before the data, which may be private
+            draft.touch()
+            shutil.copymode(target, draft)
+        draft.write_bytes(data)
+        yield draft, target
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def write_file(path: PathLike, data: bytes, overwrite: bool = False) -> Path:
     path = check_writable(path, overwrite)
-    draft = path.with_name(f".lowpcl-{uuid.uuid4().hex}")
-    try:
-        draft.write_bytes(data)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    with _draft(path, data) as (draft, target):
+        draft.replace(target)
     return path
+
+
+def write_files(files: Mapping[Path, bytes], overwrite: bool, stale: Iterable[Path] = ()) -> None:
+    """Write all the files and remove the `stale` ones, or change nothing."""
+    stale = [path for path in stale if path not in files]
+    for path in (*files, *stale):
+        check_writable(path, overwrite)
+    with contextlib.ExitStack() as drafts, contextlib.ExitStack() as undo:
+        ready = [drafts.enter_context(_draft(path, data)) for path, data in files.items()]
+        old = {path: _beside(path) for path in (*(t for _, t in ready), *stale) if path.exists()}
+        for path, aside in old.items():
+            path.replace(aside)
+            undo.callback(aside.replace, path)
+        for draft, target in ready:
+            draft.replace(target)
+            undo.callback(target.unlink)
+        undo.pop_all()
+    for aside in old.values():
+        aside.unlink()
