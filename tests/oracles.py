@@ -29,8 +29,19 @@ def _micro(data, inputs, tensors):
     return [interpreter.GetTensor(index, 0)["tensor_data"].copy() for index in tensors]
 
 
-def _litert(data, inputs, tensors, like):
+def _interpreter(data, like):
     litert = pytest.importorskip("ai_edge_litert.interpreter")
+    resolver = {
+        "litert-reference": litert.OpResolverType.BUILTIN_REF,
+        "litert-optimized": litert.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
+        "xnnpack": litert.OpResolverType.BUILTIN,
+    }[like]
+    return litert.Interpreter(
+        model_content=data, experimental_op_resolver_type=resolver, num_threads=1
+    )
+
+
+def _litert(data, inputs, tensors, like):
     schema = pytest.importorskip("ai_edge_litert.schema_py_generated")
 
     # XNNPACK hides its inner tensors, so those that are asked for become outputs.
@@ -38,16 +49,7 @@ def _litert(data, inputs, tensors, like):
     same_outputs = list(model.subgraphs[0].outputs) == list(tensors)
     model.subgraphs[0].outputs, model.signatureDefs = list(tensors), None
     builder.Finish(model.Pack(builder), b"TFL3")
-    resolver = {
-        "litert-reference": litert.OpResolverType.BUILTIN_REF,
-        "litert-optimized": litert.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
-        "xnnpack": litert.OpResolverType.BUILTIN,
-    }[like]
-    interpreter = litert.Interpreter(
-        model_content=data if same_outputs else bytes(builder.Output()),
-        experimental_op_resolver_type=resolver,
-        num_threads=1,
-    )
+    interpreter = _interpreter(data if same_outputs else bytes(builder.Output()), like)
     for detail, x in zip(interpreter.get_input_details(), inputs, strict=True):
         interpreter.resize_tensor_input(detail["index"], x.shape)
     interpreter.allocate_tensors()
@@ -63,6 +65,32 @@ def live_tensors(data, like, inputs, tensors):
     if like == "tflite-micro":
         return _micro(data, inputs, tensors)
     return _litert(data, inputs, tensors, like)
+
+
+def live_stream(data, like, inputs, tensor=None):
+    """The output, or another tensor, after each call of one interpreter on a model's one input."""
+    require_x86()
+    schema = pytest.importorskip("ai_edge_litert.schema_py_generated")
+    model, builder = schema.ModelT.InitFromPackedBuf(data), flatbuffers.Builder()
+    if tensor is not None:
+        model.subgraphs[0].outputs, model.signatureDefs = [tensor], None
+    builder.Finish(model.Pack(builder), b"TFL3")
+    data, results = bytes(builder.Output()), []
+    if like == "tflite-micro":
+        runtime = pytest.importorskip("tflite_micro.python.tflite_micro.runtime")
+        micro = runtime.Interpreter.from_bytes(data, arena_size=1 << 22)
+        for x in inputs:
+            micro.set_input(x, 0)
+            micro.invoke()
+            results.append(micro.get_output(0).copy())
+        return results
+    interpreter, graph = _interpreter(data, like), model.subgraphs[0]
+    interpreter.allocate_tensors()
+    for x in inputs:
+        interpreter.set_tensor(graph.inputs[0], x)
+        interpreter.invoke()
+        results.append(interpreter.get_tensor(graph.outputs[0]))
+    return results
 
 
 def live_run(model, x, like):

@@ -125,6 +125,11 @@ def as_sizes(name: str, value: Any, low: int = INT32_MIN) -> tuple[int, ...]:
     return tuple(as_integers(name, value, low, INT32_MAX).ravel().tolist())
 
 
+def as_one_integer(name: str, value: Any) -> int:
+    """Files often store one number, such as an axis, as a list of one."""
+    return as_integer(name, np.ravel(value)[0] if np.size(value) == 1 else value)
+
+
 def scalar_or_vector(name: str, values: Array) -> Any:
     """A parameter as frozen values hold it: one number, or a read-only vector of their own."""
     if values.ndim == 0:

@@ -20,12 +20,12 @@ def round_away(x: Array | np.floating[Any]) -> Array:
         return np.asarray(whole + np.sign(x) * (np.abs(x - whole) >= 0.5))
 
 
-def high_mul(a: Array, b: Array | int) -> Array:
+def high_mul(a: Array, b: Any) -> Array:
     """a * b / 2**31, with ties toward plus infinity."""
     return np.asarray(np.minimum((a * b + 2**30) >> 31, INT32_MAX))
 
 
-def rounding_shift(x: Array, exponent: Any) -> Array:
+def rounding_shift(x: Array, exponent: Array | int) -> Array:
     """x / 2**exponent, with ties away from zero."""
     return np.asarray(np.sign(x) * ((np.abs(x) + ((1 << exponent) >> 1)) >> exponent))
 
@@ -43,7 +43,7 @@ def saturating_rounding_doubling_high_mul(a: Any, b: Any) -> Array:
     return high_mul(_int64("a", a), _int64("b", b)).astype(np.int32)
 
 
-def rounding_divide_by_pot(x: Any, exponent: Any) -> Array:
+def rounding_divide_by_pot(x: Any, exponent: Array | int) -> Array:
     """x / 2**exponent as int32, with ties away from zero, for 0 <= exponent <= 31.
 
     >>> rounding_divide_by_pot([-6, -5, 5, 6], 2).tolist()

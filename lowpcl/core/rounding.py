@@ -55,6 +55,23 @@ def apply_stage(exact: Array, stage: Stage | None) -> Array:
     return np.asarray(np.clip(y, *bounds(stage)), stage.dtype).reshape(np.shape(exact))
 
 
+def apply_wide_stage(exact: Array, stage: Stage) -> Array:
+    """As apply_stage, but a 16-bit multiplier or a float64 one takes all 64 bits of a sum."""
+    if isinstance(stage, FloatScale) and stage.rounding == "float64":
+        y = _float_scale(exact, stage)
+    elif (
+        isinstance(stage, FixedPoint)
+        and not np.any(stage.multiplier & 0xFFFF)
+        and stage.rounding == "single"
+    ):
+        right = 15 + np.asarray(stage.shift, np.int64)
+        scaled = exact * (stage.multiplier >> 16) << np.maximum(-right, 0)
+        y = (scaled + (1 << np.maximum(right, 0) >> 1) >> np.maximum(right, 0)) + stage.zero_point
+    else:
+        return apply_stage(exact, stage)
+    return np.asarray(np.clip(y, *bounds(stage)), stage.dtype)
+
+
 def add_bias(acc: Array, bias: Any) -> Array:
     exact = acc.astype(np.int64)
     return exact if bias is None else (exact + on_host("bias", bias)).reshape(acc.shape)

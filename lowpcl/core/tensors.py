@@ -19,6 +19,7 @@ class TensorInfo:
     dtype: DType
     params: QParams | None = None
     data: Array | None = None
+    packed: bool = False  # whether its file holds these int8 values in four bits each
 
     def __post_init__(self) -> None:
         # Plans keep what they derive from a constant, and nobody can write to an array of bytes.

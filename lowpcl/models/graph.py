@@ -118,6 +118,11 @@ class Model(Tabular):
         `operands` are the further ones, such as weights and bias: constants, or tensor indices.
         The options are the keywords of the lowpcl function; docs/models.md lists them all.
         """
+        source = self.outputs[0] if source is None else source
+        if operator == "read_variable":
+            return self._read_variable(*operands, **options)
+        if operator == "assign_variable":
+            return self._assign_variable(source, *operands, **options)
         options = with_defaults(operator, deepcopy(options))
         if not isinstance(options.get("padding", ""), str):  # .tflite files have no other
             if operator not in ("conv2d", "depthwise_conv2d"):
@@ -134,7 +139,7 @@ class Model(Tabular):
             return max(tensors)
 
         inputs = []
-        for operand in (self.outputs[0] if source is None else source, *operands):
+        for operand in (source, *operands):
             if isinstance(operand, int):
                 checks.check_choice("a tensor index", operand, tensors)
                 inputs.append(operand)
@@ -161,6 +166,19 @@ class Model(Tabular):
             likes=self.likes,
         )
         return longer
+
+    def _read_variable(self, initial: QArray) -> "Model":
+        """A new variable as the output: what the call before assigned to it, or else `initial`."""
+        first, index = _constant(f"variable_{len(self.state)}", initial), max(self.tensors) + 2
+        held = replace(first, name=f"variable_{len(self.state)}", data=None)
+        tensors = {**self.tensors, index - 1: first, index: held}
+        state = (*self.state, State(index, index, index - 1))
+        return replace(self, tensors=tensors, outputs=(index,), state=state)
+
+    def _assign_variable(self, value: int, variable: int) -> "Model":
+        checks.check_choice("the variable", variable, [state.tensor for state in self.state])
+        state = (s._replace(next=value) if s.tensor == variable else s for s in self.state)
+        return replace(self, state=tuple(state))
 
     def _where(self, layer: Layer) -> str:
         """Where a layer runs within an OpenCL run, if not on the device."""

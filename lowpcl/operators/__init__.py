@@ -1,35 +1,23 @@
 """Each operator, once: its options, its result, how runtimes round it, and its formula.
 
-A file holds a family. docs/architecture.md has the recipe for a new operator.
+A file holds a family, and importing it makes its operators known by name. docs/architecture.md has
+the recipe for a new operator.
 """
 
-from . import (
-    acl,
+from . import (  # noqa: F401
     activations,
     arithmetic,
+    composite,
     conversions,
+    joining,
     movement,
+    pixels,
     plain,
     products,
     reductions,
+    shapes,
     sigmoids,
+    slices,
     softmax,
     weighted,
 )
-from .base import OPERATORS, Operator
-
-__all__ = [
-    "OPERATORS",
-    "Operator",
-    "acl",
-    "activations",
-    "arithmetic",
-    "conversions",
-    "movement",
-    "plain",
-    "products",
-    "reductions",
-    "sigmoids",
-    "softmax",
-    "weighted",
-]

@@ -52,7 +52,7 @@ class Operator:
         """mixes_samples(y, x, ...): whether a batch, laid along the first axis, would go wrong."""
         return True
 
-    def spelled_out(self, x: TensorInfo) -> dict[str, object]:
+    def spelled_out(self, x: TensorInfo) -> dict[str, Any]:
         """The options as a file stores them, with no shorthand, for a first operand x."""
         return dict(vars(self))
 

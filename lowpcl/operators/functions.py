@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from ..core import checks
-from ..core.checks import INT32, QUANTIZED_TYPES, Array, DType, Shape, Tensor
+from ..core.checks import INT32, INT64, QUANTIZED_TYPES, Array, DType, Shape, Tensor
 from ..core.operands import LAYOUTS, check_image, check_to
 from ..core.presets import Like, Preset, Rulebook, as_preset
 from ..core.tensors import TensorInfo, plain
 from ..core.values import QArray, QParams, with_params
-from . import acl, activations, movement
+from . import acl, activations, movement, pixels
 from .arithmetic import Add
 from .base import Operator
 from .products import Multiply, Prelu
@@ -45,8 +45,8 @@ def plan_call(
     values = {name: x.values for name, x in operands.items()}
     given: list[tuple[Shape, QParams | DType]] = [(x.shape, x.params) for x in operands.values()]
     if bias is not None:
-        values["bias"] = checks.as_tensor("bias", bias, (INT32,))
-        given.append((values["bias"].shape, INT32))
+        values["bias"] = checks.as_tensor("bias", bias, (INT32, INT64))
+        given.append((values["bias"].shape, values["bias"].dtype))
     return (*_plan(operator, to, as_preset(like), *given), values)
 
 
@@ -355,7 +355,7 @@ class Functions:
         >>> lowpcl.deconvolution_upsample(x, 2).values.ravel().tolist()
         [1, 0, 2]
         """
-        return self._apply(movement.Upsample(stride, padding, layout), x=x)
+        return self._apply(pixels.Upsample(stride, padding, layout), x=x)
 
     def depth_to_space(self, x: QArray, block: int, *, layout: str = "NHWC") -> QArray:
         """Spread each pixel's channels over a block x block square, in ONNX's DCR order.
@@ -364,8 +364,10 @@ class Functions:
         >>> lowpcl.depth_to_space(QArray(np.int8([[[[1, 2, 3, 4]]]])), 2).values[0, ..., 0].tolist()
         [[1, 2], [3, 4]]
         """
-        return self._apply(movement.DepthToSpace(block, layout), x=x)
+        checks.check_choice("layout", layout, LAYOUTS)
+        in_layout = pixels.DepthToSpace if layout == "NHWC" else pixels.PlanarDepthToSpace
+        return self._apply(in_layout(block), x=x)
 
     def convert_fc_weights(self, w: QArray, chw: Any, *, trained_layout: str) -> QArray:
         """Reorder the rows of [C * H * W, outputs] weights for inputs in the other layout."""
-        return self._apply(movement.ConvertFcWeights(chw, trained_layout), w=w)
+        return self._apply(pixels.ConvertFcWeights(chw, trained_layout), w=w)

@@ -1,60 +1,41 @@
 """The layers with weights: a weighted sum, and then an output stage."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
 from ..core import checks
-from ..core.checks import BYTE_TYPES, INT8, INT32, LIMITS, QUANTIZED_TYPES, Array, Shape
-from ..core.operands import check_image, check_per_tensor, check_quantized, check_rank, check_to
-from ..core.presets import TFLITE, Like, Rule, Rulebook, define_rules
-from ..core.products import check_accumulators, exact_product
-from ..core.rounding import add_bias, apply_stage
-from ..core.scaling import (
-    MULTIPLIER_FORMS,
-    SCALING_ROUNDINGS,
-    activation_bounds,
-    check_activation,
-    make_stage,
-    real_multiplier,
+from ..core.checks import (
+    BYTE_TYPES,
+    INT8,
+    INT16,
+    INT32,
+    INT64,
+    LIMITS,
+    QUANTIZED_TYPES,
+    Array,
+    Shape,
 )
+from ..core.operands import check_image, check_quantized, check_rank, check_to
+from ..core.presets import TFLITE, Rulebook
+from ..core.products import check_accumulators, exact_product
+from ..core.rounding import add_bias, apply_stage, apply_wide_stage
+from ..core.scaling import activation_bounds, check_activation, make_stage
 from ..core.stages import Stage, stage_at
 from ..core.tensors import TensorInfo
 from ..core.values import QParams, zero_points_along
 from ..core.windows import Padding, Pair, Window, as_pair, as_window_padding, check_window, patches
 from .base import Operator
-from .steps import Split, Step, split_by
+from .steps import Formula, Split, Step, split_by
+from .weighted_rules import WEIGHTED as WEIGHTED
+from .weighted_rules import output_stage as output_stage
+from .weighted_rules import weighted_multiplier
+from .weighted_rules import weighted_rule as weighted_rule
 
-_USUAL = {
-    "acl": Rule("double", "float32"),
-    "gemmlowp": Rule("double_saturating", "float32"),
-    "tflite-micro": Rule("double"),
-    "litert-reference": Rule("double"),
-    "litert-optimized": Rule("double_up"),
-    "xnnpack": Rule("float32", "float32", bounds="even_sum"),
-    "onnxruntime": Rule("float32", "float32", bounds="even"),
-    "cmsis-nn-single": Rule("single"),
-    "tosa": Rule("single"),
-}
-_RULES = {
-    "fully_connected": _USUAL | {"litert-reference": Rule("float64")},
-    "conv2d": _USUAL,
-    "depthwise_conv2d": {
-        **_USUAL,
-        "litert-optimized": Rule("double_up", group=8, leftover="double"),
-        "litert-optimized/uint8": Rule("double"),
-    },
-}
-WEIGHTED = tuple(_RULES)
-for _operator, _by_preset in _RULES.items():
-    define_rules(_operator, SCALING_ROUNDINGS, _by_preset, multipliers=(*MULTIPLIER_FORMS,))
-
-
-def weighted_rule(book: Rulebook, operator: str, w_scale: Any, to: QParams) -> Rule:
-    granularity = "per_tensor" if np.size(w_scale) == 1 else "per_channel"
-    return book.rule(operator, to.dtype.name, granularity)
+_IGNORE_ZERO_POINTS = (*TFLITE, "xnnpack", "cmsis-nn", "cmsis-nn-single")
 
 
 @dataclass(frozen=True)
@@ -71,7 +52,19 @@ class WeightedSum(Step):
     window: Window | None
     depthwise: bool
     stages: Split[Stage]
-    overflow: str = "raise"
+    overflow: str = "raise"  # or "wrap" in int32, or "widen" to int64
+    groups: int = 1  # each sees its own share of the input's channels
+
+    def parts(self) -> Iterator[tuple[int, slice, Stage]]:
+        """The group, output channels and stage of each part that is uniform."""
+        channels = range(self.y.shape[-1])
+        size = len(channels) // self.groups
+        for group in range(self.groups):
+            for columns, stage in self.stages.parts():
+                start = max(channels[columns].start, group * size)
+                outputs = slice(start, min(channels[columns].stop, (group + 1) * size))
+                if channels[outputs]:
+                    yield group, outputs, stage_at(stage, outputs)
 
     def matrix(self, w: Array) -> Array:
         """The stored weights as [terms, channels]."""
@@ -93,7 +86,11 @@ class WeightedSum(Step):
                 seen = seen.reshape(*shape[1:3], len(w), -1).repeat(shape[3] // x.shape[3], -1)
                 out[...] = (seen * w).sum(2, np.int64)
             else:
-                out[...] = exact_product(seen.reshape(*shape[1:3], len(w)), w)
+                shares = zip(
+                    np.split(seen, self.groups, -1), np.hsplit(w, self.groups), strict=True
+                )
+                sums = [exact_product(a.reshape(*shape[1:3], len(w)), b) for a, b in shares]
+                out[...] = np.concatenate(sums, -1)
         return add_bias(exact, bias)
 
     def extremes(self, x_dtype: checks.DType, w: Array, bias: Array | None) -> Array:
@@ -107,12 +104,18 @@ class WeightedSum(Step):
         exact = self.accumulators(x, w, bias)
         if self.overflow == "raise":
             check_accumulators(exact)
-        parts = self.stages.parts()
-        return np.concatenate([apply_stage(exact[..., c], stage_at(s, c)) for c, s in parts], -1)
+        y = np.empty(self.y.shape, self.y.dtype)
+        scale = apply_wide_stage if self.overflow == "widen" else apply_stage
+        for _, channels, stage in self.parts():
+            y[..., channels] = scale(exact[..., channels], stage)
+        return y
 
 
-class _Weighted(Operator):
-    """x, constant weights with one scale or one for each channel, and perhaps an int32 bias."""
+class WeightedLayer(Operator):
+    """x, constant weights with one scale or one for each channel, and perhaps a bias.
+
+    With an int16 x, the bias and the sums are int64, or both int32.
+    """
 
     channel_axis: ClassVar[int] = 0  # of w
     activation: str | None
@@ -121,10 +124,20 @@ class _Weighted(Operator):
         """The shape of the result, and the window."""
         raise NotImplementedError
 
+    def groups(self, x: TensorInfo, w: TensorInfo) -> int:
+        return 1
+
+    def cases(self, x: TensorInfo, w: TensorInfo) -> list[str]:
+        """Those of this operator alone, for which a preset may have rules."""
+        return []
+
+    def misfit(self, x: TensorInfo, w: TensorInfo, wanted: str) -> ValueError:
+        return ValueError(f"w has shape {w.shape} and x has shape {x.shape}; make w {wanted}")
+
     def infer(
         self, x: TensorInfo, w: TensorInfo, bias: TensorInfo | None = None, *, to: QParams | None
     ) -> TensorInfo:
-        params = check_quantized("x", x)
+        params = check_quantized("x", x, QUANTIZED_TYPES)
         if w.params is None or w.dtype not in BYTE_TYPES:
             raise TypeError(f"w has dtype {w.dtype}, but must be quantized uint8 or int8")
         shape, axis = self.geometry(x, w)[0], self.channel_axis
@@ -133,8 +146,8 @@ class _Weighted(Operator):
                 f"the scales of w run along axis {w.params.axis}; "
                 f"use one scale, or one per output channel on axis {axis}"
             )
-        if bias is not None and bias.dtype != INT32:
-            raise TypeError(f"bias has dtype {bias.dtype}, but must be int32")
+        if bias is not None:
+            checks.as_dtype("the dtype of bias", bias.dtype, (INT32, INT64)[: x.dtype.itemsize])
         if bias is not None and bias.shape != shape[-1:]:
             raise ValueError(f"bias has shape {bias.shape}; pass one per output: {shape[-1:]}")
         return TensorInfo.of(shape, check_to(to, params, QUANTIZED_TYPES))
@@ -144,31 +157,44 @@ class _Weighted(Operator):
 
     def plan(
         self, book: Rulebook, y: TensorInfo, x: TensorInfo, w: TensorInfo, *bias: TensorInfo
-    ) -> WeightedSum:
+    ) -> Step:
         assert w.params
         axis, to = self.channel_axis - len(w.shape), y.per_tensor
         w_zero_point = zero_points_along("w", w, axis, "one, or one per output channel")
         window = self.geometry(x, w)[1]
-        # TFLite's int8 kernels take symmetric weights for granted, but for a plain dense layer.
-        ignores = book.preset.name in (*TFLITE, "xnnpack") and (window or np.ndim(w.params.scale))
-        if ignores and w.dtype == INT8 and np.any(w_zero_point):
+        asymmetric = w.dtype == INT8 and bool(np.any(w_zero_point))
+        # Of TFLite's int8 kernels, only that of a dense layer with one scale looks at it.
+        ignores = book.preset.name in _IGNORE_ZERO_POINTS and (
+            window or np.size(w.params.scale) > 1
+        )
+        if asymmetric and ignores:
             book.caveats.append(
-                f"{self.name} is not exact with {book.preset.name}: it ignores the zero point of "
-                "int8 weights, which lowpcl subtracts; quantize them with symmetric=True"
+                f"{self.name} is not exact with {book.preset.name}: it ignores or refuses a zero "
+                "point on int8 weights, which lowpcl subtracts; quantize them with symmetric=True"
             )
-        rule = weighted_rule(book, self.name, w.params.scale, to)
-        real = real_multiplier(x.scale, w.params.scale, to.scale, rule.multiplier)
+        groups, wide = self.groups(x, w), x.dtype == INT16 and all(b.dtype == INT64 for b in bias)
+        applies = {
+            "16x8_no_bias": wide and not bias,
+            "16x8": wide,
+            "16x8_int32": x.dtype == INT16 and not wide,
+            "grouped": groups > 1,
+            "int4": w.packed,
+            "asymmetric": asymmetric,
+        }
+        cases = [*(case for case, holds in applies.items() if holds), *self.cases(x, w)]
+        rule = weighted_rule(book, self.name, w.params.scale, to, *cases)
+        real = weighted_multiplier(x.scale, w.params.scale, to.scale, rule)
         bounds = activation_bounds(self.activation, to, rule.bounds)
         stages = split_by(book, rule, y.shape[-1], lambda r: make_stage(real, r, to, *bounds))
-        return WeightedSum(y, x.zero_point, w_zero_point, window, self.channel_axis != 0, stages)
-
-
-def _misfit(x: TensorInfo, w: TensorInfo, wanted: str) -> ValueError:
-    return ValueError(f"w has shape {w.shape} and x has shape {x.shape}; make w {wanted}")
+        depthwise, overflow = self.channel_axis != 0, "widen" if wide else "raise"
+        step = WeightedSum(
+            y, x.zero_point, w_zero_point, window, depthwise, stages, overflow, groups
+        )
+        return Formula(step.compute) if x.dtype == INT16 else step
 
 
 @dataclass(frozen=True)
-class FullyConnected(_Weighted):
+class FullyConnected(WeightedLayer):
     """Without `keepdims`, x is first flattened to rows as long as those of w."""
 
     name = "fully_connected"
@@ -184,11 +210,11 @@ class FullyConnected(_Weighted):
             return (*x.shape[:-1], w.shape[0]), None
         if len(w.shape) == 2 and not self.keepdims and x.size % w.shape[1] == 0:
             return (x.size // w.shape[1], w.shape[0]), None
-        raise _misfit(x, w, f"(outputs, {x.shape[-1]})")
+        raise self.misfit(x, w, f"(outputs, {x.shape[-1]})")
 
 
 @dataclass(frozen=True)
-class Conv2D(_Weighted):
+class Conv2D(WeightedLayer):
     name = "conv2d"
     stride: int | Pair = 1
     padding: Padding = "valid"
@@ -204,8 +230,19 @@ class Conv2D(_Weighted):
         )
 
     def check_filters(self, x: TensorInfo, w: TensorInfo) -> None:
-        if len(w.shape) != 4 or 0 in w.shape[1:3] or w.shape[3] != x.shape[3]:
-            raise _misfit(x, w, f"(outputs, height, width, {x.shape[3]})")
+        groups = self.groups(x, w) if len(w.shape) == 4 else 0
+        if (
+            not groups
+            or 0 in w.shape[1:3]
+            or groups * w.shape[3] != x.shape[3]
+            or w.shape[0] % groups
+        ):
+            raise self.misfit(
+                x, w, f"(outputs, height, width, {x.shape[3]}, or that over the groups)"
+            )
+
+    def groups(self, x: TensorInfo, w: TensorInfo) -> int:
+        return x.shape[3] // w.shape[3] if w.shape[3] else 1
 
     def geometry(self, x: TensorInfo, w: TensorInfo) -> tuple[Shape, Window]:
         check_image(x)
@@ -218,39 +255,11 @@ class DepthwiseConv2D(Conv2D):
     name = "depthwise_conv2d"
     channel_axis = 3
 
+    def groups(self, x: TensorInfo, w: TensorInfo) -> int:
+        return 1
+
     def check_filters(self, x: TensorInfo, w: TensorInfo) -> None:
         depth = x.shape[3]
         fits = len(w.shape) == 4 and w.shape[0] == 1 and depth and w.shape[3] % depth == 0
         if not fits or 0 in w.shape[1:3]:
-            raise _misfit(x, w, f"(1, height, width, a multiple of {depth})")
-
-
-def output_stage(
-    a_scale: Any,
-    b_scale: Any,
-    to: QParams,
-    *,
-    like: Like = "tflite-micro",
-    operator: str = "fully_connected",
-    activation: str | None = None,
-) -> Stage:
-    """The stage with which the runtime `like` ends `operator`. b_scale may be one per column.
-
-    Where a runtime rounds leftover channels differently, this is the stage of the whole groups.
-
-    >>> stage = output_stage(0.5, 0.25, QParams(0.5, 3), activation="relu6")
-    >>> stage.multiplier, stage.shift, stage.min, stage.max, stage.rounding
-    (1073741824, 1, 3, 15, 'double')
-    >>> output_stage(0.5, 0.25, QParams(0.5), like="xnnpack").rounding
-    'float32'
-    """
-    checks.check_choice("operator", operator, WEIGHTED)
-    to, book = check_per_tensor("to", to), Rulebook(like)
-    for name, scale in (("a_scale", a_scale), ("b_scale", b_scale)):
-        scale = checks.as_reals(name, scale)
-        checks.require_all(name, scale, scale > 0, "pass a positive float32")
-    checks.check_length("a_scale", np.asarray(a_scale), 1, "tensor")
-    rule = weighted_rule(book, operator, b_scale, to)
-    book.warn()
-    real = real_multiplier(a_scale, b_scale, to.scale, rule.multiplier)
-    return make_stage(real, rule.rounding, to, *activation_bounds(activation, to, rule.bounds))
+            raise self.misfit(x, w, f"(1, height, width, a multiple of {depth})")

@@ -10,7 +10,7 @@ from ...core.checks import FLOAT32, QUANTIZED_TYPES, Array, DType, Shape
 from ...core.tensors import TensorInfo
 from ...core.values import QParams, check_fits
 from ..layers import check_shape
-from .schema import TYPES, VERSION
+from .schema import INT4, TYPES, VERSION
 
 _EMPTY_TABLE = struct.pack("<HHi", 4, 4, 4)  # a list of no fields, and a table that points to it
 _BUILTIN_CODE = 10  # the place of that field in an OperatorCode's list
@@ -53,7 +53,7 @@ class Guarded:
         return self.indices(field) if hasattr(self.table, f"{field}Length") else self.get(field)
 
     def text(self, field: str) -> str:
-        text = (self.get(field) or b"")[:200].decode(errors="replace")
+        text = (self.get(field) or b"")[:1000].decode(errors="replace")
         return "".join(c if c.isprintable() else "?" for c in text)
 
 
@@ -111,13 +111,15 @@ class File:
         name, kind, stored = tensor.text("Name"), tensor.get("Type"), tensor.vector("Shape")
         what = f"tensor {index} ({name})"
         shape = check_shape(what, np.where(stored == 0, 1, stored))
+        data = self.contents(tensor)
+        if packed := kind == INT4 and data.size == (math.prod(shape) + 1) // 2:
+            kind, data = self.tflite.TensorType.INT8, _nibbles(data)[: math.prod(shape)]
         dtype = np.dtype(TYPES.get(kind, "float32"))
         bare = TensorInfo(name, shape, dtype)
         if kind not in TYPES:
             return bare, f"{what} is {self.type_name(tensor)}"
         if tensor.get("Sparsity") is not None or 0 in stored:
             return bare, f"{what} is {'empty' if 0 in stored else 'sparse'}"
-        data = self.contents(tensor)
         if data.size not in (0, math.prod(shape) * dtype.itemsize):
             return bare, f"{what} has shape {shape}, but holds {data.size} bytes of {dtype}"
         try:  # biases are used as stored, so their scales and axis do not matter
@@ -125,7 +127,13 @@ class File:
         except ValueError as error:
             return bare, f"{what}: {error}"
         values = np.frombuffer(data.tobytes(), dtype).reshape(shape) if data.size else None
-        return TensorInfo(name, shape, dtype, params, values), ""
+        return TensorInfo(name, shape, dtype, params, values, packed), ""
+
+
+def _nibbles(packed: Array) -> Array:
+    """The low half of each byte comes first. Shifting an int8 right extends its sign."""
+    signed = packed.view(np.int8)
+    return np.stack([signed << 4 >> 4, signed >> 4], 1).ravel()
 
 
 def _params(tensor: Guarded, dtype: DType, shape: Shape) -> QParams | None:

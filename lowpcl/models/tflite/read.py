@@ -5,38 +5,35 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ...core import checks
-from ...core.checks import FLOAT32, INT32, Shape
+from ...core.checks import INT32, Shape
 from ...core.files import PathLike
 from ...core.tensors import TensorInfo
-from ...operators.base import with_defaults
+from ...operators.base import several, with_defaults
 from ..graph import Model
 from ..layers import Layer, check_layer_tensors, infer, usual_step
 from ..loading import InputShapes, resized_inputs
 from .flatbuffer import Damaged, File, Guarded
+from .refusals import refusal, why_not, why_unknown
 from .schema import ENUMS, ROWS, Row
+from .variables import VARIABLE_OPCODES, Variables
 
-# What compilers for NPUs call the one operator that they leave in place of a network.
-_COMPILED = ("edgetpu-custom-op", "ethos-u", "neutron", "dispatch_op", "vsi-npu")
-_WITH_WEIGHTS = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
-_FLOAT = "it is a float model; convert it with full integer quantization"
-_DYNAMIC_RANGE = (
-    "it has dynamic-range quantization, with integer weights but float activations; "
-    "convert it with full integer quantization"
-)
-_CUSTOM = "it is a custom operator, which only its own runtime can run"
-_UNKNOWN = "lowpcl does not have this operator"
+_MOST_FOLDED = 2**20  # elements in a result that is worked out while loading
 
 
 class _Reader:
-    def __init__(self, file: File, input_shapes: InputShapes) -> None:
-        self.file, self.graph = file, file.root.item("Subgraphs", 0)
+    def __init__(self, file: File, number: int, input_shapes: InputShapes = None) -> None:
+        self.file, self.graph = file, file.root.item("Subgraphs", number)
+        self.is_setup = number != 0  # it runs once, and only sets variables
         self.tensors: dict[int, TensorInfo] = {}
         self.problems: dict[int, str] = {}  # of tensors
         self.inputs = self.use(self.graph.indices("Inputs"))
         resized = resized_inputs({i: self.tensors[i] for i in self.inputs}, input_shapes)
         self.tensors |= resized
         self.shapes_changed = bool(resized)  # if so, the stored ones no longer hold
+        self.variables = Variables(self.tensors, self.graph.get("TensorsLength"))
 
     def stored(self, index: int) -> Guarded:
         tensor: Guarded = self.graph.item("Tensors", index)
@@ -91,9 +88,10 @@ class _Reader:
             options["dtype"] = self.tensors[outputs[0]].dtype.name
         if row.operator == "quantize":
             options["int32"] = self.int32_parameters(*operands.values(), *outputs)
-        ordered = tuple(operands[position] for position in sorted(operands))
+        ordered = tuple(operands[role] for role in sorted(operands, key=lambda r: (r < 0, r)))
         options = with_defaults(row.operator, options)
-        return Layer(row.operator, ordered, outputs[0], options, tuple(outputs[1:]))
+        layer = Layer(row.operator, ordered, outputs[0], options, tuple(outputs[1:]))
+        return self.variables.update_in_place(layer, layer.definition.states)
 
     def int32_parameters(self, *indices: int) -> tuple[float, int] | None:
         for index in indices:
@@ -120,28 +118,18 @@ class _Reader:
         check_layer_tensors(layer, self.tensors)
         usual_step(layer, self.tensors)
 
-    def true_cause(self, opcode: str, inputs: Sequence[int], error: Exception) -> str:
-        operands = [self.tensors[index] for index in inputs]
-        if operands and operands[0].dtype == FLOAT32 and inputs[0] not in self.problems:
-            weights = [x for x in operands[1:] if x.data is not None and x.params]
-            return _DYNAMIC_RANGE if weights else _FLOAT
-        if opcode == "DEQUANTIZE" and "is float16" in str(error):
-            return _FLOAT
-        if not self.shapes_changed and any(self.is_open(index, 1) for index in self.inputs):
-            return f"{error}. The model's input has open sizes, which input_shapes sets"
-        return str(error)
-
-    def layer_or_problem(self, operator: Guarded) -> Layer:
-        opcode = self.file.opcode(operator)
+    def layer_or_problem(self, operator: Guarded, opcode: str) -> Layer:
         inputs = self.use([index for index in operator.indices("Inputs") if index != -1])
         outputs = self.use(operator.indices("Outputs"))
-        problem = _why_unknown(opcode)
+        problem = why_unknown(opcode)
         if opcode in ROWS:
             try:
                 self.check(layer := self.layer(operator, ROWS[opcode]))
                 return layer
             except (TypeError, ValueError) as error:
-                problem = self.true_cause(opcode, inputs, error)
+                problem = why_not(opcode, [self.tensors[index] for index in inputs], str(error))
+                if not self.shapes_changed and any(self.is_open(i, 1) for i in self.inputs):
+                    problem += ". The model's input has open sizes, which input_shapes sets"
         if not outputs:
             raise ValueError(f"it has a {opcode} with no result: {problem}")
         held = [
@@ -149,33 +137,68 @@ class _Reader:
         ]
         return Layer(opcode, tuple(held), outputs[0], {}, outputs[1:], problem)
 
+    def fold(self, layer: Layer) -> bool:
+        """Works out arithmetic on shapes, whose operands are known and which no runtime rounds."""
+        operands, results = ([self.tensors[i] for i in t] for t in (layer.inputs, layer.outputs))
+        if layer.problem or max(y.size for y in results) > _MOST_FOLDED:
+            return False
+        rounds = any(tensor.params for tensor in (*operands, *results)) and not self.is_setup
+        if rounds or any(x.data is None for x in operands):
+            return False
+        if (step := usual_step(layer, self.tensors)) is None:
+            return False
+        values = several(step.compute(*(x.data for x in operands)))
+        for index, y, data in zip(layer.outputs, results, values, strict=True):
+            self.tensors[index] = replace(y, data=data)
+        return True
+
+    def fold_shape(self, operator: Guarded) -> None:
+        source, result = self.use([operator.item(end, 0) for end in ("Inputs", "Outputs")])
+        y = self.tensors[result]
+        data = np.array(self.tensors[source].shape, np.int64).astype(y.dtype)
+        self.tensors[result] = replace(y, shape=data.shape, data=data)
+
+    def use_variable(self, operator: Guarded, opcode: str) -> list[Layer]:
+        variables = self.variables
+        if opcode == "VAR_HANDLE":
+            options = self.file.options(operator, "VarHandleOptions")
+            name = f"{options.text('Container')}/{options.text('SharedName')}"
+            variables.names[operator.item("Outputs", 0)] = name
+        elif opcode == "READ_VARIABLE":
+            return variables.read(
+                operator.item("Inputs", 0), *self.use([operator.item("Outputs", 0)])
+            )
+        elif opcode == "ASSIGN_VARIABLE":
+            variables.assign(operator.item("Inputs", 0), *self.use([operator.item("Inputs", 1)]))
+        else:
+            number = self.file.options(operator, "CallOnceOptions").get("InitSubgraphIndex")
+            if self.is_setup or number == 0 or variables.initial:
+                raise ValueError("its CALL_ONCE is not the only one, or calls its own graph")
+            setup = _Reader(self.file, number)
+            setup.layers()
+            values = {name: setup.tensors[i] for name, i in setup.variables.current.items()}
+            variables.initial = {name: x for name, x in values.items() if x.data is not None}
+        return []
+
+    def layers(self) -> list[Layer]:
+        layers = []
+        for operator in self.graph.items("Operators"):
+            opcode = self.file.opcode(operator)
+            if opcode in VARIABLE_OPCODES:
+                layers += self.use_variable(operator, opcode)
+            elif opcode == "SHAPE":
+                self.fold_shape(operator)
+            elif not self.fold(layer := self.layer_or_problem(operator, opcode)):
+                layers.append(layer)
+        return layers
+
     def model(self) -> Model:
-        layers = tuple(map(self.layer_or_problem, self.graph.items("Operators")))
-        outputs = self.use(self.graph.indices("Outputs"))
-        used = {*self.inputs, *outputs, *(i for a in layers for i in (*a.inputs, *a.outputs))}
+        layers, outputs = self.layers(), self.use(self.graph.indices("Outputs"))
+        state = self.variables.state(layers)
+        used = {*self.inputs, *outputs, *(index for each in state for index in each)}
+        used |= {index for layer in layers for index in (*layer.inputs, *layer.outputs)}
         tensors = {index: tensor for index, tensor in self.tensors.items() if index in used}
-        return Model(tensors, layers, self.inputs, outputs)
-
-
-def _why_unknown(opcode: str) -> str:
-    if not opcode.startswith("CUSTOM"):
-        return _UNKNOWN
-    if any(name in opcode.lower() for name in _COMPILED):
-        return "it was compiled for an NPU; use the file that went into that compiler"
-    return _CUSTOM
-
-
-def _refusal(model: Model) -> str:
-    """What is wrong with the model as a whole comes before what is wrong with single layers."""
-    layers = model.unsupported
-    problems = {layer.problem for layer in layers}
-    weighted_in_float = {a.problem for a in layers if a.opcode in _WITH_WEIGHTS} & {_FLOAT}
-    causes = [*problems & {_DYNAMIC_RANGE}] or [*weighted_in_float]
-    if missing := sorted({a.opcode for a in layers if a.problem in (_UNKNOWN, _CUSTOM)}):
-        custom = ", and a custom operator runs only in its own runtime" * (_CUSTOM in problems)
-        causes.append(f"it has unsupported operators: {', '.join(missing)}{custom}")
-    first = f"layer {model.layers.index(layers[0])}, {layers[0].opcode}: {layers[0].problem}"
-    return f"{'. Also, '.join(causes or [first])}. Pass strict=False to open it all the same"
+        return Model(tensors, tuple(layers), self.inputs, outputs, state)
 
 
 def load_tflite(path: PathLike, *, strict: bool = True, input_shapes: InputShapes = None) -> Model:
@@ -190,11 +213,11 @@ def load_tflite(path: PathLike, *, strict: bool = True, input_shapes: InputShape
             raise ValueError(f"{path} is not a .tflite model: it lacks the mark TFL3 at byte 4")
         data = head + file.read()
     try:
-        model = _Reader(File(data), input_shapes).model()
+        model = _Reader(File(data), 0, input_shapes).model()
         if checks.as_flag("strict", strict) and model.unsupported:
-            raise ValueError(_refusal(model))
+            raise ValueError(refusal(model))
     except Damaged:
         raise ValueError(f"{path} is truncated or damaged; copy or export it again") from None
-    except ValueError as error:
+    except (ValueError, OverflowError) as error:
         raise ValueError(f"cannot load {path}: {error}") from None
     return model

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 from ...core.tensors import TensorInfo
 
 VERSION = 3
+INT4 = 17  # two to a byte; they are read as int8
 TYPES = {0: "float32", 2: "int32", 3: "uint8", 4: "int64", 7: "int16", 9: "int8"}
 # Options stored as numbers that stand for names.
 ENUMS: dict[str, Mapping[int, str | None]] = {
     "padding": {0: "same", 1: "valid"},
-    "activation": {0: None, 1: "relu", 2: "relu_n1_to_1", 3: "relu6"},
+    "activation": {0: None, 1: "relu", 2: "relu_n1_to_1", 3: "relu6", 4: "tanh"},
     "dtype": TYPES,
 }
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
@@ -23,17 +24,28 @@ class Row(NamedTuple):
     table: str = ""  # the type of its options
     fields: Mapping[str, str] = _NOTHING  # for each option, the field that holds it, or two
     # What each input is, unless they are just the operands in order: the operand with this
-    # position, the option with this name as a constant, or None for one that must be absent.
+    # position (from the end, for state), the option with this name as a constant, or None for one
+    # that must be absent.
     inputs: tuple[int | str | None, ...] = ()
     fixed: Mapping[str, object] = _NOTHING  # options that the opcode itself stands for
     # Fields that only repeat what the tensors say, from (results, operands), for writing.
     derived: Callable[[list[TensorInfo], list[TensorInfo]], Mapping[str, int]] | None = None
+    intermediates: int = 0  # tensors that LiteRT wants listed; the last has the result's parameters
 
 
 _FUSED = {"activation": "FusedActivationFunction"}
 _WINDOW = {"stride": "StrideH StrideW", "padding": "Padding", **_FUSED}
 _CONVOLUTION = {**_WINDOW, "dilation": "DilationHFactor DilationWFactor"}
 _POOL = {**_WINDOW, "size": "FilterHeight FilterWidth"}
+_AXIS = {"axis": "Axis"}
+_MASKS = {
+    "begin_mask": "BeginMask",
+    "end_mask": "EndMask",
+    "ellipsis_mask": "EllipsisMask",
+    "new_axis_mask": "NewAxisMask",
+    "shrink_axis_mask": "ShrinkAxisMask",
+    "offset": "Offset",
+}
 
 ROWS = {
     "CONV_2D": Row("conv2d", 3, "Conv2DOptions", _CONVOLUTION),
@@ -74,8 +86,38 @@ ROWS = {
     "MAX_POOL_2D": Row("pool2d", 2, "Pool2DOptions", _POOL, fixed={"kind": "max"}),
     "MEAN": Row("mean", 2, "ReducerOptions", {"keepdims": "KeepDims"}, (0, "axis")),
     "PAD": Row("pad", inputs=(0, "widths")),
-    "CONCATENATION": Row("concatenation", 2, "ConcatenationOptions", {"axis": "Axis"}),
+    "CONCATENATION": Row("concatenation", 2, "ConcatenationOptions", _AXIS),
     "RESHAPE": Row("reshape", 1, "ReshapeOptions", {"shape": "NewShape"}, (0, "shape")),
+    "TRANSPOSE_CONV": Row(
+        "transpose_conv2d", 3, "TransposeConvOptions", _WINDOW, ("shape", 1, 0, 2)
+    ),
+    "BATCH_MATMUL": Row(
+        "batch_matmul", 2, "BatchMatMulOptions", {"transpose_a": "AdjX", "transpose_b": "AdjY"}
+    ),
+    "PADV2": Row("pad_v2", inputs=(0, "widths", 1)),
+    "SQUEEZE": Row("squeeze", 1, "SqueezeOptions", {"axes": "SqueezeDims"}),
+    "EXPAND_DIMS": Row("expand_dims", 1, inputs=(0, "axis")),
+    "TRANSPOSE": Row("transpose", inputs=(0, "order")),
+    "TILE": Row("tile", 3, inputs=(0, "multiples")),
+    "BROADCAST_TO": Row("broadcast_to", 3, inputs=(0, "shape")),
+    "FILL": Row("broadcast_to", 3, inputs=("shape", 0)),
+    "SLICE": Row("slice", inputs=(0, "begin", "size")),
+    "STRIDED_SLICE": Row(
+        "strided_slice", 2, "StridedSliceOptions", _MASKS, (0, "begin", "end", "strides")
+    ),
+    "PACK": Row("pack", 2, "PackOptions", _AXIS, derived=lambda y, x: {"ValuesCount": len(x)}),
+    "UNPACK": Row("unpack", 2, "UnpackOptions", _AXIS, derived=lambda y, x: {"Num": len(y)}),
+    "SPLIT": Row("split", 2, "SplitOptions", {"count": "NumSplits"}, ("axis", 0)),
+    "SPLIT_V": Row(
+        "split_v",
+        2,
+        "SplitVOptions",
+        inputs=(0, "sizes", "axis"),
+        derived=lambda y, x: {"NumSplits": len(y)},
+    ),
+    "DEPTH_TO_SPACE": Row("depth_to_space", 2, "DepthToSpaceOptions", {"block": "BlockSize"}),
+    "SPACE_TO_DEPTH": Row("space_to_depth", 2, "SpaceToDepthOptions", {"block": "BlockSize"}),
+    "REDUCE_PROD": Row("reduce_prod", 1, "ReducerOptions", {"keepdims": "KeepDims"}, (0, "axis")),
     "SOFTMAX": Row("softmax", 2, "SoftmaxOptions", {"beta": "Beta"}),
     "QUANTIZE": Row("quantize"),
     "DEQUANTIZE": Row("dequantize"),

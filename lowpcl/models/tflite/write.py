@@ -1,147 +1,134 @@
 """Writing a .tflite file that LiteRT and TFLite Micro can load."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import count
 from typing import Any
 
 import numpy as np
 
 from ...core import checks
-from ...core.checks import FLOAT32, INT32
+from ...core.checks import FLOAT32, INT16, INT32, INT64
 from ...core.files import PathLike, write_file
 from ...core.tensors import TensorInfo
-from ...operators.weighted import WEIGHTED
-from ..graph import Model
+from ...operators.weighted import WeightedLayer
+from ..graph import Model, State
 from ..layers import Layer
-from .schema import ENUMS, ROWS, TYPES, VERSION, Row
+from .builder import Builder
+from .schema import ENUMS, ROWS, Row
+from .variables import at_rest
 
-_LAST_OLD_CODE = 127  # the field that old readers look at is an int8
+_UNUSED = TensorInfo("unused", (), INT32, None, np.zeros((), INT32))
 
 
-class _Writer:
-    def __init__(self, model: Model) -> None:
-        import flatbuffers
-        import tflite  # slow to import
+def _fields(row: Row, options: Mapping[str, Any]) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for option, names in row.fields.items():
+        value = options[option]
+        if option in ENUMS:
+            value = next(number for number, name in ENUMS[option].items() if name == value)
+        fields |= dict(zip(names.split(), value if " " in names else [value], strict=True))
+    return fields
 
-        self.tflite, self.builder = tflite, flatbuffers.Builder()
-        self.model, self.tensors = model, dict(model.tensors)
-        self.int32_parameters: dict[int, Any] = {}  # scales and zero point
-        self.buffers: list[int] = []
 
-    def table(self, kind: str, **fields: Any) -> int:
-        getattr(self.tflite, f"{kind}Start")(self.builder)
-        for name, value in fields.items():
-            getattr(self.tflite, f"{kind}Add{name}")(self.builder, value)
-        return int(getattr(self.tflite, f"{kind}End")(self.builder))
+class _Graph:
+    def __init__(self, file: Builder, tensors: Mapping[int, TensorInfo]) -> None:
+        self.file, self.tensors, self.operators = file, dict(tensors), list[int]()
+        self.extras: dict[int, dict[str, Any]] = {}  # of tensors: what the model does not hold
 
-    def tables(self, offsets: list[int]) -> int:
-        self.builder.StartVector(4, len(offsets), 4)
-        for offset in reversed(offsets):
-            self.builder.PrependUOffsetTRelative(offset)
-        return int(self.builder.EndVector())
-
-    def vector(self, values: Any, dtype: Any = INT32) -> int:
-        return int(self.builder.CreateNumpyVector(np.array(values, dtype).ravel()))
-
-    def constant(self, name: str, values: Any) -> int:
-        index, data = next(i for i in count() if i not in self.tensors), np.array(values, INT32)
-        self.tensors[index] = TensorInfo(name, data.shape, INT32, None, data)
+    def include(self, tensor: TensorInfo, **extras: Any) -> int:
+        index = next(i for i in count() if i not in self.tensors)
+        self.tensors[index], self.extras[index] = tensor, extras
         return index
 
-    def options(self, row: Row, options: dict[str, Any], derived: Mapping[str, int]) -> int:
-        fields = dict(derived)
-        for option, names in row.fields.items():
-            value = options[option]
-            if option in ENUMS:
-                value = next(number for number, name in ENUMS[option].items() if name == value)
-            if " " in names:
-                fields.update(zip(names.split(), value, strict=True))
-            else:
-                fields[names] = self.vector(value) if np.ndim(value) else value
-        return self.table(row.table, **fields)
+    def constant(self, name: str, values: Any, dtype: checks.DType = INT32) -> int:
+        data = np.array(values, dtype)
+        return self.include(TensorInfo(name, data.shape, dtype, None, data))
 
     def with_bias(self, layer: Layer) -> list[int]:
         """LiteRT's convolution insists on a bias, and checks its scale."""
         x, w, out = (self.tensors[index] for index in (*layer.inputs[:2], layer.output))
-        inputs = list(layer.inputs)
+        inputs, dtype = list(layer.inputs), INT64 if x.dtype == INT16 else INT32
+        if len(inputs) == 2 and x.dtype == INT16 and layer.operator == "fully_connected":
+            return inputs  # here even a bias of 0 would change which of its kernels runs
         if len(inputs) == 2:
-            inputs.append(self.constant(f"{out.name}/bias", np.zeros(out.shape[-1])))
-        assert x.params and w.params
-        product = x.params.scale * w.params.scale
-        self.int32_parameters[inputs[2]] = np.maximum(product, np.finfo(FLOAT32).tiny), 0
+            inputs.append(self.constant(f"{out.name}/bias", np.zeros(out.shape[-1]), dtype))
+        assert w.params
+        product = x.scale * w.params.scale
+        self.extras[inputs[2]] = {"scale": np.maximum(product, np.finfo(FLOAT32).tiny)}
         return inputs
 
-    def operator(self, layer: Layer, code: int) -> int:
-        row, out = ROWS[layer.opcode], self.tensors[layer.output]
-        options = layer.definition.spelled_out(self.tensors[layer.inputs[0]])
+    def add_layer(self, layer: Layer) -> None:
+        row, out, definition = ROWS[layer.opcode], self.tensors[layer.output], layer.definition
+        options = definition.spelled_out(self.tensors[layer.inputs[0]])
         if not isinstance(options.get("padding", ""), str):
             raise ValueError("a .tflite file has only padding 'same' or 'valid'; add a pad layer")
-        if layer.operator == "reshape":  # with -1, LiteRT can take another batch size
-            options["shape"] = [-1, *out.shape[1:]][: len(out.shape)]
-        if options.get("int32"):
+        if "shape" in options:  # with -1, LiteRT can reshape a batch of another size
+            is_open = layer.operator == "reshape" and out.shape
+            options["shape"] = (-1, *out.shape[1:]) if is_open else out.shape
+        if scaled := options.get("int32"):
             index = layer.output if out.dtype == INT32 else layer.inputs[0]
-            self.int32_parameters[index] = options["int32"]
-        operands = self.with_bias(layer) if layer.operator in WEIGHTED else list(layer.inputs)
-        inputs = [] if row.inputs else operands
+            self.extras[index] = {"scale": scaled[0], "zero_point": scaled[1]}
+        weighted = isinstance(definition, WeightedLayer)
+        operands = self.with_bias(layer) if weighted else list(layer.inputs)
+        plain, inputs = len(operands) - definition.states, [] if row.inputs else operands
         for role in row.inputs:
             if isinstance(role, str):
                 inputs.append(self.constant(f"{out.name}/{role}", options[role]))
             else:
-                inputs.append(operands[role] if role is not None and role < len(operands) else -1)
-        parts = {"Inputs": self.vector(inputs), "Outputs": self.vector(layer.outputs)}
-        if row.table and not row.fields.keys() & set(row.inputs):
-            tensors = ([self.tensors[i] for i in each] for each in (layer.outputs, operands))
-            derived = row.derived(*tensors) if row.derived else {}
-            parts["BuiltinOptions"] = self.options(row, options, derived)
-            parts["BuiltinOptionsType"] = getattr(self.tflite.BuiltinOptions, row.table)
-        return self.table("Operator", OpcodeIndex=code, **parts)
-
-    def tensor(self, index: int) -> int:
-        tensor = self.tensors.get(index, TensorInfo("unused", (), INT32, None, np.zeros((), INT32)))
-        parts = {"Name": self.builder.CreateString(tensor.name), "Shape": self.vector(tensor.shape)}
-        if tensor.data is not None:
-            self.builder.Prep(16, tensor.data.nbytes)  # runtimes read weights in place
-            data = self.builder.CreateByteVector(tensor.data.tobytes())
-            parts["Buffer"] = len(self.buffers)
-            self.buffers.append(self.table("Buffer", Data=data))
-        (scale, zero_point), axis = self.int32_parameters.get(index, (None, 0)), 0
-        if params := tensor.params:
-            scale, zero_point = np.broadcast_arrays(params.scale, params.zero_point)
-            axis = (params.axis or 0) % len(tensor.shape) if scale.size > 1 else 0
-        if scale is not None:
-            parts["Quantization"] = self.table(
-                "QuantizationParameters",
-                Scale=self.vector(scale, FLOAT32),
-                ZeroPoint=self.vector(np.broadcast_to(zero_point, np.shape(scale)), np.int64),
-                QuantizedDimension=axis,
+                inputs.append(operands[role] if role is not None and role < plain else -1)
+        ends = {
+            "Inputs": inputs,
+            "Outputs": layer.outputs[: len(layer.outputs) - definition.states],
+        }
+        if row.intermediates:
+            blanks = [TensorInfo("", (0,), FLOAT32)] * (row.intermediates - 1)
+            ends["Intermediates"] = [*map(self.include, [*blanks, replace(out, shape=(0,))])]
+        fields = _fields(row, options)
+        if row.derived:
+            fields |= row.derived(
+                *([self.tensors[i] for i in t] for t in (layer.outputs, operands))
             )
-        kind = next(number for number, name in TYPES.items() if name == tensor.dtype.name)
-        return self.table("Tensor", Type=kind, **parts)
+        table = "" if row.fields.keys() & set(row.inputs) else row.table
+        self.operators.append(self.file.operator(layer.opcode, ends, table, **fields))
 
-    def code(self, name: str) -> int:
-        number = getattr(self.tflite.BuiltinOperator, name)
-        codes = {"DeprecatedBuiltinCode": min(number, _LAST_OLD_CODE), "BuiltinCode": number}
-        return self.table("OperatorCode", **codes, Version=ROWS[name].version)
+    def add(
+        self, opcode: str, inputs: list[int], outputs: list[int], *table: str, **fields: Any
+    ) -> None:
+        ends = {"Inputs": inputs, "Outputs": outputs}
+        self.operators.append(self.file.operator(opcode, ends, *table, **fields))
 
-    def finish(self) -> bytes:
-        names = sorted({layer.opcode for layer in self.model.layers})
-        codes = self.tables([self.code(name) for name in names])
-        self.buffers.append(self.table("Buffer"))  # buffer 0 is empty by convention
-        operators = [self.operator(op, names.index(op.opcode)) for op in self.model.layers]
-        graph = self.table(
-            "SubGraph",
-            Operators=self.tables(operators),
-            Tensors=self.tables([self.tensor(index) for index in range(max(self.tensors) + 1)]),
-            Inputs=self.vector(self.model.inputs),
-            Outputs=self.vector(self.model.outputs),
+    def add_handle(self, state: State) -> int:
+        name = f"state_{state.tensor}"
+        handle = self.include(
+            TensorInfo(name, (), INT32), Type=self.file.tflite.TensorType.RESOURCE
         )
-        parts = {"Subgraphs": self.tables([graph]), "Buffers": self.tables(self.buffers)}
-        root = self.table("Model", Version=VERSION, OperatorCodes=codes, **parts)
-        self.builder.Finish(root, b"TFL3")
-        return bytes(self.builder.Output())
+        self.add("VAR_HANDLE", [], [handle], "VarHandleOptions", Container="", SharedName=name)
+        return handle
+
+    def finish(self, inputs: Sequence[int], outputs: Sequence[int]) -> int:
+        file, indices = self.file, range(max(self.tensors) + 1)
+        tensors = [
+            file.tensor(self.tensors.get(i, _UNUSED), **self.extras.get(i, {})) for i in indices
+        ]
+        return file.table(
+            "SubGraph",
+            Operators=file.tables(self.operators),
+            Tensors=file.tables(tensors),
+            Inputs=file.vector(inputs),
+            Outputs=file.vector(outputs),
+        )
 
 
-def to_bytes(model: Model) -> bytes:
+def _setup_graph(file: Builder, model: Model, variables: Sequence[State]) -> int:
+    graph = _Graph(file, {})
+    for state in variables:
+        ends = [graph.add_handle(state), graph.include(model.tensors[state.initial])]
+        graph.add("ASSIGN_VARIABLE", ends, [])
+    return graph.finish([], [])
+
+
+def _check_writable(model: Model) -> None:
     checks.check_instance("model", model, Model)
     for number, layer in enumerate(model.layers):
         if layer.problem or layer.opcode not in ROWS:
@@ -149,7 +136,32 @@ def to_bytes(model: Model) -> bytes:
                 f"layer {number}, {layer.opcode}, cannot be written: "
                 f"{layer.problem or 'TFLite has no such operator'}"
             )
-    return _Writer(model).finish()
+
+
+def to_bytes(model: Model) -> bytes:
+    _check_writable(model)
+    file = Builder()
+    graph, variables = _Graph(file, model.tensors), []
+    in_place = {i for a in model.layers for i in a.inputs[len(a.inputs) - a.definition.states :]}
+    for state in model.state:
+        first = model.tensors[state.initial]
+        if state.tensor not in in_place:
+            variables.append(state)
+        elif np.array_equal(np.asarray(first.data), np.asarray(at_rest(first).data)):
+            graph.extras[state.tensor] = {"IsVariable": True}
+        else:
+            raise ValueError(f"a .tflite file starts {first.name} at 0; give it no other values")
+    if variables:
+        graph.add("CALL_ONCE", [], [], "CallOnceOptions", InitSubgraphIndex=1)
+    handles = {state: graph.add_handle(state) for state in variables}
+    for state, handle in handles.items():
+        graph.add("READ_VARIABLE", [handle], [state.tensor])
+    for layer in model.layers:
+        graph.add_layer(layer)
+    for state, handle in handles.items():
+        graph.add("ASSIGN_VARIABLE", [handle, state.next], [])
+    graphs = [graph.finish(model.inputs, model.outputs)]
+    return file.finish([*graphs, _setup_graph(file, model, variables)] if variables else graphs)
 
 
 def save_tflite(model: Model, path: PathLike, *, overwrite: bool = False) -> None:

@@ -6,7 +6,6 @@ import numpy as np
 
 from ...core.checks import INT32, INT32_MAX, INT32_MIN, Tensor
 from ...core.products import Epilogue, Product, cannot_overflow, check_accumulators
-from ...core.stages import stage_at
 from ...core.windows import Window
 from ...operators.weighted import WeightedSum
 from ..products import dispatch
@@ -110,20 +109,23 @@ def weighted_sum(
         x = call.dense(repeated).reshape((*x.shape[:3], out.shape[3]))
     matrix = w.reshape((terms, out.shape[-1]) if step.depthwise else (out.shape[-1], terms))
     matrix = matrix if step.depthwise else matrix.transpose(1, 0)
-    for channels, stage in step.stages.parts():
+    for group, channels, stage in step.parts():
         target, w_zero_point = out[..., channels], step.w_zero_point
         epilogue = Epilogue(
             terms,
             step.x_zero_point,
             w_zero_point if isinstance(w_zero_point, int) else w_zero_point[channels],
             None if bias is None else bias[channels],
-            stage_at(stage, channels),
+            stage,
         )
         weights = Weights(call.eager(w), matrix[..., channels])
         if step.window is None:
             _product(call, target, x, weights, None, epilogue)
         else:
-            image = x[..., channels] if step.depthwise else x
+            depth = x.shape[3] // step.groups
+            image = x[
+                ..., channels if step.depthwise else slice(group * depth, (group + 1) * depth)
+            ]
             _convolve(
                 call, Convolution(target, image, step.window, weights, epilogue, step.depthwise)
             )

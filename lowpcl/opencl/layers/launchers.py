@@ -9,13 +9,13 @@ from typing import Any
 
 from ...core.checks import Tensor
 from ...core.tensors import TensorInfo
-from ...operators import acl, conversions, reductions, softmax, steps, weighted
+from ...operators import acl, composite, conversions, reductions, softmax, steps, weighted
 from ...operators.base import several
 from ...operators.functions import Functions
 from ..runtime.calls import Call
 from ..runtime.transfers import to_host
 from ..runtime.views import View
-from . import convolutions, elementwise
+from . import batched, convolutions, elementwise
 from . import reductions as reducing
 
 
@@ -32,11 +32,22 @@ def _in_numpy(
     call.on_host(work, *outs, *(call.read("an operand", x) for x in operands))
 
 
+def _after(step: composite.After, call: Call, out: View, *operands: Tensor) -> None:
+    ready = list(operands)
+    for position, copies in step.first.items():
+        worker, (moved,) = call.eager(operands[position]), several(copies.y)
+        ready[position] = worker.empty(moved.shape, moved.dtype)
+        launch(copies, worker, ready[position], operands[position])
+    launch(step.then, call, out, *ready)
+
+
 _LAUNCHERS: dict[type[steps.Step], Callable[..., None]] = {
     steps.Formula: _in_numpy,
     steps.Lookup: elementwise.look_up,
     steps.Copies: elementwise.copy_all,
     acl.OnReals: elementwise.on_reals,
+    composite.After: _after,
+    composite.BatchedProduct: batched.batched_product,
     conversions.Rounded: elementwise.round_reals,
     reductions.Pooling: reducing.pool,
     reductions.ScaledSum: reducing.scaled_sum,

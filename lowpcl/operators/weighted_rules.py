@@ -1,0 +1,134 @@
+"""How each runtime scales the sums of a layer with weights."""
+
+from typing import Any
+
+import numpy as np
+
+from ..core import checks
+from ..core.checks import INT16, Array
+from ..core.operands import check_per_tensor
+from ..core.presets import Like, NoRule, Rule, Rulebook, define_rules
+from ..core.scaling import (
+    MULTIPLIER_FORMS,
+    SCALING_ROUNDINGS,
+    activation_bounds,
+    make_stage,
+    real_multiplier,
+)
+from ..core.stages import Stage, quantize_multiplier
+from ..core.values import QParams
+
+WEIGHTED = ("fully_connected", "conv2d", "depthwise_conv2d")
+_WIDE = Rule("single", "16_bits")
+_USUAL = {
+    "acl": Rule("double", "float32"),
+    "gemmlowp": Rule("double_saturating", "float32"),
+    "tflite-micro": Rule("double"),
+    "tflite-micro/16x8": _WIDE,
+    "litert-reference": Rule("double"),
+    "litert-reference/16x8": _WIDE,
+    "litert-optimized": Rule("double_up"),
+    "litert-optimized/16x8": _WIDE,
+    "xnnpack": Rule("float32", "float32", bounds="even_sum"),
+    "onnxruntime": Rule("float32", "float32", bounds="even"),
+    "onnxruntime/16x8": Rule("none"),
+    "cmsis-nn-single": Rule("single"),
+    "cmsis-nn-single/16x8": _WIDE,
+    "tosa": Rule("single"),
+    "tosa/16x8": Rule("none"),
+}
+_IN_EIGHTS = Rule("double_up", group=8, leftover="double")
+_MISREAD = Rule("double", inexact="it reads an int32 bias as int64")
+_DEPARTURES = {
+    "fully_connected": {
+        "litert-reference": Rule("float64"),
+        "litert-reference/16x8": Rule("float64"),
+        "litert-optimized/16x8": Rule("float64"),
+        "litert-optimized/16x8_no_bias": Rule("double_up"),
+    },
+    "conv2d": {"litert-optimized/grouped": Rule("double")},
+    "depthwise_conv2d": {
+        "tflite-micro/16x8_int32": _MISREAD,
+        "litert-optimized": _IN_EIGHTS,
+        "litert-optimized/uint8": Rule("double"),
+    },
+    "transpose_conv2d": {
+        "tflite-micro/16x8_int32": _MISREAD,
+        "litert-optimized": _IN_EIGHTS,
+        "litert-optimized/uint8": Rule("double_up", inexact="up to 15 last values round as double"),
+    },
+    "batch_matmul": {"litert-optimized": Rule("double")},
+}
+# The cases that XNNPACK leaves to LiteRT's optimized kernels.
+_DECLINED = {
+    "fully_connected": ("16x8_no_bias", "16x8", "16x8_int32", "asymmetric"),
+    "conv2d": ("16x8", "16x8_int32", "int4"),
+    "depthwise_conv2d": ("16x8", "int4"),
+    "transpose_conv2d": ("16x8", "16x8_int32", "gaps"),
+    "batch_matmul": ("16x8", "asymmetric"),
+}
+for _operator, _departures in _DEPARTURES.items():
+    _rules = _USUAL | _departures
+    for _case in _DECLINED[_operator]:
+        _rules[f"xnnpack/{_case}"] = _rules.get(
+            f"litert-optimized/{_case}", _rules["litert-optimized"]
+        )
+    define_rules(
+        _operator,
+        (*SCALING_ROUNDINGS, "none"),
+        _rules,
+        multipliers=(*MULTIPLIER_FORMS, "16_bits"),
+        cases=("16x8_no_bias", "16x8", "16x8_int32", "grouped", "int4", "asymmetric", "gaps"),
+    )
+
+
+def weighted_rule(book: Rulebook, operator: str, w_scale: Any, to: QParams, *cases: str) -> Rule:
+    granularity = "per_tensor" if np.size(w_scale) == 1 else "per_channel"
+    rule = book.rule(operator, *cases, to.dtype.name, granularity)
+    if rule.rounding == "none":
+        raise NoRule(
+            f"like is {book.preset.name!r}, which has no rule for {operator} on 16 bits; "
+            "use 'tflite-micro' or 'litert-reference'"
+        )
+    return rule
+
+
+def weighted_multiplier(x_scale: Any, w_scale: Any, y_scale: Any, rule: Rule) -> Array:
+    """With 64-bit sums, the 32-bit multiplier is cut down to 16, so that their product fits."""
+    if rule.multiplier != "16_bits":
+        return real_multiplier(x_scale, w_scale, y_scale, rule.multiplier)
+    multiplier, shift = quantize_multiplier(real_multiplier(x_scale, w_scale, y_scale, "float64"))
+    short = np.minimum((np.asarray(multiplier, np.int64) + 2**15) >> 16, 2**15 - 1)
+    return np.asarray(short * 2.0 ** (-15 - np.asarray(shift)))
+
+
+def output_stage(
+    a_scale: Any,
+    b_scale: Any,
+    to: QParams,
+    *,
+    like: Like = "tflite-micro",
+    operator: str = "fully_connected",
+    activation: str | None = None,
+) -> Stage:
+    """The stage with which the runtime `like` ends `operator`. b_scale may be one per column.
+
+    Where a runtime rounds leftover channels differently, this is the stage of the whole groups.
+    To int16, it is the stage of a 16x8 layer with an int64 bias.
+
+    >>> stage = output_stage(0.5, 0.25, QParams(0.5, 3), activation="relu6")
+    >>> stage.multiplier, stage.shift, stage.min, stage.max, stage.rounding
+    (1073741824, 1, 3, 15, 'double')
+    >>> output_stage(0.5, 0.25, QParams(0.5), like="xnnpack").rounding
+    'float32'
+    """
+    checks.check_choice("operator", operator, WEIGHTED)
+    to, book = check_per_tensor("to", to), Rulebook(like)
+    for name, scale in (("a_scale", a_scale), ("b_scale", b_scale)):
+        scale = checks.as_reals(name, scale)
+        checks.require_all(name, scale, scale > 0, "pass a positive float32")
+    checks.check_length("a_scale", np.asarray(a_scale), 1, "tensor")
+    rule = weighted_rule(book, operator, b_scale, to, *["16x8"] * (to.dtype == INT16))
+    book.warn()
+    real = weighted_multiplier(a_scale, b_scale, to.scale, rule)
+    return make_stage(real, rule.rounding, to, *activation_bounds(activation, to, rule.bounds))
