@@ -1,7 +1,7 @@
 // The largest or the average stored integer of each window, clamped to [low, high]. Positions in
 // the padding do not count. Equals lowpcl.reference.pool2d, with unchanged parameters.
 //
-// The average rounds ties away from zero. The host allows at most 2^23 terms, so the sum fits.
+// The average rounds ties away from `centre`. The host allows at most 2^23 terms, so the sum fits.
 //
 //   X_TYPE  uchar or char
 //   One guard for each kind: MAX_POOL or AVERAGE_POOL
@@ -20,7 +20,7 @@
 #endif
 
 KERNEL NAME(__global X_TYPE *out, Image out_at, __global const X_TYPE *image, Image image_at,
-            Window window, long low, long high) {
+            Window window, long low, long high, long centre) {
     LOCATE_CHANNELS;
     const long top = AT_LEAST(site.top, 0), bottom = AT_MOST(site.top + window.size[0], window.image[0]);
     const long left = AT_LEAST(site.left, 0), right = AT_MOST(site.left + window.size[1], window.image[1]);
@@ -28,12 +28,12 @@ KERNEL NAME(__global X_TYPE *out, Image out_at, __global const X_TYPE *image, Im
     for (long row = top; row < bottom; row++)
         for (long column = left; column < right; column++) {
             const VEC(int) value = GET_CHANNELS(X_TYPE, image, site.n, row, column);
-            sum += value;
+            sum += value - (int)centre;
             pooled = AT_LEAST(pooled, value);
         }
 #ifdef AVERAGE_POOL
     const int count = (bottom - top) * (right - left);
-    pooled = (sum + (sum < 0 ? SPLAT(int, -count / 2) : SPLAT(int, count / 2))) / count;
+    pooled = (sum + (sum < 0 ? SPLAT(int, -count / 2) : SPLAT(int, count / 2))) / count + (int)centre;
 #endif
     PUT_CHANNELS(X_TYPE, out, CONVERT(X_TYPE, bound_int(pooled, low, high)));
 }

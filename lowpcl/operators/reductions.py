@@ -1,4 +1,4 @@
-"""Operators that make one value out of many: pooling and the mean."""
+"""Operators that make one value out of many: pooling, the mean and the sum."""
 
 import math
 from dataclasses import dataclass
@@ -7,8 +7,8 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from ..core import checks
-from ..core.checks import INT32, Array, Shape
-from ..core.fixed_point import round_away
+from ..core.checks import BYTE_TYPES, INT16, INT32, QUANTIZED_TYPES, Array, Shape
+from ..core.fixed_point import round_away, wrap
 from ..core.operands import check_image, check_quantized, check_to, saturate
 from ..core.presets import TFLITE, Rule, Rulebook, define_rules
 from ..core.rounding import apply_stage
@@ -18,14 +18,19 @@ from ..core.tensors import TensorInfo
 from ..core.values import QParams, check_axis
 from ..core.windows import Padding, Pair, Window, as_pair, as_window_padding, check_window
 from .base import Operator
-from .steps import Split, Step, split_by
+from .steps import Formula, Split, Step, split_by
 
-MOST_TERMS = 2**23  # so many bytes, less a zero point, still add up within int32
+MOST_TERMS = 2**23  # so many bytes, less a zero point, add up within int32; int16 may wrap
 
 
 def _check_terms(count: int, what: str) -> None:
     if not 0 < count <= MOST_TERMS:
         raise ValueError(f"{what} covers {count} elements; make that 1 to {MOST_TERMS}")
+
+
+def on_bytes(step: Step, x: TensorInfo) -> Step:
+    """A step whose kernels take bytes. Wider types run in numpy."""
+    return step if x.dtype.itemsize == 1 else Formula(step.compute)
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,7 @@ class Pooling(Step):
     window: Window
     layout: str
     limits: tuple[int, int]
+    centre: int = 0  # an average's ties go away from this value
 
     def compute(self, x: Array) -> Array:
         pooled, count = x.astype(np.int64), np.ones((1, 1, 1, 1), np.int64)
@@ -44,26 +50,29 @@ class Pooling(Step):
             parts = [lines[max(start, 0) : start + self.window.size[side]] for start in starts]
             pooled = np.stack([p.sum(0) if self.average else p.max(0) for p in parts], axis)
             count = count * np.reshape([len(part) for part in parts], (-1,) + (1,) * (3 - axis))
-        if self.average:  # with ties away from zero
-            pooled = np.sign(pooled) * ((np.abs(pooled) + count // 2) // count)
+        if self.average:
+            total = wrap(pooled - self.centre * count)
+            pooled = np.sign(total) * ((np.abs(total) + count // 2) // count) + self.centre
         return np.asarray(np.clip(pooled, *self.limits), x.dtype, order="C")
 
 
 define_rules(
     "average_pool2d",
-    ("away",),
+    ("away", "centred"),
     {
         **dict.fromkeys(TFLITE, Rule("away")),
         "acl": Rule("away", inexact="ACL truncates, differently in each layout"),
+        "tosa": Rule("centred"),
     },
 )
 define_rules(
     "max_pool2d",
     ("exact",),
     {
-        **dict.fromkeys((*TFLITE, "acl"), Rule("exact")),
+        **dict.fromkeys((*TFLITE, "acl", "tosa"), Rule("exact")),
         "xnnpack": Rule("exact", bounds="even_sum"),
         "xnnpack/gaps": Rule("exact"),
+        "xnnpack/int16": Rule("exact"),
         "onnxruntime": Rule("exact", bounds="even"),
     },
     cases=("gaps",),
@@ -97,7 +106,7 @@ class Pool2D(Operator):
         return check_window(x.shape[top : top + 2], self.size, self.stride, self.padding)
 
     def infer(self, x: TensorInfo, *, to: QParams | None) -> TensorInfo:
-        to = check_to(to, check_quantized("x", x), (x.dtype,))
+        to = check_to(to, check_quantized("x", x, QUANTIZED_TYPES), (x.dtype,))
         check_image(x, self.layout)
         window, top = self.window(x), self.layout.index("H")
         if any(max(ends) >= n for ends, n in zip(window.padding, window.size, strict=True)):
@@ -113,8 +122,11 @@ class Pool2D(Operator):
         return book.rule(f"{self.kind}_pool2d", *["gaps"] * gaps, x.dtype.name)
 
     def plan(self, book: Rulebook, y: TensorInfo, x: TensorInfo) -> Step:
-        limits = clamp_limits(self.activation, y.per_tensor, self.rule(book, x).bounds)
-        return Pooling(self.kind == "average", self.window(x), self.layout, limits)
+        rule = self.rule(book, x)
+        limits = clamp_limits(self.activation, y.per_tensor, rule.bounds)
+        centre = x.zero_point if rule.rounding == "centred" else 0
+        pooling = Pooling(self.kind == "average", self.window(x), self.layout, limits, centre)
+        return on_bytes(pooling, x)
 
 
 class PlanarPool2D(Pool2D):
@@ -122,10 +134,12 @@ class PlanarPool2D(Pool2D):
 
 
 class Affine(NamedTuple):
-    """even(sum * ratio + offset), each step in float32."""
+    """sum * ratio + offset, each step in float32. It is rounded, and then gets the zero point."""
 
     ratio: np.float32
     offset: np.float32
+    zero_point: int = 0
+    ties_away: bool = False  # or else to even
 
 
 @dataclass(frozen=True)
@@ -139,7 +153,9 @@ class ScaledSum(Step):
 
     def _scale(self, how: Stage | Affine, sums: Array) -> Array:
         if isinstance(how, Affine):
-            return saturate(np.rint(sums.astype(np.float32) * how.ratio + how.offset), self.y.dtype)
+            steps = wrap(sums).astype(np.float32) * how.ratio + how.offset
+            steps = round_away(steps) if how.ties_away else np.rint(steps)
+            return saturate(steps + how.zero_point, self.y.dtype)
         return saturate(apply_stage(sums + self.bias, how), self.y.dtype)
 
     def compute(self, x: Array) -> Array:
@@ -154,43 +170,63 @@ define_rules(
         **dict.fromkeys(TFLITE, Rule("double")),
         "litert-optimized/spatial": Rule("double_up", "float32_offset", 16, leftover="double"),
         "xnnpack": Rule("affine", "float32"),
+        "xnnpack/int16": Rule("double"),
         "onnxruntime": Rule("float32", "float32"),
+        "tosa": Rule("single"),
     },
     multipliers=("float64", "float32", "float32_offset"),
     cases=("spatial",),
 )
+define_rules(
+    "sum",
+    (*SCALING_ROUNDINGS, "affine", "affine_away"),
+    {
+        **dict.fromkeys(TFLITE, Rule("double")),
+        "litert-optimized": Rule("affine_away", "float32"),
+        "xnnpack": Rule("affine", "float32"),
+        "xnnpack/int16": Rule("affine_away", "float32"),
+    },
+    multipliers=("float64", "float32"),
+)
 
 
-def _mean_scaling(
-    rounding: str, form: str, x: TensorInfo, y: TensorInfo, count: int
+def _scaling(
+    rounding: str, form: str, x: TensorInfo, y: TensorInfo, count: int, divisor: int
 ) -> Stage | Affine:
-    """What turns the sum of `count` values of x into a value of y."""
+    """What turns the sum of `count` values of x, over `divisor`, into a value of y."""
     zero_point = y.zero_point
     if rounding == "affine":
-        ratio = x.scale / y.scale * (np.float32(1) / np.float32(count))
+        ratio = x.scale / y.scale * (np.float32(1) / np.float32(divisor))
         return Affine(ratio, np.float32(zero_point) - np.float32(x.zero_point * count) * ratio)
+    if rounding == "affine_away":
+        ratio = x.scale / y.scale
+        return Affine(
+            ratio, np.float32(-x.zero_point) * ratio * np.float32(count), zero_point, True
+        )
     if form == "float32_offset":  # x's zero point is not in the sum, and is rounded on its own
         zero_point -= int(round_away(np.float32(x.zero_point) * x.scale / y.scale))
     whole = float(x.scale) / float(y.scale)
     with np.errstate(over="ignore"):
-        real = whole / count if form == "float64" else x.scale / (np.float32(count) * y.scale)
+        real = whole / divisor if form == "float64" else x.scale / (np.float32(divisor) * y.scale)
     if ROUNDINGS[rounding] is FloatScale:
         return FloatScale(real, zero_point, INT32, rounding=rounding)
     multiplier, shift = quantize_multiplier(real)
-    if form == "float64":  # the count divides the integer multiplier
+    if form == "float64":  # the divisor divides the integer multiplier
         multiplier, shift = quantize_multiplier(whole)
-        bits = min(count.bit_length() - 1, 31 - shift)
-        multiplier, shift = (multiplier << bits) // count, shift + bits
+        bits = min(divisor.bit_length() - 1, 31 - shift)
+        multiplier, shift = (multiplier << bits) // divisor, shift + bits
     return FixedPoint(multiplier, shift, zero_point, INT32, rounding=rounding)
 
 
 @dataclass(frozen=True)
-class Mean(Operator):
-    name = "mean"
+class Reduction(Operator):
+    """Over one axis or several, or over all of them."""
+
     axis: int | tuple[int, ...] | None = None
     keepdims: bool = False
 
     def __post_init__(self) -> None:
+        self._set(keepdims=bool(self.keepdims))
         if self.axis is not None:
             self._set(axis=checks.as_sizes("axis", self.axis))
 
@@ -198,28 +234,48 @@ class Mean(Operator):
         given = range(len(x.shape)) if self.axis is None else np.ravel(self.axis)
         return tuple(sorted({check_axis(axis, x.shape) for axis in given}))
 
+    def count(self, x: TensorInfo) -> int:
+        return math.prod(x.shape[axis] for axis in self.axes(x))
+
+    def reduced(self, x: TensorInfo) -> Shape:
+        axes = self.axes(x)
+        kept = [(axis, n) for axis, n in enumerate(x.shape) if self.keepdims or axis not in axes]
+        return tuple(1 if axis in axes else n for axis, n in kept)
+
     def spelled_out(self, x: TensorInfo) -> dict[str, object]:
         return {"axis": self.axes(x), "keepdims": self.keepdims}
-
-    def infer(self, x: TensorInfo, *, to: QParams | None) -> TensorInfo:
-        to, axes = check_to(to, check_quantized("x", x)), self.axes(x)
-        count = math.prod(x.shape[axis] for axis in axes)
-        _check_terms(count, f"the mean over axis {self.axis} of shape {x.shape}")
-        if float(x.scale) / float(to.scale) >= 2**20:
-            raise ValueError(f"to has scale {to.scale}, but x has {x.scale}; use a larger one")
-        kept: Shape = tuple(n for axis, n in enumerate(x.shape) if axis not in axes)
-        ones = tuple(1 if axis in axes else n for axis, n in enumerate(x.shape))
-        return TensorInfo.of(ones if self.keepdims else kept, to)
 
     def mixes_samples(self, y: TensorInfo, x: TensorInfo) -> bool:
         return 0 in self.axes(x)
 
-    def plan(self, book: Rulebook, y: TensorInfo, x: TensorInfo) -> Step:
-        axes = self.axes(x)
-        count = math.prod(x.shape[axis] for axis in axes)
-        spatial = bool(self.keepdims) and len(x.shape) == 4 and axes == (1, 2)
-        rule = book.rule("mean", *["spatial"] * spatial, x.dtype.name)
-        form, channels = rule.multiplier, math.prod(y.shape[-1:])
-        scalings = split_by(book, rule, channels, lambda r: _mean_scaling(r, form, x, y, count))
+
+class Sum(Reduction):
+    name = "sum"
+
+    def infer(self, x: TensorInfo, *, to: QParams | None) -> TensorInfo:
+        given = check_quantized("x", x, QUANTIZED_TYPES)
+        to = check_to(to, given, (INT16,) if x.dtype == INT16 else BYTE_TYPES)
+        _check_terms(self.count(x), f"the {self.name} over axis {self.axis} of shape {x.shape}")
+        if float(x.scale) / float(to.scale) >= 2**20:
+            raise ValueError(f"to has scale {to.scale}, but x has {x.scale}; use a larger one")
+        return TensorInfo.of(self.reduced(x), to)
+
+    def scaled(
+        self, book: Rulebook, rule: Rule, y: TensorInfo, x: TensorInfo, divisor: int
+    ) -> Step:
+        form, count, channels = rule.multiplier, self.count(x), math.prod(y.shape[-1:])
+        scalings = split_by(book, rule, channels, lambda r: _scaling(r, form, x, y, count, divisor))
         bias = 0 if form == "float32_offset" else -x.zero_point * count
-        return ScaledSum(y, axes, bias, scalings)
+        return on_bytes(ScaledSum(y, self.axes(x), bias, scalings), x)
+
+    def plan(self, book: Rulebook, y: TensorInfo, x: TensorInfo) -> Step:
+        return self.scaled(book, book.rule("sum", x.dtype.name), y, x, 1)
+
+
+class Mean(Sum):
+    name = "mean"
+
+    def plan(self, book: Rulebook, y: TensorInfo, x: TensorInfo) -> Step:
+        spatial = self.keepdims and len(x.shape) == 4 and self.axes(x) == (1, 2)
+        rule = book.rule("mean", *["spatial"] * (spatial and x.dtype != INT16), x.dtype.name)
+        return self.scaled(book, rule, y, x, self.count(x))

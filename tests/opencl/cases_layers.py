@@ -62,9 +62,28 @@ def _conversions(rng, depth, to):
     yield "requantize", deferred("run", start.then("quantize", to=to), x)
 
 
+def _selections(rng, depth, to):
+    x = random_operand(rng, (1, 2, 2, depth), "uint8")
+    start = Model.start(x.shape, x.params)
+    if depth in (1, 3, 4, 7, 16, 21):  # these kernels share their edges with those above
+        for like in ("litert-reference", "litert-optimized", "xnnpack"):
+            model = start.then("resize_bilinear", size=(3, 1), half_pixel_centers=True)
+            yield f"bilinear {like}", deferred("run", model, x, like=like)
+        signed = random_operand(rng, x.shape, "int8")
+        model = Model.start(x.shape, signed.params).then("resize_bilinear", size=(1, 3))
+        yield "bilinear", deferred("run", model, signed)
+        for name, model in {
+            "nearest": start.then("resize_nearest", size=(3, 1)),
+            "gather": start.then("gather", np.int32([1, 0, 1]), axis=2),
+            "reduce_max": start.then("reduce_max", axis=(1, 2)),
+            "arg_min": start.then("arg_min", axis=2 + depth % 2, dtype="int64"),
+        }.items():
+            yield name, deferred("run", model, x, like="xnnpack")
+
+
 def layers(rng, gpu):
     """Depths with every leftover, and below a vector. A GPU's vectors are 4 wide, a CPU's 16."""
     for depth in (*range(1, 9), 16, 21) if gpu else range(1, 33):
         to = QParams(rng.uniform(0.3, 0.5), rng.integers(-9, 9))
-        for family in (_weighted, _layers, _operators, _conversions):
+        for family in (_weighted, _layers, _operators, _conversions, _selections):
             yield from family(rng, depth, to)

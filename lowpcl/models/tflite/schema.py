@@ -46,6 +46,8 @@ _MASKS = {
     "shrink_axis_mask": "ShrinkAxisMask",
     "offset": "Offset",
 }
+_REDUCER = {"keepdims": "KeepDims"}, (0, "axis")
+_RESIZE = {"align_corners": "AlignCorners", "half_pixel_centers": "HalfPixelCenters"}, (0, "size")
 
 ROWS = {
     "CONV_2D": Row("conv2d", 3, "Conv2DOptions", _CONVOLUTION),
@@ -84,7 +86,16 @@ ROWS = {
     "CAST": Row("cast", 1),
     "AVERAGE_POOL_2D": Row("pool2d", 2, "Pool2DOptions", _POOL, fixed={"kind": "average"}),
     "MAX_POOL_2D": Row("pool2d", 2, "Pool2DOptions", _POOL, fixed={"kind": "max"}),
-    "MEAN": Row("mean", 2, "ReducerOptions", {"keepdims": "KeepDims"}, (0, "axis")),
+    "MEAN": Row("mean", 2, "ReducerOptions", *_REDUCER),
+    "SUM": Row("sum", 2, "ReducerOptions", *_REDUCER),
+    "REDUCE_MAX": Row("reduce_max", 2, "ReducerOptions", *_REDUCER),
+    "REDUCE_MIN": Row("reduce_min", 2, "ReducerOptions", *_REDUCER),
+    "ARG_MAX": Row("arg_max", 2, "ArgMaxOptions", {"dtype": "OutputType"}, (0, "axis")),
+    "ARG_MIN": Row("arg_min", 2, "ArgMinOptions", {"dtype": "OutputType"}, (0, "axis")),
+    "RESIZE_NEAREST_NEIGHBOR": Row("resize_nearest", 3, "ResizeNearestNeighborOptions", *_RESIZE),
+    "RESIZE_BILINEAR": Row("resize_bilinear", 3, "ResizeBilinearOptions", *_RESIZE),
+    "GATHER": Row("gather", 5, "GatherOptions", {"axis": "Axis", "batch_dims": "BatchDims"}),
+    "GATHER_ND": Row("gather_nd", 1),
     "PAD": Row("pad", inputs=(0, "widths")),
     "CONCATENATION": Row("concatenation", 2, "ConcatenationOptions", _AXIS),
     "RESHAPE": Row("reshape", 1, "ReshapeOptions", {"shape": "NewShape"}, (0, "shape")),
@@ -117,7 +128,7 @@ ROWS = {
     ),
     "DEPTH_TO_SPACE": Row("depth_to_space", 2, "DepthToSpaceOptions", {"block": "BlockSize"}),
     "SPACE_TO_DEPTH": Row("space_to_depth", 2, "SpaceToDepthOptions", {"block": "BlockSize"}),
-    "REDUCE_PROD": Row("reduce_prod", 1, "ReducerOptions", {"keepdims": "KeepDims"}, (0, "axis")),
+    "REDUCE_PROD": Row("reduce_prod", 1, "ReducerOptions", *_REDUCER),
     "SOFTMAX": Row("softmax", 2, "SoftmaxOptions", {"beta": "Beta"}),
     "QUANTIZE": Row("quantize"),
     "DEQUANTIZE": Row("dequantize"),

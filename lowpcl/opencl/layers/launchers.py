@@ -9,13 +9,23 @@ from typing import Any
 
 from ...core.checks import Tensor
 from ...core.tensors import TensorInfo
-from ...operators import acl, composite, conversions, reductions, softmax, steps, weighted
+from ...operators import (
+    acl,
+    composite,
+    conversions,
+    extremes,
+    reductions,
+    resize,
+    softmax,
+    steps,
+    weighted,
+)
 from ...operators.base import several
 from ...operators.functions import Functions
 from ..runtime.calls import Call
 from ..runtime.transfers import to_host
 from ..runtime.views import View
-from . import batched, convolutions, elementwise
+from . import batched, convolutions, elementwise, selections
 from . import reductions as reducing
 
 
@@ -51,6 +61,8 @@ _LAUNCHERS: dict[type[steps.Step], Callable[..., None]] = {
     conversions.Rounded: elementwise.round_reals,
     reductions.Pooling: reducing.pool,
     reductions.ScaledSum: reducing.scaled_sum,
+    extremes.Extreme: selections.extreme,
+    resize.Resample: selections.resample,
     softmax.FixedPointSoftmax: reducing.softmax,
     softmax.FloatSoftmax: reducing.softmax,
     weighted.WeightedSum: convolutions.weighted_sum,

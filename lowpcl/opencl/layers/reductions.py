@@ -20,7 +20,7 @@ def pool(step: Pooling, call: Call, out: View, x: Tensor) -> None:
     kernel = variant("layers/pool.cl", name, X_TYPE=x.dtype, VECTOR_SIZE=width)
     order = [step.layout.index(axis) for axis in "NHWC"]
     images = [view.transpose(*order) for view in (out, call.read("x", x))]
-    slide(call, kernel, step.window, images, *step.limits)
+    slide(call, kernel, step.window, images, *step.limits, step.centre)
 
 
 def scaled_sum(step: ScaledSum, call: Call, out: View, x: Tensor) -> None:
@@ -32,7 +32,8 @@ def scaled_sum(step: ScaledSum, call: Call, out: View, x: Tensor) -> None:
     for how, (target, source) in by_part(call, step.scalings, out, sums):
         if isinstance(how, Affine):
             kernel = variant(file, "scale_sums_affine", Y_TYPE=out.dtype, VECTOR_SIZE=size)
-            call.map(kernel, target, source, scalars=tuple(map(float, how)))
+            scalars = float(how.ratio), float(how.offset), how.zero_point, int(how.ties_away)
+            call.map(kernel, target, source, scalars=scalars)
         else:
             args = EpilogueArgs(call, Epilogue(stage=how))
             kernel = variant(file, "scale_sums", Y_TYPE=out.dtype, VECTOR_SIZE=size, **args.defines)

@@ -21,7 +21,14 @@ from ..drivers.pocl import make_ready
 from ..errors import BuildError, SetupError
 from .devices import describe
 
-_C_TYPES = {"uint8": "uchar", "int8": "char", "int16": "short", "int32": "int", "float32": "float"}
+_C_TYPES = {
+    "uint8": "uchar",
+    "int8": "char",
+    "int16": "short",
+    "int32": "int",
+    "int64": "long",
+    "float32": "float",
+}
 _build_lock = threading.Lock()
 # PoCL deletes a cached program before it writes it anew, which fails the same build in another
 # process. The next try finds the program there.
