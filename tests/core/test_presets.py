@@ -2,6 +2,8 @@
 
 import itertools
 import pickle
+import re
+import runpy
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +13,6 @@ from support import assert_same, golden, random_values
 
 import lowpcl
 from lowpcl import PRESETS, Preset, QArray, QParams, Rule, output_stage, reference
-from lowpcl.core import presets
 from lowpcl.core.scaling import MULTIPLIER_FORMS
 from lowpcl.models.graph import Model
 from lowpcl.operators.weighted import WEIGHTED
@@ -304,24 +305,9 @@ def test_a_preset_survives_pickling():
     assert pickle.loads(pickle.dumps(PRESETS["xnnpack"])) == PRESETS["xnnpack"]
 
 
-def documented_rows(names):
-    """The rows of a table in docs/runtimes.md."""
-
-    def cell(preset, key):
-        if (rule := preset.rules.get(key)) is None:
-            return "" if "/" in key else "as optimized" if preset.fallback else "none"
-        text = rule.rounding + f" ({rule.multiplier})" * (rule.multiplier != "float64")
-        text += f"; {rule.leftover} after groups of {rule.group}" * bool(rule.leftover)
-        return "**warns**" if rule.inexact else text
-
-    operators = sorted(presets.CHOICES)
-    keys = {*operators, *(key for name in names for key in PRESETS[name].rules)}
-    for key in sorted(keys, key=lambda key: (operators.index(key.split("/")[0]), key)):
-        yield f"| `{key}` | {' | '.join(cell(PRESETS[name], key) for name in names)} |"
-
-
 def test_the_manual_shows_the_presets_as_they_are():
-    text = (Path(__file__).parents[2] / "docs/runtimes.md").read_text(encoding="utf-8")
-    for names in (TFLITE_LIKES, ("onnxruntime", "acl", "gemmlowp")):
-        assert set(documented_rows(names)) <= set(text.splitlines())
-    assert all(preset.version in text for preset in PRESETS.values())
+    script = runpy.run_path(str(Path(__file__).parents[2] / "scripts/rules_table.py"))
+    text = script["MANUAL"].read_text(encoding="utf-8")
+    assert text == script["updated"](text), "run python scripts/rules_table.py"
+    for name, preset in PRESETS.items():
+        assert re.search(rf"^\| .*`{name}`.*{re.escape(preset.version)}", text, re.MULTILINE), name
