@@ -39,7 +39,8 @@ class Rule:
     Vector code may take channels in whole groups of `group` and leave the rest to scalar code,
     which rounds by `leftover`. `bounds` rounds a fused activation's limits: "away", "even", or
     "even_sum", which adds the zero point first. A rule with an `inexact` text only approximates
-    its runtime, and warns when used.
+    its runtime, and warns when used. One that `saturates` adds each pair of uint8 x int8 products
+    in 16 bits, as x86 code without VNNI does.
     """
 
     rounding: str
@@ -48,6 +49,7 @@ class Rule:
     leftover: str | None = None
     bounds: str = "away"
     inexact: str = ""
+    saturates: bool = False
 
 
 def _check_rule(key: str, rule: Rule) -> None:
@@ -130,6 +132,7 @@ def _built_in(name: str, version: str, processor: str, fallback: str | None = No
 
 _LITERT = "ai-edge-litert 2.4.1"
 _CMSIS = "CMSIS-NN 99f736a6"
+_ONNXRUNTIME, _TORCH = "onnxruntime 1.32.0", "torch 2.13.0"
 PRESETS = MappingProxyType(
     {
         preset.name: preset
@@ -140,7 +143,11 @@ PRESETS = MappingProxyType(
             _built_in("litert-reference", _LITERT, "x86-64"),
             _built_in("litert-optimized", _LITERT, "x86-64"),
             _built_in("xnnpack", _LITERT, "x86-64", fallback="litert-optimized"),
-            _built_in("onnxruntime", "onnxruntime 1.32.0", "x86-64"),
+            _built_in("onnxruntime", _ONNXRUNTIME, "x86-64"),
+            _built_in("onnxruntime-no-vnni", _ONNXRUNTIME, "x86-64 without VNNI", "onnxruntime"),
+            _built_in("torch-fbgemm", _TORCH, "x86-64"),
+            _built_in("torch-onednn", _TORCH, "x86-64"),
+            _built_in("torch-qnnpack", _TORCH, "x86-64"),
             _built_in("cmsis-nn", _CMSIS, "portable C", fallback="tflite-micro"),
             _built_in("cmsis-nn-single", _CMSIS, "portable C", fallback="cmsis-nn"),
             _built_in("tosa", "tosa-tools 2026.11.0", "x86-64"),
