@@ -26,6 +26,7 @@ from .kernel_report import KernelReport
 _GUARD, _RUNS, _SECONDS_TO_COMPILE = 65536, 5, 60
 _TOO_SLOW = "stopped, as it did not finish in {:g} s; look for a loop that never ends"
 _FROM_SOURCE = {"PYOPENCL_NO_CACHE": "1"}  # a cached binary may not know its parameters
+_BEYOND_PLAIN_INTEGERS = r"(char|short|int|long|vload)\d|float|double|half"
 _simulator_lock = threading.Lock()
 _Sizes = int | tuple[int, ...]
 
@@ -105,6 +106,19 @@ def _difference(report: KernelReport, result: Array) -> str | None:
     )
 
 
+def _device_worker() -> "contextlib.closing[Worker]":
+    """A new process each time, as a stray write may have harmed the last one."""
+    return contextlib.closing(Worker(describe(default_queue().device), _FROM_SOURCE))
+
+
+def _second_opinion(report: KernelReport, launch: Launch, limit: float) -> KernelReport:
+    """Oclgrind gets some built-in functions wrong, such as the max of a vector and a scalar."""
+    with contextlib.suppress(Stopped, BuildError), _device_worker() as worker:
+        real = _on_device(worker, report, launch, limit + _SECONDS_TO_COMPILE)
+        return replace(report, result=real.result, error=real.error)
+    return report
+
+
 def _simulated(worker: Worker, report: KernelReport, launch: Launch, limit: float) -> KernelReport:
     run = functools.partial(worker.call, run_kernel, report.source, report.name, timeout=limit)
     try:
@@ -124,7 +138,9 @@ def _simulated(worker: Worker, report: KernelReport, launch: Launch, limit: floa
         return replace(report, error=_TOO_SLOW.format(limit) + ", or give Oclgrind less to do")
     if faults:  # Oclgrind drops a whole vector if a part strays. With room, it acts as a device.
         result = run(launch, _GUARD).arrays[0]
-    return replace(report, result=result, error=_difference(report, result))
+    report = replace(report, result=result, error=_difference(report, result))
+    doubtful = report.error and re.search(_BEYOND_PLAIN_INTEGERS, report.source)
+    return _second_opinion(report, launch, limit) if doubtful else report
 
 
 def _on_device(worker: Worker, report: KernelReport, launch: Launch, limit: float) -> KernelReport:
@@ -190,8 +206,7 @@ def try_kernel(
             if not (timed and report.passed):
                 return report
             reports = report.reports
-    # A new process each time, as a stray write may have harmed the last one.
-    with contextlib.closing(Worker(describe(default_queue().device), _FROM_SOURCE)) as worker:
+    with _device_worker() as worker:
         report = _examine(worker, _on_device, source, trials, limit)
         report = replace(report, reports=reports, simulate=simulate)
         if timed and report.passed:

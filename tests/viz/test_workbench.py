@@ -56,7 +56,7 @@ def test_a_sound_kernel_is_timed_and_may_print():
     [
         ("k < width", "k <= width", "line 5 reads w[3], but w has 3 elements\n     5 | sum +="),
         ("w[k]", "w[k - 1]", "line 5 reads w[-1], but w starts at w[0]"),
-        ("w[k]", "vload8(0, w).s0", "line 5 reads w[3] to w[7], but w has 3 elements"),
+        ("w[k]", "w[k] + 0 * vload8(0, w).s0", "line 5 reads w[3] to w[7], but w has 3 elements"),
         ("y[row]", "y[row * 100000000]", "line 6 writes y[100000000], but y has 2 elements"),
         ("y[row]", "y[0]", "a race in line 6: work-items 0 and 1 both write y[0]"),
         ("y[row] = sum", "y[row] += sum", "wrong result: y[0] is"),
@@ -86,6 +86,14 @@ def test_a_stray_vector_leaves_the_result_that_a_device_would(no_device):
     assert "Invalid write" in report.reports[0]
     legend = report.plot().legends[0]
     assert [text.get_text() for text in legend.texts] == ["stray access (!)"]
+
+
+@needs_oclgrind
+def test_the_device_overrules_a_result_that_oclgrind_gets_wrong():
+    source = """__kernel void relu(__global char *y, __global const char *x) {
+        vstore4(max(vload4(0, x), (char)0), 0, y); }"""
+    report = viz.check_kernel(source, 1, np.int8([3, -1, 4, -1]), expected=np.int8([3, 0, 4, 0]))
+    assert report.passed, report
 
 
 @needs_oclgrind
