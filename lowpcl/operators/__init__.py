@@ -13,6 +13,7 @@ from . import (  # noqa: F401
     movement,
     pixels,
     products,
+    recurrent,
     reductions,
     resize,
     shapes,

@@ -87,16 +87,20 @@ class _Reader:
         if row.operator == "cast":
             options["dtype"] = self.tensors[outputs[0]].dtype.name
         if row.operator == "quantize":
-            options["int32"] = self.int32_parameters(*operands.values(), *outputs)
+            wide = [i for i in (*operands.values(), *outputs) if self.tensors[i].dtype == INT32]
+            options["int32"] = self.stored_parameters(wide)
+        if row.operator == "lstm":
+            options["intermediate"] = self.stored_parameters(operator.indices("Intermediates")[4:])
         ordered = tuple(operands[role] for role in sorted(operands, key=lambda r: (r < 0, r)))
         options = with_defaults(row.operator, options)
         layer = Layer(row.operator, ordered, outputs[0], options, tuple(outputs[1:]))
         return self.variables.update_in_place(layer, layer.definition.states)
 
-    def int32_parameters(self, *indices: int) -> tuple[float, int] | None:
+    def stored_parameters(self, indices: Sequence[int]) -> tuple[float, int] | None:
+        """The first scale and zero point among tensors to which a model gives none."""
         for index in indices:
             found = self.stored(index).get("Quantization")
-            if self.tensors[index].dtype == INT32 and found and found.vector("Scale").size:
+            if found and found.vector("Scale").size:
                 return found.vector("Scale")[0], int(found.vector("ZeroPoint")[:1].sum())
         return None
 
@@ -110,7 +114,8 @@ class _Reader:
         """Fills in the shapes that the file leaves open, and then checks the layer."""
         operands = [self.tensors[index] for index in layer.inputs]
         results = infer(layer.definition, operands, self.tensors[layer.output].params)
-        for index, y in zip(layer.outputs, results, strict=False):
+        in_file = layer.outputs[: len(layer.outputs) - layer.definition.states]
+        for index, y in zip(in_file, results, strict=False):
             stored = self.tensors[index]
             is_unknown = self.shapes_changed or not stored.shape or self.is_open(index)
             if y.shape != stored.shape and is_unknown and stored.data is None:

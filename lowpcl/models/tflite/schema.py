@@ -94,6 +94,23 @@ ROWS = {
     "ARG_MIN": Row("arg_min", 2, "ArgMinOptions", {"dtype": "OutputType"}, (0, "axis")),
     "RESIZE_NEAREST_NEIGHBOR": Row("resize_nearest", 3, "ResizeNearestNeighborOptions", *_RESIZE),
     "RESIZE_BILINEAR": Row("resize_bilinear", 3, "ResizeBilinearOptions", *_RESIZE),
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": Row(
+        "lstm",
+        1,
+        "UnidirectionalSequenceLSTMOptions",
+        {**_FUSED, "time_major": "TimeMajor", "cell_clip": "CellClip"},
+        # Operands 13 to 21 are those of peepholes, projection and layer normalization.
+        (*range(9), 13, 14, 15, 9, 10, 11, 12, 16, 17, -2, -1, 18, 19, 20, 21),
+        intermediates=5,
+    ),
+    "SVDF": Row(
+        "svdf",
+        3,
+        "SVDFOptions",
+        {"rank": "Rank"},
+        (0, 1, 2, 3, -1),
+        derived=lambda y, x: {"FusedActivationFunction": 1},  # LiteRT asks for it, and ignores it
+    ),
     "GATHER": Row("gather", 5, "GatherOptions", {"axis": "Axis", "batch_dims": "BatchDims"}),
     "GATHER_ND": Row("gather_nd", 1),
     "PAD": Row("pad", inputs=(0, "widths")),

@@ -1,7 +1,6 @@
 """Writing a .tflite file that LiteRT and TFLite Micro can load."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from itertools import count
 from typing import Any
 
@@ -11,6 +10,7 @@ from ...core import checks
 from ...core.checks import FLOAT32, INT16, INT32, INT64
 from ...core.files import PathLike, write_file
 from ...core.tensors import TensorInfo
+from ...core.values import QParams
 from ...operators.weighted import WeightedLayer
 from ..graph import Model, State
 from ..layers import Layer
@@ -58,6 +58,14 @@ class _Graph:
         self.extras[inputs[2]] = {"scale": np.maximum(product, np.finfo(FLOAT32).tiny)}
         return inputs
 
+    def with_svdf_bias(self, layer: Layer) -> list[int]:
+        """TFLite Micro insists on one, and checks its scale."""
+        x, w, over_time, *bias, state = layer.inputs
+        out = self.tensors[layer.output]
+        bias = bias or [self.constant(f"{out.name}/bias", np.zeros(out.shape[-1]))]
+        self.extras[bias[0]] = {"scale": self.tensors[over_time].scale * self.tensors[state].scale}
+        return [x, w, over_time, *bias, state]
+
     def add_layer(self, layer: Layer) -> None:
         row, out, definition = ROWS[layer.opcode], self.tensors[layer.output], layer.definition
         options = definition.spelled_out(self.tensors[layer.inputs[0]])
@@ -71,6 +79,8 @@ class _Graph:
             self.extras[index] = {"scale": scaled[0], "zero_point": scaled[1]}
         weighted = isinstance(definition, WeightedLayer)
         operands = self.with_bias(layer) if weighted else list(layer.inputs)
+        if layer.operator == "svdf":
+            operands = self.with_svdf_bias(layer)
         plain, inputs = len(operands) - definition.states, [] if row.inputs else operands
         for role in row.inputs:
             if isinstance(role, str):
@@ -83,7 +93,9 @@ class _Graph:
         }
         if row.intermediates:
             blanks = [TensorInfo("", (0,), FLOAT32)] * (row.intermediates - 1)
-            ends["Intermediates"] = [*map(self.include, [*blanks, replace(out, shape=(0,))])]
+            scale, zero_point = options["intermediate"] or (out.scale, out.zero_point)
+            last = TensorInfo.of((0,), QParams(scale, zero_point, out.dtype))
+            ends["Intermediates"] = [*map(self.include, [*blanks, last])]
         fields = _fields(row, options)
         if row.derived:
             fields |= row.derived(
