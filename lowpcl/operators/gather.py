@@ -32,12 +32,12 @@ class Gathering(Operator):
 
     def plan(self, book: Rulebook, y: TensorInfo, x: TensorInfo, indices: TensorInfo) -> Step:
         axes = self.axes(x, indices)
-        parts = x.shape[: axes.start], x.shape[axes.start : axes.stop], (), x.shape[axes.stop :]
+        parts = x.shape[: axes.start], (), x.shape[axes.start : axes.stop], x.shape[axes.stop :]
         image = tuple(map(math.prod, parts))
 
         def resample(values: Array) -> Resample:
             lines = self.lines(x, values).ravel()
-            return Resample(y, image, Taps.picking(lines), Taps.picking(np.zeros(1, INT64)))
+            return Resample(y, image, Taps.picking(np.zeros(1, INT64)), Taps.picking(lines))
 
         if indices.data is not None:
             return on_bytes(resample(indices.data), x)

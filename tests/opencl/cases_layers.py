@@ -65,7 +65,7 @@ def _conversions(rng, depth, to):
 def _selections(rng, depth, to):
     x = random_operand(rng, (1, 2, 2, depth), "uint8")
     start = Model.start(x.shape, x.params)
-    if depth in (1, 3, 4, 7, 16, 21):  # these kernels share their edges with those above
+    if depth in (1, 3, 4, 7, 16, 21):  # less than a vector, a whole one, and more
         for like in ("litert-reference", "litert-optimized", "xnnpack"):
             model = start.then("resize_bilinear", size=(3, 1), half_pixel_centers=True)
             yield f"bilinear {like}", deferred("run", model, x, like=like)
