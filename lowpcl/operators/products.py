@@ -5,7 +5,7 @@ from typing import ClassVar
 import numpy as np
 
 from ..core.checks import BYTE_TYPES, FLOAT32, INT16, LIMITS, UINT8, Array
-from ..core.operands import saturate
+from ..core.operands import decode, saturate
 from ..core.presets import TFLITE, Rule, Rulebook, define_rules
 from ..core.scaling import (
     MULTIPLIER_FORMS,
@@ -21,20 +21,21 @@ from .steps import Function, Split, split_by
 
 define_rules(
     "multiply",
-    (*SCALING_ROUNDINGS, "even_sum", "short", "wrapped_short"),
+    (*SCALING_ROUNDINGS, "even_sum", "short", "wrapped_short", "square"),
     {
         **dict.fromkeys(TFLITE, Rule("double")),
         "litert-optimized/wide_int8": Rule("short", group=16, leftover="double"),
         "litert-optimized/wide_uint8": Rule("short", group=8, leftover="double"),
         "litert-optimized/wide_scalar": Rule("wrapped_short", group=8, leftover="double"),
         "xnnpack": Rule("float32", "float32", bounds="even_sum"),
+        "xnnpack/square": Rule("square", bounds="even_sum"),
         "onnxruntime": Rule("even_sum", "float32", bounds="even"),
         "cmsis-nn-single": Rule("single"),
         "cmsis-nn-single/broadcast": Rule("double"),  # TFLite Micro's own kernel does these
         "tosa": Rule("single", "float32"),
     },
     multipliers=tuple(MULTIPLIER_FORMS),
-    cases=("wide_int8", "wide_uint8", "wide_scalar", "broadcast"),
+    cases=("wide_int8", "wide_uint8", "wide_scalar", "broadcast", "square"),
 )
 
 
@@ -64,18 +65,29 @@ class Multiply(Activated):
     ) -> Split[Function]:
         ratio = real_multiplier(a.scale, b.scale, y.scale, "float32")
         run, repeats_one = vector_loop(a.shape, b.shape)
-        cases = [*["broadcast"] * (a.shape != b.shape), y.dtype.name]
+        cases = [*["square"] * (a is b), *["broadcast"] * (a.shape != b.shape), y.dtype.name]
         if y.dtype != INT16 and ratio * 255**2 >= 2**15 - 256:  # a result may pass 16 bits
             cases.insert(
                 0, "wide_scalar" if repeats_one and y.dtype == UINT8 else f"wide_{y.dtype}"
             )
         rule = book.rule("multiply", *cases)
-        if rule.rounding == "float32" and (y.dtype == INT16 or not 2**-16 <= ratio < 2**8):
+        xnnpack_takes_it = y.dtype != INT16 and 2**-16 <= ratio < 2**8
+        if rule.rounding in ("float32", "square") and not xnnpack_takes_it:
             rule = book.rule("multiply", *cases, declined=True)
         real = real_multiplier(a.scale, b.scale, y.scale, rule.multiplier)
         limits = clamp_limits(self.activation, y.per_tensor, rule.bounds)
 
+        def square(p: Array, q: Array) -> Array:
+            """XNNPACK notices a tensor that is multiplied by itself, and dequantizes it."""
+            with np.errstate(over="ignore", invalid="ignore"):
+                steps = decode(p, a.per_tensor) * decode(q, a.per_tensor) * (1 / y.scale)
+            return np.asarray(
+                np.clip(np.rint(np.nan_to_num(steps) + y.zero_point), *limits), y.dtype
+            )
+
         def formula(rounding: str) -> Function:
+            if rounding == "square":
+                return square
             rescaled = _scaling_of_products(real, rounding, y)
             return centred(lambda v, w: rescaled(v * w), y, a, b, limits=limits)
 

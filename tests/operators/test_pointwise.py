@@ -1,5 +1,6 @@
 """Element-wise layers give the bytes of the live runtimes, for every 8-bit input."""
 
+import itertools
 import math
 import platform
 import warnings
@@ -141,6 +142,14 @@ def test_products_past_16_bits_and_shifts_past_32(rng, name, dtype, like):
             b = QArray(random_values(rng, shapes[1], dtype), 1, 5)
             model = Model.start(shapes[0], given).then(name, b, to=to)
             assert check(model, random_values(rng, shapes[0], dtype), like)
+
+
+@pytest.mark.parametrize("like", TFLITE_LIKES)
+def test_a_tensor_times_itself(rng, like):
+    x = every_value("int8")
+    for scale, steps in itertools.product((0.1, 0.03, 0.0125), (2, 8, 10, 24, 40, 2**17)):
+        given, to = some_params(rng, scale, "int8"), some_params(rng, scale**2 * steps, "int8")
+        assert check(Model.start(x.shape, given).then("multiply", 0, to=to), x, like)
 
 
 @pytest.mark.parametrize("name", sorted({*UNARY, *BINARY} - {"maximum", "minimum", "relu_0_to_1"}))
