@@ -4,7 +4,7 @@
 //   dequantize:  x = (q - zero_point) * scale
 //
 //   Q_TYPE    uchar, char or short
-//   ROUNDING  quantize only: EVEN, AWAY, RECIPROCAL or FLOAT64, as in Rounded of lowpcl.operators
+//   ROUNDING  quantize only: one of the six below, as in Rounded of lowpcl.operators
 #include "elementwise.h"
 
 #ifndef Q_TYPE
@@ -16,8 +16,10 @@
 #define AWAY 2
 #define RECIPROCAL 3
 #define FLOAT64 4
-#if !(ROUNDING >= EVEN && ROUNDING <= FLOAT64)
-#error "build with -DROUNDING=<EVEN, AWAY, RECIPROCAL or FLOAT64>"
+#define RECIPROCAL_SUM 5
+#define FUSED 6
+#if !(ROUNDING >= EVEN && ROUNDING <= FUSED)
+#error "build with -DROUNDING=<EVEN, AWAY, RECIPROCAL, FLOAT64, RECIPROCAL_SUM or FUSED>"
 #endif
 
 INLINE VEC(int) rounded(VEC(float) x, VEC(float) scale) {
@@ -31,11 +33,18 @@ INLINE VEC(int) rounded(VEC(float) x, VEC(float) scale) {
     return x < 0.0f ? -size : size;
 }
 
+// PyTorch adds the zero point before it rounds.
+INLINE VEC(int) stored(VEC(float) x, VEC(float) scale, VEC(int) zero_point) {
+    if (ROUNDING <= FLOAT64) return rounded(x, scale) + zero_point;
+    const VEC(float) inverse = in_steps(SPLAT(float, 1), scale), zero = CONVERT(float, zero_point);
+    return nearest_even(limited(number(ROUNDING == FUSED ? fma(x, inverse, zero) : x * inverse + zero)));
+}
+
 KERNEL quantize(OUTPUT(Q_TYPE, q), INPUT(float, x), PARAMS(q)) {
     if (is_spare(&extent)) return;
     const Place at = locate(&extent);
-    const VEC(int) steps = rounded(GET(float, x), GET(float, q_scale));
-    PUT(Q_TYPE, q, NARROW(Q_TYPE, steps + GET(int, q_zero_point)));
+    const VEC(int) steps = stored(GET(float, x), GET(float, q_scale), GET(int, q_zero_point));
+    PUT(Q_TYPE, q, NARROW(Q_TYPE, steps));
 }
 #endif
 

@@ -50,7 +50,10 @@ class Relu6(Relu):
 
 class ReluN1To1(Relu):
     name, limits = "relu_n1_to_1", (-1, 1)
-    refused: ClassVar = {**dict.fromkeys(TFLITE, (INT16,)), "tflite-micro": QUANTIZED_TYPES}
+    refused: ClassVar = {
+        **dict.fromkeys((*TFLITE, "xnnpack"), (INT16,)),
+        "tflite-micro": QUANTIZED_TYPES,
+    }
 
 
 class Relu0To1(ReluN1To1):
@@ -154,7 +157,7 @@ class Rsqrt(Unary):
     """1 / sqrt(x). 0 gives the highest value. So does a negative x, at which runtimes stop."""
 
     name, quantized_types, float_case = "rsqrt", BYTE_TYPES, "root"
-    refused: ClassVar = dict.fromkeys(TFLITE, (UINT8,))
+    refused: ClassVar = dict.fromkeys((*TFLITE, "xnnpack"), (UINT8,))
 
     def plain(self, x: Array) -> Array:
         return np.asarray(1 / np.sqrt(x))

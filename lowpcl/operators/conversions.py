@@ -2,31 +2,38 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from ..core import checks
+from ..core.calibration import DYNAMIC, check_quantize
 from ..core.checks import FLOAT32, INT32, QUANTIZED_TYPES, Array
 from ..core.fixed_point import round_away
 from ..core.operands import check_quantized, check_to, decode, saturate
-from ..core.presets import Rule, Rulebook, define_rules
+from ..core.presets import Like, NoRule, Rule, Rulebook, define_rules
 from ..core.rounding import apply_stage
 from ..core.scaling import MULTIPLIER_FORMS, SCALING_ROUNDINGS, make_stage, real_multiplier
 from ..core.tensors import TensorInfo
-from ..core.values import QParams
+from ..core.values import QParams, broadcastable
 from .base import Operator
+from .pointwise import TORCH
 from .steps import Function, Split, Step, elementwise, split_by
 
 define_rules(
     "quantize",
-    ("away", "even", "reciprocal", "float64"),
+    ("away", "even", "reciprocal", "float64", "reciprocal_sum", "fused"),
     {
         "tflite-micro": Rule("away"),
         "litert-reference": Rule("away"),
         "litert-optimized": Rule("reciprocal", group=8, leftover="float64"),
         "xnnpack": Rule("reciprocal"),
         "xnnpack/int16": Rule("reciprocal", group=8, leftover="float64"),
+        "litert-optimized/per_channel": Rule("away"),
+        "xnnpack/per_channel": Rule("away"),
         "onnxruntime": Rule("even"),
+        **dict.fromkeys(TORCH, Rule("fused")),
+        **{f"{preset}/per_channel": Rule("reciprocal_sum") for preset in TORCH},
         "tosa": Rule("reciprocal", inexact="Arm's converter wraps values that are out of range"),
     },
 )
@@ -40,21 +47,65 @@ class Rounded(Step):
     roundings: Split[str]
 
     def _round(self, rounding: str, real: Array) -> Array:
-        scale = self.to.scale
+        scale, zero_point = broadcastable(self.to, real.ndim)
         with np.errstate(over="ignore", invalid="ignore"):
             match rounding:
                 case "reciprocal":
-                    steps = np.rint(np.nan_to_num(real * (np.float32(1) / scale)))
+                    steps = np.rint(np.nan_to_num(real * (1 / scale))) + zero_point
+                case "reciprocal_sum":
+                    steps = np.rint(np.nan_to_num(real * (1 / scale) + zero_point.astype(FLOAT32)))
+                case "fused":  # float64 holds the product exactly
+                    total = real.astype(np.float64) * (1 / scale) + zero_point
+                    steps = np.rint(np.nan_to_num(total.astype(FLOAT32)))
                 case "even":
-                    steps = np.rint(real / scale)
+                    steps = np.rint(real / scale) + zero_point
                 case "away":
-                    steps = round_away(real / scale)
+                    steps = round_away(real / scale) + zero_point
                 case _:
-                    steps = round_away(real.astype(np.float64) / scale)
-        return saturate(steps + self.to.zero_point, self.to.dtype)
+                    steps = round_away(real.astype(np.float64) / scale) + zero_point
+        return saturate(steps, self.to.dtype)
 
     def compute(self, x: Array) -> Array:
         return self.roundings.apply(self._round, x)
+
+
+define_rules(
+    "choose_params",
+    tuple(DYNAMIC),
+    {
+        "onnxruntime": Rule("asymmetric"),
+        **dict.fromkeys(TORCH, Rule("symmetric")),
+    },
+)
+
+
+def plan_quantize(
+    x: Any,
+    to: QParams | None,
+    dtype: Any,
+    symmetric: bool,
+    axis: int | None,
+    ties: str,
+    like: Like | None,
+) -> tuple[Array, Rounded]:
+    """For the function `quantize`: x as float32, and the step that rounds it."""
+    checks.check_choice("ties", ties, ("even", "away"))
+    if like is None:
+        x, to = check_quantize(x, to, dtype, symmetric, axis)
+        return x, Rounded(to, Split(ties))
+    if ties != "even":
+        raise ValueError(f"ties is {ties!r}, but like decides the rounding; pass only one of them")
+    book = Rulebook(like)
+    try:
+        method = book.rule("choose_params").rounding if to is None else None
+    except NoRule:
+        raise NoRule(
+            f"like is {book.preset.name!r}, which does not choose parameters; pass to"
+        ) from None
+    x, to = check_quantize(x, to, dtype, symmetric, axis, method)
+    rule = book.rule("quantize", *["per_channel"] * (to.axis is not None), to.dtype.name)
+    book.warn()
+    return x, Rounded(to, split_by(book, rule, x.size if to.axis is None else 0, str))
 
 
 define_rules(

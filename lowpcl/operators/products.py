@@ -120,7 +120,10 @@ define_rules("squared_difference", SCALING_ROUNDINGS, USUAL_RULES)
 
 class SquaredDifference(Binary):
     name = "squared_difference"
-    refused: ClassVar = {**dict.fromkeys(TFLITE, (UINT8, INT16)), "tflite-micro": (UINT8,)}
+    refused: ClassVar = {
+        **dict.fromkeys((*TFLITE, "xnnpack"), (UINT8, INT16)),
+        "tflite-micro": (UINT8,),
+    }
 
     def plain(self, a: Array, b: Array) -> Array:
         return np.asarray((a - b) ** 2)

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ..core.calibration import check_quantize
-from ..core.checks import LIMITS, Array, check_instance, on_host
-from ..core.fixed_point import round_away
+from ..core.checks import Array, check_instance, on_host
+from ..core.presets import Like
 from ..core.products import check_compare, check_vector_size
 from ..core.values import QArray, QParams, broadcastable, with_params
+from ..operators.conversions import plan_quantize
 
 
 def quantize(
@@ -20,20 +20,21 @@ def quantize(
     symmetric: bool = False,
     axis: int | None = None,
     ties: str = "even",
+    like: Like | None = None,
 ) -> QArray:
     """Round x / scale in float32, add the zero point and saturate.
 
     Without `to`, the parameters cover the range of x and 0, per channel if there is an `axis`.
     `ties` is "even" or "away".
 
+    With `like` it rounds as that runtime does, and without `to` chooses parameters as its dynamic
+    quantization does: "onnxruntime" for uint8, and a torch preset with symmetric=True as torchao.
+
     >>> quantize([0.5, 1.5, 2.5, 300], QParams(1.0, zero_point=1)).values.tolist()
     [1, 3, 3, 127]
     """
-    x, to = check_quantize(on_host("x", x), to, dtype, symmetric, axis, ties)
-    scale, zero_point = broadcastable(to, x.ndim)
-    with np.errstate(over="ignore"):  # an infinite quotient saturates like any other
-        steps = np.rint(x / scale) if ties == "even" else round_away(x / scale)
-    return with_params(np.asarray(np.clip(steps + zero_point, *LIMITS[to.dtype]), to.dtype), to)
+    x, step = plan_quantize(on_host("x", x), to, dtype, symmetric, axis, ties, like)
+    return with_params(step.compute(x), step.to)
 
 
 def dequantize(q: QArray) -> Array:

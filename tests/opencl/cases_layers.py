@@ -56,6 +56,9 @@ def _conversions(rng, depth, to):
     model = Model.start(ties.shape).then("quantize", to=to)
     for like in ("tflite-micro", "litert-optimized", "xnnpack", "onnxruntime"):
         yield f"quantize {like}", deferred("run", model, ties, like=like)
+    for like in ("litert-optimized", "torch-fbgemm"):
+        yield f"quantize as {like}", deferred("quantize", ties, to, like=like)
+    yield "quantize rows", deferred("quantize", ties, symmetric=True, axis=0, like="torch-fbgemm")
     x = random_operand(rng, (1, depth), "int8")
     start = Model.start(x.shape, x.params)
     yield "dequantize", deferred("run", start.then("dequantize"), x, like="litert-optimized")

@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from ...core.calibration import check_quantize
 from ...core.checks import FLOAT32, Tensor, as_tensor, check_instance, on_device
+from ...core.presets import Like
 from ...core.products import check_compare, check_vector_size
 from ...core.values import QArray, QParams, broadcastable, with_params
+from ...operators.conversions import plan_quantize
 from ..runtime.calls import Call
 from ..runtime.programs import variant
 from ..runtime.transfers import check_room, to_host
@@ -41,22 +42,31 @@ def quantize(
     symmetric: bool = False,
     axis: int | None = None,
     ties: str = "even",
+    like: Like | None = None,
 ) -> QArray:
     """Round x / scale in float32, add the zero point and saturate.
 
     Without `to`, the parameters cover the range of x and 0, per channel if there is an `axis`.
     `ties` is "even" or "away". A device array is read back once, to check that it is finite.
 
+    With `like` it rounds as that runtime does, and without `to` chooses parameters as its dynamic
+    quantization does: "onnxruntime" for uint8, and a torch preset with symmetric=True as torchao.
+
     >>> quantize([-1.0, 0.0, 0.5], symmetric=True).values.tolist()
     [-127, 0, 64]
     """
     check_room("x", x, FLOAT32.itemsize)
     resident = as_tensor("x", x, (FLOAT32,)) if on_device(x) else None
-    x, to = check_quantize(to_host(x), to, dtype, symmetric, axis, ties)
-    x = x if resident is None else resident
+    x, step = plan_quantize(to_host(x), to, dtype, symmetric, axis, ties, like)
+    x, split = x if resident is None else resident, step.roundings
     with Call(x) as call:
-        launch_quantize(call, call.output(x.shape, to.dtype), call.read("x", x), to, ties)
-        return with_params(call.result(), to)
+        whole = [call.output(x.shape, step.to.dtype), call.read("x", x)]
+        for columns, rounding in split.parts():
+            out, source = whole
+            if split.leftover is not None:
+                out, source = (call.dense(view).in_runs(split.run)[..., columns] for view in whole)
+            launch_quantize(call, out, source, step.to, rounding)
+        return with_params(call.result(), step.to)
 
 
 def dequantize(q: QArray) -> Tensor:
