@@ -1,8 +1,9 @@
 // All that is particular to Hopper: wgmma, the copy engine and its barriers, as inline PTX.
 //
 // These need the target sm_90a, which no OpenCL build option selects. So they are built as PTX
-// comments that start with HOPPER_ONLY. lowpcl/opencl/products/gpu.py then edits the program's PTX: it sets
-// the target, uncomments them, gives `arena` its real size, and builds the result as a binary.
+// comments that start with HOPPER_ONLY. lowpcl/opencl/drivers/nvidia.py then edits the program's PTX:
+// it sets the target, uncomments them, and builds the result as a binary. It also makes each uint4
+// of the __local array `arena` a kilobyte, since the compiler allows only 48 KB.
 #include "nvidia.h"
 
 #define HOPPER_ONLY "// sm_90a: "
@@ -18,6 +19,9 @@ INLINE void init_barrier(uint barrier, int arrivals) {
 INLINE void arrive(uint barrier) { HOPPER("mbarrier.arrive.shared::cta.b64 _, [%0];", "r"(barrier)); }
 INLINE void arrive_and_expect(uint barrier, int bytes) {
     HOPPER("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;", "r"(barrier), "r"(bytes));
+}
+INLINE void arrive_after_copies(uint barrier) {  // those that this work-item started with cp.async
+    HOPPER("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];", "r"(barrier));
 }
 INLINE void await_phase(uint barrier, int parity) {
     HOPPER("{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; "
@@ -65,11 +69,30 @@ INLINE void copy_box(uint to, __global const void *map, int batch, int row, int 
            "r"(to), "l"(map), "r"(column), "r"(row), "r"(batch), "r"(barrier));
 }
 
-// wgmma finds an operand in local memory by a descriptor: this, plus the address over 16.
-// Pieces: [k / 16][lines][16]. Box: [lines][128], as copy_box leaves it.
-INLINE ulong describe_pieces(int lines) { return (ulong)lines << 16 | 8UL << 32; }
-INLINE ulong describe_box(void) { return 1UL << 16 | 64UL << 32 | 1UL << 62; }
+// wgmma finds an operand in local memory by a descriptor: `form`, plus the address over 16, plus
+// `advance` for each 32 terms. It starts at line `first`, a multiple of 8.
+typedef struct {
+    ulong form;
+    int advance;
+} Operand;
 
+// [k / 16][lines][16]
+INLINE Operand as_pieces(int lines, int first) { return (Operand){((ulong)lines << 16 | 8UL << 32) + first, 2 * lines}; }
+// [lines][128], with each line's pieces permuted as copy_box leaves them.
+INLINE Operand as_box(int first) { return (Operand){(1UL << 16 | 64UL << 32 | 1UL << 62) + first * 8, 2}; }
+INLINE uint in_box(int line, int piece) { return line * 128 + (piece ^ line % 8) * 16; }
+
+// Stores four matrices of 8 x 8 pairs of bytes, which lie in the lanes as mma's sums do, transposed.
+// Each lane names the address of one row.
+INLINE void store_transposed(uint address, const uint words[4]) {
+    __asm__ volatile(HOPPER_ONLY "stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};\n"
+                 :: "r"(address), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]) : "memory");
+}
+
+// A barrier among the four warps that share a wgmma.
+INLINE void sync_team(int team) { HOPPER("bar.sync %0, 128;", "r"(team + 1)); }
+
+#define SHOW_COPIES_TO_WGMMA() __asm__ volatile(HOPPER_ONLY "fence.proxy.async.shared::cta;\n" ::: "memory")
 #define WGMMA_FENCE() __asm__ volatile(HOPPER_ONLY "wgmma.fence.sync.aligned;\n" ::: "memory")
 #define END_WGMMA_GROUP() __asm__ volatile(HOPPER_ONLY "wgmma.commit_group.sync.aligned;\n" ::: "memory")
 #define AWAIT_WGMMA_GROUPS(pending) HOPPER("wgmma.wait_group.sync.aligned %0;", "n"(pending))
@@ -77,26 +100,30 @@ INLINE ulong describe_box(void) { return 1UL << 16 | 64UL << 32 | 1UL << 62; }
 #define SUMS_4(s) "+r"((s)[0]), "+r"((s)[1]), "+r"((s)[2]), "+r"((s)[3])
 #define SUMS_16(s) SUMS_4(s), SUMS_4(s + 4), SUMS_4(s + 8), SUMS_4(s + 12)
 #define SUMS_32(s) SUMS_16(s), SUMS_16(s + 16)
+#define SUMS_64(s) SUMS_32(s), SUMS_32(s + 32)
 #define FIRST_32 \
     "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, " \
     "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
-#define NEXT_96 \
+#define NEXT_32 \
     "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, " \
-    "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63, " \
+    "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define LAST_64 \
     "%64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, " \
     "%80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, " \
     "%96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, " \
     "%112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
 
-// Four warps start sums (64 x width) += a (64 x 32) times b (32 x width); width is 64 or 256.
-// Each warp holds 16 rows, as width / 8 results of mma.
-INLINE void wgmma(const int width, uint *sums, ulong a, ulong b) {
+// Four warps start sums (64 x width) = a (64 x 32) times b (32 x width), or += if `adds`. The width
+// is 64, 128 or 256. Each warp holds 16 rows, as width / 8 results of mma.
+#define WGMMA(width, sums, a, b, adds, ...)                                                          \
+    __asm__ volatile(HOPPER_ONLY "{ .reg .pred p; setp.ne.u32 p, " adds ", 0; wgmma.mma_async.sync.aligned.m64n" \
+                 #width "k32" TYPES " {" sums "}, " a ", " b ", p; }\n" : __VA_ARGS__)
+INLINE void wgmma(const int width, uint *sums, ulong a, ulong b, int adds) {
     if (width == 64)
-        __asm__ volatile(HOPPER_ONLY "wgmma.mma_async.sync.aligned.m64n64k32" TYPES " {" FIRST_32 "}, %32, %33, 1;\n"
-                     : SUMS_32(sums) : "l"(a), "l"(b));
+        WGMMA(64, FIRST_32, "%32", "%33", "%34", SUMS_32(sums) : "l"(a), "l"(b), "r"(adds));
+    else if (width == 128)
+        WGMMA(128, FIRST_32 ", " NEXT_32, "%64", "%65", "%66", SUMS_64(sums) : "l"(a), "l"(b), "r"(adds));
     else
-        __asm__ volatile(HOPPER_ONLY "wgmma.mma_async.sync.aligned.m64n256k32" TYPES
-                     " {" FIRST_32 ", " NEXT_96 "}, %128, %129, 1;\n"
-                     : SUMS_32(sums), SUMS_32(sums + 32), SUMS_32(sums + 64), SUMS_32(sums + 96)
-                     : "l"(a), "l"(b));
+        WGMMA(256, FIRST_32 ", " NEXT_32 ", " LAST_64, "%128", "%129", "%130",
+              SUMS_64(sums), SUMS_64(sums + 64) : "l"(a), "l"(b), "r"(adds));
 }

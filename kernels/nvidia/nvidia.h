@@ -32,9 +32,19 @@ INLINE uint4 load_matrices(uint address) {
     return (uint4)(x, y, z, w);
 }
 
+INLINE uint4 load_local(uint address) {
+    uint x, y, z, w;
+    __asm__ volatile("ld.shared.v4.u32 {%0, %1, %2, %3}, [%4];" : "=r"(x), "=r"(y), "=r"(z), "=r"(w) : "r"(address) : "memory");
+    return (uint4)(x, y, z, w);
+}
+
 // Starts to copy `count` bytes to local memory, and fills up to 16 with zeros.
 INLINE void copy_async(uint address, __global const void *p, int count) {
     __asm__ volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(p), "r"(count) : "memory");
+}
+// The same for 16 bytes that are soon read again, and so should stay in L1.
+INLINE void copy_cached(uint address, __global const void *p) {
+    __asm__ volatile("cp.async.ca.shared.global [%0], [%1], 16;" ::"r"(address), "l"(p) : "memory");
 }
 #define END_COPY_GROUP() __asm__ volatile("cp.async.commit_group;" ::: "memory")
 #define AWAIT_COPY_GROUPS(pending) __asm__ volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory")
@@ -51,6 +61,21 @@ INLINE uint4 stream(__global const void *p) {
 #define PREFETCH(cache, p) __asm__ volatile("prefetch.global." #cache " [%0];" ::"l"(p))
 
 INLINE void sync_warp(void) { __asm__ volatile("bar.warp.sync -1;" ::: "memory"); }
+
+// The value that another lane of the warp has.
+INLINE uint from_lane(uint value, int lane) {
+    __asm__ volatile("shfl.sync.idx.b32 %0, %0, %1, 31, -1;" : "+r"(value) : "r"(lane));
+    return value;
+}
+
+INLINE bool in_all_lanes(int truth) {
+    __asm__ volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; vote.sync.all.pred p, p, -1; selp.u32 %0, 1, 0, p; }" : "+r"(truth));
+    return truth;
+}
+
+INLINE uint low_bytes(uint x, uint y, uint z, uint w) {
+    return pick_bytes(pick_bytes(x, y, 0x40), pick_bytes(z, w, 0x40), 0x5410);
+}
 
 // Tiles that run at the same time should share rows of A and columns of B, which then come from
 // L2. So tiles are numbered down bands of BAND rows.

@@ -60,20 +60,31 @@ INLINE uint dp4a(uint sum, uint a, uint b, bool a_signed, bool b_signed) {
 }
 #endif
 
-// The same bits in a third of the instructions. Both roundings add something and shift right, so
-// their additions can be made at once, in 64 bits: 2^30, then the second half times 2^31, less
-// 2^31 for a negative x so that the second tie goes away from zero.
-#define scale_double scale_double_at_once
-INLINE VEC(int) scale_double_at_once(VEC(int) x, VEC(int) multiplier, VEC(int) right) {
-    int xs[VECTOR_SIZE], multipliers[VECTOR_SIZE], rights[VECTOR_SIZE];
+// x < 0 ? a : b, by a multiplication: the units that select are the busiest in an output stage.
+INLINE uint choose(int x, uint a, uint b) {
+    __asm__("mad.lo.s32 %0, %1, %2, %0;" : "+r"(b) : "r"(x >> 31), "r"(b - a));
+    return b;
+}
+
+// The fixed-point rules in a third of the instructions. Two roundings each add something and shift
+// right, so their additions can be made at once, in 64 bits: the first half is 2^30, and the second
+// is times 2^31. A negative x adds 2^31 less, if the second tie goes `away` from zero.
+#define scale_single(x, multiplier, shift) scale_at_once(x, multiplier, shift, false, false)
+#define scale_double_up(x, multiplier, right) scale_at_once(x, multiplier, right, true, false)
+#define scale_double(x, multiplier, right) scale_at_once(x, multiplier, right, true, true)
+INLINE VEC(int) scale_at_once(VEC(int) x, VEC(int) multiplier, VEC(int) shift, bool twice, bool away) {
+    int xs[VECTOR_SIZE], multipliers[VECTOR_SIZE], shifts[VECTOR_SIZE];
     VSTORE(x, xs);
     VSTORE(multiplier, multipliers);
-    VSTORE(right, rights);
+    VSTORE(shift, shifts);
     UNROLL for (int i = 0; i < VECTOR_SIZE; i++) {
-        long sum = (1L << 30) + (rights[i] ? 1L << (30 + rights[i]) : 0);
-        __asm__("mad.wide.s32 %0, %1, %2, %0; mad.wide.s32 %0, %3, %4, %0;" : "+l"(sum)
-                : "r"(as_uint(xs[i]) >> 31), "r"(rights[i] ? INT_MIN : 0), "r"(xs[i]), "r"(multipliers[i]));
-        xs[i] = as_int((uint)(sum >> (31 + rights[i])));
+        const ulong nudge = (1L << (30 + shifts[i])) + (twice && shifts[i] ? 1L << 30 : 0);
+        const ulong less = nudge - (shifts[i] ? 1L << 31 : 0);
+        uint low = away ? choose(xs[i], less, nudge) : nudge;
+        uint high = away ? choose(xs[i], less >> 32, nudge >> 32) : nudge >> 32;
+        __asm__("mad.lo.cc.s32 %0, %2, %3, %0; madc.hi.s32 %1, %2, %3, %1;"
+                : "+r"(low), "+r"(high) : "r"(xs[i]), "r"(multipliers[i]));
+        xs[i] = as_int((uint)(as_long((uint2)(low, high)) >> (31 + shifts[i])));
     }
     return VLOAD(xs);
 }

@@ -28,7 +28,7 @@ INLINE void put_part_if(bool wanted, __local uint *scratch, const uint *sums) {
 
 INLINE void store_four(int4 x, __global OUT_TYPE *p) {
     if (sizeof(OUT_TYPE) > 1) return STORE(OUT_TYPE, CONVERT(OUT_TYPE, x), p, WHOLE);
-    const uint word = pick_bytes(pick_bytes(x.x, x.y, 0x40), pick_bytes(x.z, x.w, 0x40), 0x5410);
+    const uint word = low_bytes(x.x, x.y, x.z, x.w);
     write_words(&word, p, 1);
 }
 

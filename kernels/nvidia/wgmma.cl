@@ -1,9 +1,7 @@
-// The product on Hopper's wgmma. hopper.h has the instructions, and nvidia.h has B's layout.
+// The product on Hopper's wgmma. ring.h has the inner loop, and nvidia.h has B's layout.
 //
-// One group stays on each multiprocessor and computes tile after tile of 128 x 256 outputs. Eight
-// warps multiply, 16 rows each. Four more give them their registers, and one work-item of those has
-// the copy engine keep a ring of slabs full, 128 terms of both operands in each. It runs ahead into
-// the next tile while the others store this one. Each slab has a barrier for "full" and for "empty".
+// A tile is 128 x 256 outputs, 16 rows to each multiplying warp. Four more warps give them their
+// registers, and one work-item of those has the copy engine fill the ring.
 //
 // A is row-major if its rows are aligned to 16 bytes. Otherwise pack_a.cl has packed it.
 //
@@ -11,23 +9,12 @@
 // narrow tile, and those tiles come last.
 //
 //   LOCAL_SIZE 384, VECTOR_SIZE 4; A_TYPE, B_TYPE, OUT_TYPE, ROUNDING as in dot.h and stages.h
-#include "hopper.h"
+#include "ring.h"
 #include "warp_store.h"
 
 #ifdef MM_WGMMA
-#define SLABS 4
 #define NARROW 64
-#define A_BYTES (128 * 128)
-#define SLAB_BYTES (A_BYTES + PANEL * 128)
 #define WIDE_PANELS ((n + PANEL - NARROW - 1) / PANEL)
-#define MULTIPLYING_WARPS 8
-
-// The arena, from its first address that is a multiple of 1024: the ring, each warp's scratch,
-// the draft of A's map, and the barriers. lowpcl/opencl/products/gpu.py gives it room for them.
-#define SCRATCH (SLABS * SLAB_BYTES)
-#define DRAFT (SCRATCH + MULTIPLYING_WARPS * SCRATCH_BYTES)
-#define FULL(slab) (DRAFT + 128 + 8 * (slab))
-#define EMPTY(slab) FULL(SLABS + (slab))
 
 typedef struct {
     int z, row, panel;
@@ -56,39 +43,14 @@ INLINE long next_tile(long index, long wide_tiles, long tiles) {
     return index >= wide_tiles ? index + takers : index + groups < wide_tiles + takers ? index + groups : tiles;
 }
 
-// `turn` counts slabs from the start of the kernel: it gives both the slab and its phase.
-INLINE void multiply_tile(const int width, uint *sums, uint base, uint *turn, int steps, bool a_packed) {
-    const ulong a_form = a_packed ? describe_pieces(128) + WARP / 4 * 64 : describe_box() + WARP / 4 * 64 * 8;
-    const int a_advance = a_packed ? 2 * 128 : 2;
-    _Pragma("unroll 1") for (int step = 0; step < steps; step++, ++*turn) {
-        const uint slab = base + *turn % SLABS * SLAB_BYTES;
-        await_phase(base + FULL(*turn % SLABS), *turn / SLABS % 2);
-        WGMMA_FENCE();
-        UNROLL for (int i = 0; i < 4; i++)
-            wgmma(width, sums, a_form + (slab / 16 + i * a_advance),
-                  describe_pieces(width) + ((slab + A_BYTES) / 16 + i * 2 * width));
-        END_WGMMA_GROUP();
-        AWAIT_WGMMA_GROUPS(1);  // so the slab before this one has been read
-        if (step > 0 && LANE == 0) arrive(base + EMPTY((*turn - 1) % SLABS));
-    }
-    AWAIT_WGMMA_GROUPS(0);
-    if (steps > 0 && LANE == 0) arrive(base + EMPTY((*turn - 1) % SLABS));
-}
-
 KERNEL mm_wgmma(PRODUCT_PARAMETERS, long a_packed, __global uchar *maps) {
-    __local uint4 arena[64];
-    const uint base = (LOCAL_ADDRESS(arena) + 1023) & ~1023u;
+    __local uint4 arena[ARENA_KB];
+    Ring ring = open_ring(arena, 1);
     const long tiles = batches * cdiv(m, 128) * cdiv(n, PANEL), wide_tiles = batches * cdiv(m, 128) * WIDE_PANELS;
     const int steps = cdiv(k, 128);
-    uint turn = 0;
-
-    if (get_local_id(0) < SLABS) {
-        init_barrier(base + FULL(LANE), 1);
-        init_barrier(base + EMPTY(LANE), MULTIPLYING_WARPS);
-    }
     __global uchar *const map = maps + 128 * get_group_id(0);
     if (WARP == MULTIPLYING_WARPS && !a_packed)
-        make_map(map, base + DRAFT, ROW(a, 0, 0), a_layout.batch ? batches : 1, m, k, a_layout);
+        make_map(map, ring.base + DRAFT, ROW(a, 0, 0), a_layout.batch ? batches : 1, m, k, a_layout);
     barrier(CLK_LOCAL_MEM_FENCE);
 
     if (WARP >= MULTIPLYING_WARPS) {
@@ -96,9 +58,8 @@ KERNEL mm_wgmma(PRODUCT_PARAMETERS, long a_packed, __global uchar *maps) {
         if (get_local_id(0) > MULTIPLYING_WARPS * 32) return;
         for (long index = get_group_id(0); index < tiles; index = next_tile(index, wide_tiles, tiles)) {
             const Tile tile = find_tile(index, wide_tiles, m, n);
-            for (long step = 0; step < steps; step++, turn++) {
-                const uint slab = base + turn % SLABS * SLAB_BYTES, full = base + FULL(turn % SLABS);
-                await_phase(base + EMPTY(turn % SLABS), 1 - turn / SLABS % 2);
+            for (long step = 0; step < steps; step++, ring.turn++) {
+                const uint slab = await_empty(ring), full = ring.base + FULL(ring.turn);
                 arrive_and_expect(full, A_BYTES + (tile.narrow ? NARROW : PANEL) * 128);
                 __global const B_TYPE *const b_slab = ROW(b, tile.z, tile.panel) + step * PANEL * 128;
                 if (!tile.narrow) copy_bytes(slab + A_BYTES, b_slab, PANEL * 128, full);
@@ -113,15 +74,16 @@ KERNEL mm_wgmma(PRODUCT_PARAMETERS, long a_packed, __global uchar *maps) {
     }
 
     SET_REGISTERS("inc", 232);
-    __local uint *const scratch = (__local uint *)arena + (base - LOCAL_ADDRESS(arena) + SCRATCH + WARP * SCRATCH_BYTES) / 4;
+    __local uint *const scratch = (__local uint *)arena + (ring.base - LOCAL_ADDRESS(arena) + SCRATCH + WARP * SCRATCH_BYTES) / 4;
+    const Operand rows = a_packed ? as_pieces(128, WARP / 4 * 64) : as_box(WARP / 4 * 64);
     for (long index = get_group_id(0); index < tiles; index = next_tile(index, wide_tiles, tiles)) {
         const Tile tile = find_tile(index, wide_tiles, m, n);
         const long top = tile.row * 128L + WARP * 16, left = (long)tile.panel * PANEL;
         const Epilogue epilogue = epilogue_of(EPILOGUE_ARGUMENTS, tile.z);
         prefetch_columns(&epilogue, left + get_local_id(0), n);
         uint sums[128] = {0};
-        if (tile.narrow) multiply_tile(NARROW, sums, base, &turn, steps, a_packed);
-        else multiply_tile(PANEL, sums, base, &turn, steps, a_packed);
+        if (tile.narrow) multiply_tile(NARROW, sums, &ring, steps, rows, as_pieces(NARROW, 0), false);
+        else multiply_tile(PANEL, sums, &ring, steps, rows, as_pieces(PANEL, 0), false);
         store_sums(&epilogue, sums, 0, 64, scratch, ROW(out, tile.z, 0), out_layout.row, top, m, left, n);
     }
 }

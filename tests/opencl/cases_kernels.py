@@ -22,6 +22,8 @@ from lowpcl import Blocks, reference
 from lowpcl.core.blocks import VECTOR_SIZES
 from lowpcl.core.products import BLOCKED_STRATEGIES, COMPARISONS, TUNED_STRATEGIES
 from lowpcl.core.stages import ROUNDINGS
+from lowpcl.core.windows import check_window
+from lowpcl.opencl.products.gathering import fold
 from lowpcl.opencl.products.gpu import pack_a
 from lowpcl.opencl.runtime.calls import Call
 
@@ -80,10 +82,27 @@ def _pack_a(ops, a):
         return call.download(pack_a(call, call.matrix("a", a)))
 
 
+def _fold(ops, x, blocks):
+    if ops is not reference:
+        with Call(x) as call:
+            return call.download(fold(call, call.read("x", x), blocks, 7))
+    padded = np.pad(x, [(0, 0), *blocks.padding, (0, 0)], constant_values=7)
+    batch, (height, width), (rows, columns) = len(x), blocks.out, blocks.size
+    pixels = padded.reshape(batch, height, rows, width, columns, -1).swapaxes(2, 3)
+    pixels = pixels.reshape(batch, height, width, -1)
+    return np.pad(pixels, [(0, 0)] * 3 + [(0, -pixels.shape[3] % 16)], constant_values=7)
+
+
 def tuned(rng, gpu):
     """The tuned kernels that are plain OpenCL C. The tile of `tiled` is 128 x 128 x 32."""
     for shape in [(1, 1, 1), (2, 4, 37), (1, 4, 35), (1, 129, 3), (1, 2, 131)][: 5 if gpu else 2]:
         yield "pack_a", functools.partial(_pack_a, a=random_values(rng, shape, "uint8"))
+    for depth, size in [(1, (1, 1)), (3, (2, 2)), (5, (2, 3)), (16, (1, 2))]:
+        x, blocks = (
+            random_values(rng, (2, 2, 4, depth), "int8"),
+            check_window((2, 4), size, size, 1),
+        )
+        yield "fold", functools.partial(_fold, x=x, blocks=blocks)
     leftovers = [(3, 1, 1), (9, 6, 17), (129, 3, 15), (1, 132, 32), (2, 257, 35)]
     for i, shape in enumerate(leftovers if gpu else leftovers[:2]):
         yield "tiled", _product(rng, *shape, TYPE_PAIRS[1], "double", i == 0, strategy="tiled")

@@ -1,18 +1,15 @@
 """The tuned products for GPUs. They all read one layout of B."""
 
-import re
-
 import numpy as np
 
 from ...core.blocks import Packing, cdiv
 from ..drivers.features import Features
-from ..errors import BuildError
+from ..drivers.nvidia import for_hopper
 from ..runtime.calls import Call
 from ..runtime.programs import variant
 from ..runtime.views import View
-from .strategy import Problem, Strategy
-
-_ARENA_BYTES = 226 * 1024  # what kernels/nvidia/wgmma.cl lays out, with room to align it
+from . import gathering
+from .strategy import Convolution, Problem, Strategy
 
 
 class _Gpu(Strategy):
@@ -62,18 +59,6 @@ def _with_copyable_a(call: Call, problem: Problem) -> tuple[Problem, int]:
     return problem._replace(a=packed.broadcast_to(a.shape[:1] + packed.shape[1:])), 1
 
 
-def _for_hopper(ptx: bytes) -> bytes:
-    """Edit the PTX of a program as kernels/nvidia/hopper.h describes."""
-    version = re.search(rb"^\.version (\d+)\.(\d+)", ptx, re.MULTILINE)
-    if not version or (int(version[1]), int(version[2])) < (8, 5):
-        raise BuildError("it needs PTX 8.5, which came with NVIDIA's driver 555")
-    ptx, targets = re.subn(rb"\.target sm_90\b", b".target sm_90a", ptx)
-    ptx, arenas = re.subn(rb"(\.shared .*arena)\[\d+\]", rb"\1[%d]" % _ARENA_BYTES, ptx)
-    if (targets, arenas) != (1, 1):
-        raise BuildError("the driver's PTX has an unexpected form")
-    return ptx.replace(b"// sm_90a: ", b"")
-
-
 class Wgmma(_Gpu):
     name = "wgmma"
 
@@ -85,8 +70,11 @@ class Wgmma(_Gpu):
         kernel = problem.variant("nvidia/wgmma.cl", "mm_wgmma", 384, VECTOR_SIZE=4)
         groups = min(_count_tiles(problem, 128, 256), call.features.compute_units)
         maps = call.empty((groups, 128), np.dtype(np.uint8)).buffer
-        kernel = kernel._replace(edit_binary=_for_hopper)
+        kernel = kernel._replace(edit_binary=for_hopper)
         call.launch(kernel, groups * 384, *problem.args(), a_packed, maps)
+
+    def convolve(self, call: Call, conv: Convolution) -> bool:
+        return gathering.convolve(call, conv, self)
 
 
 class Mma(_Gpu):
