@@ -10,6 +10,7 @@ from ..core.files import PathLike
 from ..opencl.products.dispatch import strategy_names
 from ..opencl.runtime.devices import default_queue
 from ..opencl.runtime.targets import target_of
+from .cudnn import convolution_suite, resnet50_suite
 from .memory import device_copy, memory_suite
 from .models import model_suite, network_suite
 from .peers import installed_peers
@@ -18,7 +19,10 @@ from .timing import ROUNDS, Measurement, race
 from .workloads import Workload, check_shape, on_gpu
 
 Shapes = Sequence[tuple[int, int, int]]
-SUITES = ("products", "ladder", "memory", "few_rows", "overhead", "networks")
+SUITES = (
+    *("products", "ladder", "memory", "few_rows", "overhead"),
+    *("networks", "convolutions", "resnet50"),
+)
 
 
 def _cubes(*sizes: int) -> Shapes:
@@ -94,6 +98,8 @@ def _measurements(
         "few_rows": lambda: _few_rows(shapes, rounds),
         "overhead": lambda: _overhead(rounds),
         "networks": lambda: network_suite(batches, rounds),
+        "convolutions": lambda: convolution_suite(batches, rounds),
+        "resnet50": lambda: resnet50_suite(batches, rounds),
     }
     for suite in suites:
         yield from runners[suite]()
@@ -111,9 +117,10 @@ def benchmark(
     """Check, then time, lowpcl and the installed peers on the default device.
 
     Suites: "products" (against peers), "ladder" (every strategy), "memory" (the streaming
-    kernels), "few_rows", "overhead" and "networks". `shapes`, a list of (M, N, K), replaces the
-    products' usual ones. `model` is a .tflite file to time as well. `batches` replaces the usual
-    batch sizes of that and of the networks.
+    kernels), "few_rows", "overhead", "networks" and, meant for a GPU, "convolutions" and
+    "resnet50". `shapes`, a list of (M, N, K), replaces the products' usual ones. `model` is a
+    .tflite file to time as well. `batches` replaces the usual batch sizes of that and of the last
+    three suites.
     """
     suites = [suites] if isinstance(suites, str) else list(suites)
     for suite in suites:
