@@ -34,6 +34,11 @@ KERNEL look_up(OUTPUT(Y_TYPE, y), INPUT(X_TYPE, a), __global const Y_TYPE *table
 KERNEL look_up_pairs(OUTPUT(Y_TYPE, y), INPUT(uchar, a), INPUT(uchar, b), __global const Y_TYPE *table) {
     if (is_spare(&extent)) return;
     const Place at = locate(&extent);
+    if (STREAMS(Y_TYPE, y) && STREAMS(uchar, a) && STREAMS(uchar, b)) {
+        const VEC(int) index = LOAD_WHOLE_AS_INT(uchar, STREAMED(a)) << 8 | LOAD_WHOLE_AS_INT(uchar, STREAMED(b));
+        STORE(Y_TYPE, entries(table, index), STREAMED(y), WHOLE);
+        return;
+    }
     PUT(Y_TYPE, y, entries(table, CONVERT(int, GET(uchar, a)) << 8 | CONVERT(int, GET(uchar, b))));
 }
 #endif
