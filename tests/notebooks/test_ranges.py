@@ -7,9 +7,8 @@ import pytest
 from course import NOTEBOOKS, answers, code_cells, run
 
 from lowpcl import viz
-from lowpcl.viz.exercises import exercises_of
 
-each_notebook = pytest.mark.parametrize("number", [n for n in NOTEBOOKS if exercises_of(n)])
+each_notebook = pytest.mark.parametrize("number", NOTEBOOKS)
 
 
 def ranges(number):

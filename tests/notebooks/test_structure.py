@@ -12,7 +12,6 @@ from IPython.core.inputtransformer2 import TransformerManager
 from lowpcl.viz.exercises import exercises_of
 
 each_notebook = pytest.mark.parametrize("number", NOTEBOOKS)
-each_graded = pytest.mark.parametrize("number", [n for n in NOTEBOOKS if exercises_of(n)])
 
 
 def has_figure(cell):
@@ -65,21 +64,21 @@ def test_a_widget_is_stored_as_its_picture_and_no_picture_repeats(number):
     assert all(one != following for one, following in itertools.pairwise(pictures))
 
 
-@each_graded
+@each_notebook
 def test_each_assertion_has_a_message(number):
     for cell in code_cells(number):
         nodes = ast.walk(ast.parse(TransformerManager().transform_cell(cell.source)))
         assert all(node.msg for node in nodes if isinstance(node, ast.Assert)), cell.source
 
 
-@each_graded
+@each_notebook
 def test_the_cells_hold_the_exercises_and_none_of_their_hints(number):
     sources = "\n".join(cell.source for cell in code_cells(number, "exercise"))
     assert re.findall(rf'"({number}\.\w+)"', sources) == list(exercises_of(number))
     assert "hint" not in sources
 
 
-@each_graded
+@each_notebook
 def test_the_answer_to_a_prediction_is_folded_away(number):
     for cell in read(number).cells:
         assert len(re.findall(r"\bPredict\b", cell.source)) == cell.source.count("<details>")
