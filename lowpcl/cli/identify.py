@@ -8,7 +8,7 @@ from ..core.values import QParams
 from ..diagnose.dumps import FORMATS, read_dump
 from ..diagnose.findings import Identification
 from ..diagnose.identify import identify, identify_layer
-from ..diagnose.subjects import layer_of_model
+from ..diagnose.subjects import layer_of_model, starting_point
 from ..models.tflite.read import load_tflite
 from .inputs import add_input_options, chosen_inputs
 
@@ -20,7 +20,8 @@ _WITH_ACC = (*_SCALES, "zero_point", "dtype", "min", "max")
 def _from_model(args: argparse.Namespace) -> Identification:
     model, number = load_tflite(args.model), -1 if args.layer is None else args.layer
     x = chosen_inputs(model, args)
-    subject, layer = layer_of_model(model, x, number, args.like), model.layers[number]
+    subject = layer_of_model(model, starting_point(model, x), number, args.like)
+    layer = model.layers[number]
     usual = subject.plan.tensors[layer.output]
     print(f"Layer {model.layers.index(layer)}, {layer.opcode}, gives shape {usual.shape}.")
     observed = read_dump(args.observed, usual.dtype, usual.shape, args.format)

@@ -279,6 +279,7 @@ def explain(
         for name in options:
             checks.check_choice("an option of matmul", name, ["activation"])
         return _of_product(source, operand, index, bias, stage, to, like, **options)
-    plan = layer_of_operands(source, operand, operator, bias, to, like, options)
+    plan = layer_of_operands(source, operand, operator, bias, to, like, options).weighted()
+    assert plan
     index = _check_index(index, plan.shape)
     return _of_layer(plan, index, f"Element {list(index)} of {operator}", to is not None)

@@ -14,7 +14,6 @@ from ..core.checks import FLOAT32, INT32, Array
 from ..core.files import PathLike, check_writable, write_file
 from ..core.presets import Like, as_preset
 from ..core.stages import FixedPoint, bounds
-from ..core.tensors import plain
 from ..models.graph import Model
 from ..models.inputs import Batch
 from ..models.on_reference import BACKEND
@@ -54,7 +53,7 @@ def _layer_vectors(subject: Subject) -> tuple[dict[str, Any], dict[str, Any]]:
     entry: dict[str, Any] = {"operator": layer.opcode, "options": dict(layer.options)}
     entry["tensors"], arrays = {r: described[i].name for r, i in tensors.items()}, {}
     for role, index in tensors.items():
-        arrays[role] = plain(subject.operand(index))
+        arrays[role] = subject.stored(index)
         if params := described[index].params:
             arrays[f"{role}_scale"] = np.asarray(params.scale, FLOAT32)
             arrays[f"{role}_zero_point"] = np.asarray(params.zero_point, INT32)
@@ -70,7 +69,7 @@ def _layer_vectors(subject: Subject) -> tuple[dict[str, Any], dict[str, Any]]:
 def _subjects(model: Model, x: Any, number: int | None, like: Like) -> Iterator[Subject]:
     """One layer, or all that can run, each with its results among its values."""
     if number is not None:
-        subject = layer_of_model(model, x, check_layer(model, number), like)
+        subject = layer_of_model(model, starting_point(model, x), check_layer(model, number), like)
         yield subject._replace(values={**subject.values, **subject.results()})
         return
     start = starting_point(model, x)
@@ -130,7 +129,8 @@ def export(
     path = Path(path)
     if path.suffix not in (".npz", ".h", ""):
         raise ValueError(f"path is {path}; end it in .npz or .h, or name a folder for hex files")
-    check_writable(path, overwrite or (not path.suffix and path.is_dir()))
+    if not path.is_dir():
+        check_writable(path, overwrite)
     entries, arrays = {}, dict[str, Any]()
     for subject in _subjects(model, x, layer, like):
         number = subject.planned.number

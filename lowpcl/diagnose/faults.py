@@ -6,15 +6,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.checks import INT8, UINT8, Array
-from ..core.fixed_point import high_mul, wrap
+from ..core.checks import INT8, UINT8, Array, DType
+from ..core.fixed_point import high_mul, round_away, wrap
 from ..core.products import exact_product
 from ..core.rounding import apply_stage
 from ..core.scaling import SCALING_ROUNDINGS
 from ..core.stages import FixedPoint, bounds
-from .subjects import Terms, Weighted, unclamped
+from .findings import Candidate
+from .subjects import PADDING, Terms, Weighted, unclamped
 
 _INT16 = (-(2**15), 2**15 - 1)
+_PRECISIONS = ("double", "single", "float32", "float64", "acl")
+# Each way to round a tie, and the precisions that have a stage with that way.
+_TIES: dict[str, tuple[str, Callable[[Array], Array], tuple[str, ...]]] = {
+    "even": ("to even", np.rint, ("float32",)),
+    "away": ("away from zero", round_away, ("double", "float64", "acl")),
+    "up": ("up", lambda y: np.floor(y + 0.5), ("double", "single")),
+    "down": ("down", lambda y: np.ceil(y - 0.5), ()),
+    "zero": ("toward zero", lambda y: np.sign(y) * np.ceil(np.abs(y) - 0.5), ()),
+}
 
 
 class Fault(NamedTuple):
@@ -26,6 +36,13 @@ class Fault(NamedTuple):
     finish: Callable[[Array, Any], Array] = apply_stage
     channel: int | None = None  # whose scale serves every channel
     roundings: tuple[str, ...] = SCALING_ROUNDINGS
+    suffix: str = ""  # of the rounding's name, if this is no fault but another rule
+
+
+def applied(fault: Fault, c: Candidate) -> Candidate:
+    detail = ", ".join(filter(None, (fault.detail, c.detail)))
+    rounding = c.rounding + fault.suffix
+    return c._replace(rounding=rounding, fault=fault.name, detail=detail, presets=())
 
 
 def _by_rows(compute: Callable[[Array], Array], x: Array, work_per_row: int) -> Array:
@@ -90,23 +107,46 @@ def _negated_zero_point(acc: Array, stage: Any) -> Array:
     return np.asarray(np.clip(y, *bounds(stage)))
 
 
-def _truncated(toward_zero: bool, acc: Array, stage: Any) -> Array:
-    """The stage, with its last rounding replaced by dropping the fraction."""
+def _shifted(y: Array, shift: Array) -> Array:
+    """y / 2**shift as a float, whose fraction only says where it lies: at 0, 1/4, 1/2 or 3/4."""
+    twice = 2 * (y - (y >> shift << shift))
+    return np.asarray((y >> shift) + (twice > 0) * (2 + np.sign(twice - (1 << shift))) / 4)
+
+
+def _rounded(way: Callable[[Array], Array], floors: bool, acc: Array, stage: Any) -> Array:
+    """The stage, with `way` as its last rounding. Its high multiply may drop the fraction too."""
     acc, zero_point = wrap(acc), stage.zero_point
     if isinstance(stage, FixedPoint):
-        multiplier, shift = np.int64(stage.multiplier), np.asarray(stage.shift, np.int64)
+        multiplier, shift = (
+            np.asarray(stage.multiplier, np.int64),
+            np.asarray(stage.shift, np.int64),
+        )
         if stage.rounding == "single":
-            y, shift = acc * multiplier, shift + 31
+            y = _shifted(acc * multiplier, shift + 31)
         else:
-            y = high_mul(wrap(acc << np.maximum(-shift, 0)), np.asarray(multiplier))
-            shift = np.maximum(shift, 0)
-        y = np.sign(y) * (np.abs(y) >> shift) if toward_zero else y >> shift
+            acc = wrap(acc << np.maximum(-shift, 0))
+            high = acc * multiplier >> 31 if floors else high_mul(acc, multiplier)
+            y = _shifted(high, np.maximum(shift, 0))
     else:
         y = acc.astype(stage.multiplier.dtype) * stage.multiplier
         if stage.rounding == "acl":
             y, zero_point = y + np.float32(zero_point), 0
-        y = np.trunc(y) if toward_zero else np.floor(y)
-    return np.asarray(np.clip(y + zero_point, *bounds(stage)), stage.dtype)
+    return np.asarray(np.clip(way(y.astype(float)) + zero_point, *bounds(stage)), stage.dtype)
+
+
+def other_roundings() -> Iterator[Fault]:
+    """Sound rules that no stage has: each precision with each way for ties, and ESP-NN's."""
+    for suffix, (detail, way, have_it) in _TIES.items():
+        others = tuple(rounding for rounding in _PRECISIONS if rounding not in have_it)
+        finish = partial(_rounded, way, False)
+        yield Fault("", f"ties {detail}", finish=finish, roundings=others, suffix=f"_{suffix}")
+    finish, detail = partial(_rounded, round_away, True), "the high multiply rounds down"
+    yield Fault("", detail, finish=finish, roundings=("double",), suffix="_floor")
+
+
+def _read_as(dtype: DType, t: Terms, exact: Array) -> Array:
+    x = np.where(t.x == PADDING, t.x, t.x.astype(dtype))
+    return _with_zero_points(1, 1, False, t._replace(x=x), exact)
 
 
 def in_the_sums(layer: Weighted, exact: Array) -> Iterator[Fault]:
@@ -134,6 +174,12 @@ def in_the_sums(layer: Weighted, exact: Array) -> Iterator[Fault]:
         if applies:
             sums = partial(_with_zero_points, *signs, False)
             yield Fault("zero_point_sign", f"{whose} added, not subtracted", sums)
+    if of_x:
+        name = "signedness" if abs(layer.step.x_zero_point) == 128 else "zero_point_sign"
+        detail = f"the input's zero point of {layer.step.x_zero_point} is left out"
+        yield Fault(name, detail, partial(_with_zero_points, 0, 1, False))
+    other = UINT8 if layer.x.dtype == INT8 else INT8
+    yield Fault("signedness", f"the input's bytes are read as {other}", partial(_read_as, other))
     if of_x and layer.step.window is not None and np.any(layer.step.window.padding):
         detail = "padding holds 0, not the zero point"
         yield Fault("raw_zero_padding", detail, partial(_with_zero_points, 1, 1, True))
@@ -147,10 +193,10 @@ def in_the_stage(layer: Weighted) -> Iterator[Fault]:
     if layer.to.zero_point:
         detail = "the output's is subtracted, not added"
         yield Fault("zero_point_sign", detail, finish=_negated_zero_point)
-    distinct = ("double", "single", "float32", "float64", "acl")
-    for way in ("down", "toward zero"):
-        finish, detail = partial(_truncated, way != "down"), f"the last step rounds {way}"
-        yield Fault("truncation", detail, finish=finish, roundings=distinct)
+    for name, way in (("down", np.floor), ("toward zero", np.trunc)):
+        finish, detail = partial(_rounded, way, False), f"the last step rounds {name}"
+        yield Fault("truncation", detail, finish=finish, roundings=_PRECISIONS)
+    yield from other_roundings()
     scales = np.ravel(layer.w.params.scale)
     if np.ptp(scales):
         for channel in sorted({0, int(scales.argmax()), scales.size - 1}):

@@ -59,7 +59,7 @@ def rules(
             yield Candidate(rounding, form, make_stage(real, rounding, to, low, high))
 
 
-def _one_of(names: Iterable[str]) -> str:
+def one_of(names: Iterable[str]) -> str:
     return checks.either(distinct(names)).replace("'", "")
 
 
@@ -80,7 +80,8 @@ class Identification(Tabular):
     @property
     def matches(self) -> list[Stage]:
         """The stages that give every byte, with no fault."""
-        return list(distinct(c.stage for c in self.fits if c.stage and not c.fault))
+        plain = (c for c in self.fits if not c.fault)
+        return list(distinct(c.stage for c in plain if c.stage and c.stage.rounding == c.rounding))
 
     @property
     def roundings(self) -> tuple[str, ...]:
@@ -107,9 +108,9 @@ class Identification(Tabular):
         if not self.fits:
             return f"No candidate fits {values}. {self.advice}".strip()
         if self.faults:
-            found = f"No plain rule fits {values}, but this does: {_one_of(self.faults)}."
+            found = f"No plain rule fits {values}, but this does: {one_of(self.faults)}."
         elif self.roundings:
-            plain = _one_of(c.rounding for c in self.fits if not c.fault)
+            plain = one_of(c.rounding for c in self.fits if not c.fault)
             found = f"Rounding {plain} fits {values}."
         else:
             found = f"The exact sums fit {values}."

@@ -1,25 +1,35 @@
 """Naming the arithmetic that gave some observed bytes."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ..core import checks
-from ..core.checks import INT32_MAX, INT32_MIN, Array
+from ..core.checks import INT32, INT32_MAX, INT32_MIN, Array
 from ..core.operands import check_per_tensor
-from ..core.presets import PRESETS, Like, Rule, Rulebook
-from ..core.tensors import plain
+from ..core.presets import PRESETS, Like, NoRule, Rule, Rulebook
 from ..core.values import QParams
-from ..models.graph import Model
+from ..models.graph import OWN, Model
+from ..models.inputs import Batch
 from ..models.on_reference import compile_plan
-from ..models.plans import Plan, make_plan
+from ..models.plans import make_plan
 from ..operators.weighted import WEIGHTED, weighted_rule
+from . import causes, faults
 from .findings import Candidate, Identification, rules
-from .search import Evidence, LayerSearch, predict
-from .subjects import Subject, layer_of_model, layer_of_operands, refuse_with_model, starting_point
+from .search import Evidence, LayerSearch, check_observed, predict
+from .subjects import (
+    Subject,
+    layer_of_model,
+    layer_of_operands,
+    refuse_with_model,
+    refuse_without_model,
+    starting_point,
+)
+
+_ADVICE = "Check the operands, their parameters and the order of the values."
 
 
 def check_scales(a_scale: Any, b_scale: Any) -> tuple[Any, Any]:
@@ -33,10 +43,13 @@ def check_scales(a_scale: Any, b_scale: Any) -> tuple[Any, Any]:
 def _users(candidate: Candidate, b_scale: Any, to: QParams) -> Iterator[str]:
     """The presets that use a rule, with the operators if they do so only for some."""
     for name in PRESETS:
-        used = {o: weighted_rule(Rulebook(name), o, b_scale, to) for o in WEIGHTED}
-        where = [o for o, r in used.items() if (r.rounding, r.multiplier) == candidate.key[:2]]
+        where = []
+        for operator in WEIGHTED:
+            with contextlib.suppress(NoRule):
+                rule = weighted_rule(Rulebook(name), operator, b_scale, to)
+                where += [operator] * ((rule.rounding, rule.multiplier) == candidate.key[:2])
         if where:
-            yield name if len(where) == len(used) else f"{name} ({', '.join(where)})"
+            yield name if len(where) == len(WEIGHTED) else f"{name} ({', '.join(where)})"
 
 
 def identify(
@@ -62,46 +75,127 @@ def identify(
     acc, to = checks.as_integers("acc", acc, INT32_MIN, INT32_MAX), check_per_tensor("to", to)
     a_scale, b_scale = check_scales(a_scale, b_scale)
     checks.check_length("b_scale", b_scale, acc.shape[-1] if acc.ndim else 1, "columns")
-    evidence, candidates = Evidence(observed, acc.shape, to.dtype, acc), []
+    evidence, candidates = Evidence(check_observed(observed, acc.shape, to.dtype), acc), []
     for candidate in rules(a_scale, b_scale, to, min, max):
         candidates.append(candidate._replace(presets=tuple(_users(candidate, b_scale, to))))
     predicted = predict(acc, candidates)
-    return evidence.conclude(
-        (evidence.score(c, predicted[c.stage]) for c in candidates),
-        "Check the scales and bounds, or give the whole layer, so that known faults are tried.",
-    )
+    scored = [evidence.score(c, predicted[c.stage]) for c in candidates]
+    if all(c.wrong for c in scored):
+        for other in faults.other_roundings():
+            for c in (c for c in candidates if c.rounding in other.roundings):
+                fits = not evidence.differs(other.finish(acc, c.stage)).any()
+                scored += [faults.applied(other, c)] * fits
+    advice = "Check the scales and bounds, or give the whole layer, so that known faults are tried."
+    return evidence.conclude(scored, advice)
 
 
-def _each_preset(plan: Plan, values: Mapping[int, Array]) -> Iterator[tuple[Plan, Array]]:
-    """The plan under each preset that is exact for it, and the first tensor that it wants."""
-    for preset in PRESETS.values():
-        other = replace(plan, preset=preset)
-        with contextlib.suppress(ValueError, OverflowError):  # such as having no rule
-            if not any(planned.book.caveats for planned in other.steps):
-                yield other, compile_plan(other, None)([values[i] for i in plan.given])[0]
+def _by_presets(subject: Subject) -> Iterator[tuple[Candidate, Array]]:
+    """Each rule that presets have for the subject, and its result."""
+    users: dict[tuple[Rule, ...], list[Subject]] = {}
+    for other in subject.under_each_preset():
+        users.setdefault(other.rules(), []).append(other)
+    for taken, group in users.items():
+        rule, names = (Rule("exact"), *taken)[-1], tuple(s.plan.preset.name for s in group)
+        detail = f"{rule.leftover} after groups of {rule.group}" if rule.leftover else ""
+        c = Candidate(rule.rounding, "", detail=detail, leftover=rule.leftover or "", presets=names)
+        with contextlib.suppress(ValueError, OverflowError):
+            yield c, group[0].result()
 
 
-def _blame_earlier_layers(model: Model, x: Any, subject: Subject, observed: Any) -> str:
+class Inquiry:
+    """All that could have made a subject's first result. `observed` is flat, and may stop short.
+
+    `scaled` is False when the observed values are accumulators.
+    """
+
+    def __init__(self, subject: Subject, observed: Array, scaled: bool = True) -> None:
+        self.subject, self.observed, self.scaled = subject, observed, scaled
+        shape = subject.y.shape
+        self.seen = np.arange(subject.y.size).reshape(shape) < observed.size
+        self.whole = np.resize(observed, shape)
+
+    def _search(self, subject: Subject) -> LayerSearch | None:
+        if not (weighted := subject.weighted()):
+            return None
+        layer = subject.planned.layer
+        whole, seen = (layer.to_step(layer.output, x) for x in (self.whole, self.seen))
+        evidence = Evidence(whole, seen=seen)
+        return LayerSearch(weighted, layer.options.get("activation"), evidence, self.scaled)
+
+    def _predictions(self, subject: Subject) -> Iterator[tuple[Candidate, Array]]:
+        """The result under every sound rule."""
+        if search := self._search(subject):
+            layer = subject.planned.layer
+            for c in search.plain:
+                y = search.predicted[c.stage].reshape(search.layer.shape).astype(self.whole.dtype)
+                yield c, layer.to_file(layer.output, y)
+        if self.scaled:
+            yield from ((c, y) for c, y in _by_presets(subject) if c.leftover or not search)
+
+    def _distance(self, subject: Subject) -> float:
+        with contextlib.suppress(ValueError, OverflowError):
+            weighted = None if self.scaled else subject.weighted()
+            y = weighted.accumulators() if weighted else subject.result()
+            return float(
+                np.abs(y.ravel()[: self.observed.size] - self.observed.astype(float)).sum()
+            )
+        return np.inf
+
+    def _fits(self, y: Array) -> bool:
+        return np.array_equal(y.ravel()[: self.observed.size], self.observed)
+
+    def _mistakes(self, suspects: Iterable[Subject]) -> Iterator[Candidate]:
+        usual = self._distance(self.subject)
+        for suspect in suspects:
+            for name, detail, mistaken in causes.mistakes(suspect):
+                if self._distance(mistaken) <= usual / 2:  # only then is every rule worth a try
+                    for c, y in self._predictions(mistaken):
+                        if self._fits(y):
+                            yield c._replace(fault=name, detail=detail, presets=())
+
+    def _spoiled(self, explained: bool) -> Iterator[Candidate]:
+        """The layer was right, but not its dump. Damage counts only if nothing else explains it."""
+        results: dict[bytes, tuple[Array, list[Candidate]]] = {}
+        for c, y in self._predictions(self.subject):
+            results.setdefault(y.tobytes(), (y, []))[1].append(c)
+        found = [
+            (name, f"the result {detail}", group)
+            for y, group in results.values()
+            for name, detail, values in causes.misreadings(y)
+            if self._fits(values)
+        ]
+        if not found and not explained:
+            others = [x for i, x in self.subject.values.items() if i != self.subject.plan.wanted[0]]
+            for y, group in results.values():
+                found += [(*cause, group) for cause in causes.damage(self.observed, y, others)]
+        for name, detail, group in found:
+            yield from (c._replace(fault=name, detail=detail, presets=()) for c in group)
+
+    def run(self, earlier: Iterable[Subject] = ()) -> Identification:
+        """`earlier` are plans that start further back, whose first layers are suspects too."""
+        if search := self._search(self.subject):
+            found = search.run(_ADVICE)
+        else:
+            evidence = Evidence(self.whole, seen=self.seen)
+            scored = (evidence.score(c, y) for c, y in _by_presets(self.subject))
+            found = evidence.conclude(scored, _ADVICE)
+        if any(c.presets or not c.fault for c in found.fits):
+            return found
+        fits = (*found.fits, *self._mistakes([self.subject, *earlier]))
+        return replace(found, fits=(*fits, *self._spoiled(explained=bool(fits))))
+
+
+def _blame_earlier_layers(model: Model, start: Batch, subject: Subject, observed: Array) -> str:
     """Advice for when no candidate fits a layer whose input was computed, and not observed."""
-    start, seen = starting_point(model, x), np.ravel(plain(observed))
     whole = make_plan(model, start.values, subject.plan.wanted, subject.plan.preset, start.size)
-    results = _each_preset(whole, start.values)
-    if fitting := [plan.preset.name for plan, y in results if np.array_equal(y.ravel(), seen)]:
+    given, fitting = list(start.values.values()), []
+    for plan, _ in Subject(whole, start.values).under_each_preset():
+        with contextlib.suppress(OverflowError):
+            if np.array_equal(compile_plan(plan, None)(given)[0], observed):
+                fitting.append(plan.preset.name)
+    if fitting:
         return f"But all fit if the earlier layers too run like {checks.either(fitting)}."
     return "An earlier layer may differ: give this layer's observed input, or go back one."
-
-
-def _identify_unweighted(subject: Subject, observed: Any, advice: str) -> Identification:
-    """Each preset's rule is a candidate."""
-    y = subject.plan.tensors[subject.plan.wanted[0]]
-    evidence, scored = Evidence(observed, y.shape, y.dtype), dict[Rule, Candidate]()
-    for plan, result in _each_preset(subject.plan, subject.values):
-        rule = [Rule("exact"), *plan.steps[0].book.taken][-1]
-        detail = f"{rule.leftover} after groups of {rule.group}" if rule.leftover else ""
-        new = Candidate(rule.rounding, "", detail=detail, leftover=rule.leftover or "")
-        candidate = scored.get(rule) or evidence.score(new, result)
-        scored[rule] = candidate._replace(presets=(*candidate.presets, plan.preset.name))
-    return evidence.conclude(scored.values(), advice)
 
 
 def identify_layer(
@@ -111,7 +205,8 @@ def identify_layer(
     observed: Any,
     *,
     layer: int = -1,
-    like: Like = "tflite-micro",
+    like: Like = OWN,
+    given: Mapping[int, Any] | None = None,
     operator: str | None = None,
     bias: Any = None,
     to: QParams | None = None,
@@ -120,7 +215,7 @@ def identify_layer(
     """As identify, for a whole layer. If no plain rule fits, known faults are tried too.
 
     identify_layer(model, x, observed, layer=3) runs the earlier layers `like` a runtime. x may
-    instead be {tensor index: values}, holding the layer's own input.
+    instead be {tensor index: values}, holding the layer's own input. `given` is as in trace.
 
     identify_layer(x, w, observed, operator="conv2d", bias=..., to=..., padding=...) takes the
     arguments of that function, or of "matmul". Without `to`, `observed` holds accumulators.
@@ -130,18 +225,18 @@ def identify_layer(
     >>> identify_layer(x, w, [27767], operator="matmul").faults
     ('saturating_pairs', 'saturating_accumulator')
     """
-    advice = "Check the operands, their parameters and the order of the values."
     if not isinstance(source, Model):
-        plan = layer_of_operands(source, operand, operator, bias, to, like, options)
-        return LayerSearch(plan, options.get("activation"), observed, to is not None).run(advice)
+        refuse_without_model(given)
+        subject = layer_of_operands(source, operand, operator, bias, to, like, options)
+        observed = check_observed(observed, subject.y.shape, subject.y.dtype if to else INT32)
+        return Inquiry(subject, observed.ravel(), to is not None).run()
     refuse_with_model(operator=operator, bias=bias, to=to, **options)
-    subject, chosen = layer_of_model(source, operand, layer, like), source.layers[layer]
-    if source.tensors[chosen.output].dtype == checks.FLOAT32:
+    start = starting_point(source, operand, given)
+    subject, chosen = layer_of_model(source, start, layer, like), source.layers[layer]
+    if subject.y.dtype == checks.FLOAT32:
         raise ValueError(f"layer {layer}, {chosen.opcode}, gives float32; choose an earlier layer")
-    if chosen.operator in WEIGHTED and (weighted := subject.weighted()):
-        found = LayerSearch(weighted, chosen.options.get("activation"), observed, True).run(advice)
-    else:
-        found = _identify_unweighted(subject, observed, advice)
-    if found.fits or isinstance(operand, Mapping) or chosen is source.layers[0]:
+    observed = check_observed(observed, subject.y.shape, subject.y.dtype)
+    found = Inquiry(subject, observed.ravel()).run()
+    if found.fits or set(subject.plan.given) <= start.values.keys():
         return found
-    return replace(found, advice=_blame_earlier_layers(source, operand, subject, observed))
+    return replace(found, advice=_blame_earlier_layers(source, start, subject, observed))

@@ -1,5 +1,6 @@
 """Small inputs on which rounding rules disagree, to run on a chip or a runtime."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,15 +12,18 @@ from ..core.checks import INT32_MAX, LIMITS, UINT8, Array
 from ..core.files import PathLike
 from ..core.operands import check_to
 from ..core.rounding import apply_stage
+from ..core.scaling import SCALING_ROUNDINGS
 from ..core.stages import Stage, stage_at
 from ..core.tables import Table, Tabular
+from ..core.tensors import plain
 from ..core.values import QArray, QParams
 from ..models.graph import Model
 from ..models.tflite.write import save_tflite, to_bytes
 from ..operators.weighted import WEIGHTED
+from . import faults
 from .findings import Candidate, Identification, distinct, name_forms, rules
 from .identify import check_scales
-from .search import Keys, LayerSearch
+from .search import Evidence, Keys, LayerSearch, check_observed
 from .subjects import layer_of_operands
 
 _CHANNELS = 47  # groups of 2, 4, 8 and 16 each leave a different number over
@@ -33,6 +37,9 @@ _RUNTIME_SCALES = (
     (0.075, 0.0066, QParams(5.89, -3)),
     (0.5, 2.5, QParams(0.5, -3)),
 )
+# The multipliers of the probes that test a winner. Powers of two give exact ties, large ones show
+# a second rounding, and tiny ones show every bit of the multiplier.
+_FRESH = (2.0**-1, 2.0**-5, 0.37, 0.0113, 2.9e-6, 1.3e-7)
 
 
 def _steps(stages: Sequence[Stage], real: float) -> Array:
@@ -105,8 +112,11 @@ class Probe(Tabular):
     def identify(self, observed: Any) -> Identification:
         """Name the arithmetic from the layer's output for x."""
         like = "tflite-micro"
-        layer = layer_of_operands(self.x, self.w, self.operator, self.bias, self.to, like, {})
-        return LayerSearch(layer, None, observed, True, self.among).run()
+        subject = layer_of_operands(self.x, self.w, self.operator, self.bias, self.to, like, {})
+        evidence = Evidence(check_observed(observed, subject.y.shape, self.to.dtype))
+        layer = subject.weighted()
+        assert layer
+        return LayerSearch(layer, None, evidence, True, self.among).run()
 
     def _table(self) -> Table:
         rows = []
@@ -143,7 +153,7 @@ def probe(
         checks.check_instance("among", among, Identification)
         left = {(r, c.multiplier) for c in among.fits for r in (c.rounding, c.leftover)}
         candidates = [c for c in candidates if c.key[:2] in left] or candidates
-        if not any(c.fault for c in among.fits):
+        if all(not c.fault and c.rounding in SCALING_ROUNDINGS for c in among.fits):
             keys = {c.key for c in candidates}
     scales = np.ravel(b_scale)
     chosen, groups = _separate(candidates, scales * np.float64(a_scale) / to.scale)
@@ -151,39 +161,73 @@ def probe(
 
     # The bias holds the accumulators in turn. The last channels, which may be leftovers, get the
     # ones that separate most.
-    turn = np.arange(_CHANNELS)[::-1] % acc.size
+    turn, per_channel = np.arange(_CHANNELS)[::-1] % acc.size, scales.size > 1
+    x, w = _operands(operator, a_scale, scales[channels[turn]] if per_channel else scales[0], to)
+    b_scale = scales[channels] if per_channel else scales[0]
+    return Probe(operator, x, w, acc[turn], to, acc, b_scale, groups, keys)
+
+
+def _operands(operator: str, a_scale: Any, b_scale: Any, to: QParams) -> tuple[QArray, QArray]:
+    """An input and weights whose sums, in every channel, are the sweep."""
     depth, middle = _CHANNELS if operator == "depthwise_conv2d" else 1, 128 * (to.dtype == UINT8)
     rows = (_SWEEP.size,) if operator == "fully_connected" else (1, 4, _SWEEP.size // 4)
     x = (_SWEEP + middle).repeat(depth).reshape(*rows, depth).astype(to.dtype)
     shape = (_CHANNELS // depth, *[1] * (len(rows) - 1), depth)
-    per_channel = scales.size > 1
-    w = QArray(
-        np.full(shape, middle + 1, to.dtype),
-        scales[channels[turn]] if per_channel else scales[0],
-        middle,
-        shape.index(_CHANNELS) if per_channel else None,
-    )
-    b_scale = scales[channels] if per_channel else scales[0]
-    return Probe(operator, QArray(x, a_scale, middle), w, acc[turn], to, acc, b_scale, groups, keys)
+    axis = shape.index(_CHANNELS) if np.ndim(b_scale) else None
+    w = QArray(np.full(shape, middle + 1, to.dtype), b_scale, middle, axis)
+    return QArray(x, a_scale, middle), w
+
+
+def _fresh_probe(operator: str, real: float) -> Probe:
+    """Made with no candidate in mind: each channel lies at another step of the result."""
+    a_scale, to = (0.5, QParams(1.0, 5)) if math.frexp(real)[0] == 0.5 else (0.031, QParams(0.7, 5))
+    x, w = _operands(operator, a_scale, real * to.scale / a_scale, to)
+    ties = np.linspace(-118, 112, _CHANNELS).round() + 0.5
+    acc = np.rint(ties * to.scale / (np.float64(x.params.scale) * w.params.scale)).astype(np.int32)
+    return Probe(operator, x, w, acc, to, acc, w.params.scale, {})
+
+
+def _narrowed(found: Identification, p: Probe, observed: Any) -> Identification:
+    """The candidates that also fit another probe."""
+    if not found.fits:
+        return found
+    new = replace(p, among={c.key for c in found.fits}).identify(observed)
+    return Identification(found.count + new.count, new.fits, new.misses + found.misses)
 
 
 def identify_runtime(
     run: Callable[[bytes, Array], Any], *, operator: str = "fully_connected"
 ) -> Identification:
-    """Name the rule of a black box, with up to three probes.
+    """Name the rule of a black box, and test the winner on fresh probes at other scales.
 
     `run` takes the bytes of a one-layer int8 .tflite file and its input, and returns the output.
     """
     if not callable(run):
         raise TypeError(f"run is {run!r}; pass a function of a .tflite file's bytes and an input")
-    found: Identification | None = None
-    for scales in _RUNTIME_SCALES:
-        p = probe(*scales, operator=operator, among=found)
-        if found is None:
-            found = p.identify(run(to_bytes(p.model), p.x.values))
-        elif found.fits and len(p.expected) > 1:
-            p = replace(p, among={c.key for c in found.fits})
-            new = p.identify(run(to_bytes(p.model), p.x.values))
-            found = Identification(found.count + new.count, new.fits, new.misses + found.misses)
-    assert found
-    return found
+    trials: list[tuple[Probe, Any]] = []
+
+    def tried(p: Probe) -> tuple[Probe, Any]:
+        trials.append((p, np.array(plain(run(to_bytes(p.model), p.x.values)))))
+        return trials[-1]
+
+    first, observed = tried(probe(*_RUNTIME_SCALES[0], operator=operator))
+    found = first.identify(observed)
+    for scales in _RUNTIME_SCALES[1:]:
+        if found.fits and len((p := probe(*scales, operator=operator, among=found)).expected) > 1:
+            found = _narrowed(found, *tried(p))
+    winners = found.roundings
+    for real in _FRESH * bool(found.fits):
+        found = _narrowed(found, *tried(_fresh_probe(operator, real)))
+    if found.fits:
+        return found
+    # A rule that no stage has may have looked like a plain one at first.
+    others = (faults.applied(o, c) for o in faults.other_roundings() for c in rules(1, 1, first.to))
+    again = Identification(0, tuple(others), ())
+    for trial in trials:
+        again = _narrowed(again, *trial)
+    if again.fits:
+        return again
+    advice = "The answer is none of the known rules."
+    if winners:
+        advice += f" {checks.either(winners)} fit the first probes, but not those at other scales."
+    return replace(found, advice=advice)

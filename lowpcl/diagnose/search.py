@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from ..core import checks
-from ..core.checks import INT32, INT32_MAX, INT32_MIN, LIMITS, Array, DType, Shape
-from ..core.presets import PRESETS, Rulebook
+from ..core.checks import INT32_MAX, INT32_MIN, LIMITS, Array, DType, Shape
+from ..core.presets import PRESETS, NoRule, Rulebook
 from ..core.rounding import apply_stage
 from ..core.scaling import BOUND_ROUNDINGS, activation_bounds
 from ..core.stages import stage_at
-from ..core.values import QArray
+from ..core.tensors import plain
 from ..operators.weighted import weighted_rule
 from . import faults
 from .findings import Candidate, Example, Identification, distinct, rules
@@ -35,18 +35,29 @@ def check_same_order(name: str, given: Shape, shape: Shape) -> None:
         )
 
 
-class Evidence:
-    """Observed values and their accumulators, if they have any, as [rows, channels]."""
+def check_observed(observed: Any, shape: Shape, dtype: DType) -> Array:
+    values = checks.as_integers("observed", plain(observed), *LIMITS[dtype]).astype(dtype)
+    check_same_order("observed", values.shape, shape)
+    return values.reshape(shape)
 
-    def __init__(self, observed: Any, shape: Shape, dtype: DType, acc: Array | None = None) -> None:
-        values = observed.values if isinstance(observed, QArray) else observed
-        values = checks.as_integers("observed", values, *LIMITS[dtype]).astype(dtype)
-        check_same_order("observed", values.shape, shape)
-        self.shape, self.acc = shape, acc
-        self.observed = values.reshape(math.prod(shape[:-1]), math.prod(shape[-1:]))
+
+class Evidence:
+    """Observed values and their accumulators, if they have any, as [rows, channels].
+
+    `seen` says which of the values are real, where a dump held only some.
+    """
+
+    def __init__(self, observed: Array, acc: Array | None = None, seen: Any = True) -> None:
+        self.shape, self.acc = observed.shape, acc
+        flat = math.prod(self.shape[:-1]), math.prod(self.shape[-1:])
+        self.observed = observed.reshape(flat)
+        self.seen = np.broadcast_to(seen, self.shape).reshape(flat)
+
+    def differs(self, predicted: Array) -> Array:
+        return np.asarray((predicted.reshape(self.observed.shape) != self.observed) & self.seen)
 
     def score(self, candidate: Candidate, predicted: Array) -> Candidate:
-        wrong = np.flatnonzero(predicted.reshape(self.observed.shape) != self.observed)
+        wrong = np.flatnonzero(self.differs(predicted))
         examples = tuple(
             Example(
                 tuple(int(i) for i in np.unravel_index(at, self.shape)),
@@ -63,7 +74,8 @@ class Evidence:
     def conclude(self, scored: Iterable[Candidate], advice: str = "") -> Identification:
         ranked = sorted(scored, key=lambda c: (c.wrong, not c.presets, bool(c.fault)))
         fits = sum(not c.wrong for c in ranked)
-        return Identification(self.observed.size, (*ranked[:fits],), (*ranked[fits:],), advice)
+        count = int(self.seen.sum())
+        return Identification(count, (*ranked[:fits],), (*ranked[fits:],), advice)
 
 
 def predict(acc: Array, candidates: Iterable[Candidate]) -> dict[Any, Array]:
@@ -80,10 +92,9 @@ class LayerSearch:
     """
 
     def __init__(
-        self, layer: Weighted, activation: Any, observed: Any, scaled: bool, among: Keys = None
+        self, layer: Weighted, activation: Any, evidence: Evidence, scaled: bool, among: Keys = None
     ) -> None:
-        self.layer, self.scaled, self.among = layer, scaled, among
-        self.evidence = Evidence(observed, layer.shape, layer.to.dtype if scaled else INT32)
+        self.layer, self.evidence, self.scaled, self.among = layer, evidence, scaled, among
         self.exact = self.evidence.acc = layer.accumulators().reshape(self.evidence.observed.shape)
         self.plain = [Candidate("", "")]
         self.presets: dict[tuple[Any, ...], tuple[str, ...]] = {}
@@ -95,7 +106,10 @@ class LayerSearch:
         layer, channels = self.layer, self.layer.shape[-1]
         limits = {t: tuple(activation_bounds(activation, layer.to, t)) for t in BOUND_ROUNDINGS}
         for name in PRESETS:
-            rule = weighted_rule(Rulebook(name), layer.operator, layer.w.params.scale, layer.to)
+            try:
+                rule = weighted_rule(Rulebook(name), layer.operator, layer.w.params.scale, layer.to)
+            except NoRule:
+                continue
             grouped = channels - channels % rule.group if rule.leftover else channels
             split = (rule.leftover, grouped) if 0 < grouped < channels else ()
             rounding = rule.rounding if grouped else rule.leftover
@@ -112,8 +126,8 @@ class LayerSearch:
 
     def _leftovers(self, presets_only: bool) -> Iterator[Candidate]:
         """One rule on whole groups of channels, and another on the rest."""
-        channels, observed = self.layer.shape[-1], self.evidence.observed
-        wrong = {stage: (y != observed).sum(0) for stage, y in self.predicted.items()}
+        channels = self.layer.shape[-1]
+        wrong = {stage: self.evidence.differs(y).sum(0) for stage, y in self.predicted.items()}
         counted = [(c, self.predicted[c.stage], wrong[c.stage]) for c in self.plain]
         for grouped in {channels - channels % group for group in _GROUPS} - {0, channels}:
             sizes = checks.either([g for g in _GROUPS if channels - channels % g == grouped])
@@ -137,9 +151,10 @@ class LayerSearch:
         """Most faults fail on a sample that is rich in the outputs which no plain rule gives."""
         observed, terms = self.evidence.observed, Terms.of(self.layer)
         rng = np.random.default_rng(0)
-        odd = min((np.flatnonzero(y != observed) for y in self.predicted.values()), key=len)
+        seen = np.flatnonzero(self.evidence.seen)
+        odd = min(map(np.flatnonzero, map(self.evidence.differs, self.predicted.values())), key=len)
         size = min(_SAMPLE, 2**21 // max(len(terms.w), 1)) // 2 + 1
-        picks = [rng.choice(pool, size) for pool in (odd if odd.size else 1, observed.size)]
+        picks = [rng.choice(pool, size) for pool in (odd if odd.size else seen, seen)]
         rows, channels = np.divmod(np.unique(picks), observed.shape[1])
         few, few_exact = terms.at(rows, channels), self.exact[rows, channels][None]
         few_stages = [c.stage and stage_at(c.stage, channels) for c in self.plain]
@@ -148,12 +163,12 @@ class LayerSearch:
         for fault in found + (list(faults.in_the_stage(self.layer)) if self.scaled else []):
             acc = fault.sums(few, few_exact)
             for c, stage in zip(self.plain, few_stages, strict=True):
+                if stage is not None and c.rounding not in fault.roundings:
+                    continue
                 if fault.channel is not None and c.stage:
                     stage = stage_at(c.stage, fault.channel)
                     c = c._replace(stage=stage)
-                detail = ", ".join(filter(None, (fault.detail, c.detail)))
-                c = c._replace(fault=fault.name, detail=detail, presets=())
-                if self._wanted(c) and (stage is None or c.rounding in fault.roundings):
+                if self._wanted(c := faults.applied(fault, c)):
                     y = acc if stage is None else fault.finish(acc, stage)
                     trials.append((np.count_nonzero(y != observed[rows, channels]), fault, c))
 

@@ -1,7 +1,9 @@
 """What a diagnosis is about: one layer, taken from a model or given by its operands."""
 
+import contextlib
 import math
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -9,15 +11,16 @@ import numpy as np
 
 from ..core import checks
 from ..core.checks import Array, Shape, on_host
-from ..core.presets import Like, as_preset
+from ..core.presets import PRESETS, Like, NoRule, Rule
 from ..core.stages import Stage
-from ..core.tensors import plain
+from ..core.tensors import TensorInfo, plain
 from ..core.values import QArray, QParams, as_operand
 from ..core.windows import patches
 from ..models.graph import Model
-from ..models.inputs import Batch, check_inputs
+from ..models.inputs import Batch, as_values, check_inputs
+from ..models.layers import Layer
 from ..models.on_reference import BACKEND, compute_layer
-from ..models.plans import Plan, Planned, batched, make_plan
+from ..models.plans import Plan, Planned, batched, make_plan, reachable
 from ..operators.base import OPERATORS
 from ..operators.functions import plan_call
 from ..operators.weighted import WEIGHTED, WeightedSum
@@ -53,7 +56,10 @@ class Weighted(NamedTuple):
 
 
 class Subject(NamedTuple):
-    """One layer of a model under one preset, with the values of its operands."""
+    """A layer of a model under one preset, with the values of its operands.
+
+    Where those were not observed, the plan starts with the layers that make them.
+    """
 
     plan: Plan
     values: Mapping[int, Array]
@@ -62,44 +68,108 @@ class Subject(NamedTuple):
     def of(model: Model, number: int, operands: Batch, like: Like) -> "Subject":
         layer = model.layers[number]
         given = [index for index in layer.inputs if model.tensors[index].data is None]
-        plan = make_plan(model, given, layer.outputs, as_preset(like), operands.size)
+        plan = make_plan(model, given, layer.outputs, model.preset(like), operands.size)
         return Subject(replace(plan, layers={number: layer}), operands.values)
 
     @property
     def planned(self) -> Planned:
-        return self.plan.steps[0]
+        return self.plan.steps[-1]
 
-    def operand(self, index: int) -> Any:
-        tensor = self.plan.tensors[index]
-        return tensor.holding(self.values.get(index, tensor.data))
+    @property
+    def y(self) -> TensorInfo:
+        return self.plan.tensors[self.plan.wanted[0]]
+
+    def stored(self, index: int) -> Array:
+        return np.asarray(self.values.get(index, self.plan.tensors[index].data))
 
     def results(self) -> dict[int, Array]:
-        return compute_layer(self.plan, self.planned, self.values)
+        values = dict(self.values)
+        for planned in self.plan.steps:
+            values |= compute_layer(self.plan, planned, values)
+        return {index: values[index] for index in self.plan.wanted}
 
     def result(self) -> Array:
-        return self.results()[self.planned.layer.output]
+        return self.results()[self.plan.wanted[0]]
+
+    def under_each_preset(self) -> Iterator["Subject"]:
+        """Presets that lack a rule, or whose rule is not exact here, are left out."""
+        for preset in PRESETS.values():
+            plan = replace(self.plan, preset=preset)
+            with contextlib.suppress(ValueError):
+                if not any(planned.book.caveats for planned in plan.steps):
+                    yield self._replace(plan=plan)
+
+    def rules(self) -> tuple[Rule, ...]:
+        """Presets that take the same rules give the same bytes."""
+        return tuple(rule for planned in self.plan.steps for rule in planned.book.taken)
 
     def weighted(self) -> Weighted | None:
-        _, layer, step, _ = self.planned
-        if not isinstance(step, WeightedSum) or layer.operator not in WEIGHTED:
+        """The layer in its step's layout, if it is a plain weighted sum of known operands."""
+        *earlier, (_, layer, step, _) = self.plan.steps
+        if earlier or not isinstance(step, WeightedSum) or layer.operator not in WEIGHTED:
             return None
-        x, w, *bias = map(self.operand, layer.inputs)
+        x, w, *bias = (
+            layer.seen(i, self.plan.tensors[i]).holding(layer.to_step(i, self.stored(i)))
+            for i in layer.inputs
+        )
         return Weighted(layer.operator, step, x, w, bias[0] if bias else None)
 
 
-def starting_point(model: Model, x: Any) -> Batch:
+def starting_point(model: Model, x: Any, given: Mapping[int, Any] | None = None) -> Batch:
     """x is the model's input, or holds some tensors by index."""
     if not isinstance(x, Mapping):
-        return check_inputs(model, x)
-    values, sizes = {}, set()
+        return check_inputs(model, x, given)
+    x, values, sizes = {**x, **(given or {})}, {}, set()
     for index in filter(model.tensors.__contains__, x):
         tensor = model.tensors[index]
-        values[index] = checks.as_tensor(f"x[{index}]", plain(x[index]), [tensor.dtype])
+        values[index] = as_values(f"x[{index}]", plain(x[index]), tensor)
         shape = values[index].shape
         sizes.add(size := math.prod(shape[:1]) // math.prod(tensor.shape[:1]))
         if shape != batched(tensor, size).shape or len(sizes) > 1:
             raise ValueError(f"x[{index}] has shape {shape}; pass shape {tensor.shape}")
+    if set(model.inputs) <= values.keys():
+        first, *others = (values[index] for index in model.inputs)
+        return check_inputs(model, [first, *others] if others else first, values)
     return Batch(values, max(sizes, default=1))
+
+
+def obstacle(model: Model, number: int, known: Collection[int]) -> str:
+    """Why a layer cannot run under any preset, when these tensors have values. Or nothing."""
+    layer = model.layers[number]
+    unknown = [i for i in layer.inputs if model.tensors[i].data is None and i not in known]
+    return layer.problem or (f"tensor {unknown[0]} has no value" if unknown else "")
+
+
+def run_what_can(model: Model, start: Batch, like: Like) -> tuple[Batch, dict[int, str]]:
+    """All the tensors that follow from `start`, and by layer, why the others do not."""
+    known, left_out = set(start.values), {}
+    for number, layer in enumerate(model.layers):
+        try:
+            if reason := obstacle(model, number, known):
+                left_out[number] = reason
+            elif Subject.of(model, number, start, like).planned:
+                known.update(layer.outputs)
+        except NoRule:
+            left_out[number] = f"{model.preset(like).name} has no rule for it"
+    wanted = reachable(model, start.values, [model.layers[number] for number in left_out])
+    return Batch(BACKEND.compute(model, start, wanted, like), start.size), left_out
+
+
+def name_left_out(reasons: Mapping[int, str], heading: str = "Left out") -> list[str]:
+    """A line for each cause, and one for all the layers that merely lack an operand."""
+    groups: dict[str, list[int]] = {}
+    for number, reason in reasons.items():
+        groups.setdefault(re.sub(r"^tensor \d+ has", "an operand has", reason), []).append(number)
+    return [f"{heading}: {listed('layer', numbers)}: {why}." for why, numbers in groups.items()]
+
+
+def listed(noun: str, numbers: Iterable[int]) -> str:
+    """Such as "layers 1 to 3, 7"."""
+    values = np.unique(list(numbers))
+    runs = np.split(values, np.flatnonzero(np.diff(values) > 1) + 1)
+    parts = [f"{run[0]} to {run[-1]}" if len(run) > 1 else str(run[0]) for run in runs]
+    more = f" and more, {len(values)} in all" * (len(parts) > 8)
+    return f"{noun}{'s' * (len(values) > 1)} {', '.join(parts[:8])}{more}"
 
 
 def operands_of(model: Model, start: Batch, number: int, like: Like) -> Batch:
@@ -113,15 +183,14 @@ def operands_of(model: Model, start: Batch, number: int, like: Like) -> Batch:
     return Batch(BACKEND.compute(model, start, wanted, like), start.size)
 
 
-def layer_of_model(model: Model, x: Any, number: int, like: Like) -> Subject:
+def layer_of_model(model: Model, start: Batch, number: int, like: Like) -> Subject:
     number = check_layer(model, number)
-    operands = operands_of(model, starting_point(model, x), number, like)
-    return Subject.of(model, number, operands, like)
+    return Subject.of(model, number, operands_of(model, start, number, like), like)
 
 
 def layer_of_operands(
     x: Any, w: Any, operator: Any, bias: Any, to: QParams | None, like: Like, options: Any
-) -> Weighted:
+) -> Subject:
     """Without `to`, the layer's stages are stand-ins. "matmul" takes w as [K, N]."""
     checks.check_choice("operator", operator, ("matmul", *WEIGHTED))
     known = ["activation", *("stride", "padding", "dilation") * operator.endswith("2d")]
@@ -134,13 +203,15 @@ def layer_of_operands(
         p, operator = w.params, "fully_connected"
         axis = None if p.axis is None else -1 - p.axis
         w = QArray(on_host("w", w.values).T, p.scale, p.zero_point, axis)
-    keepdims = {"keepdims": True} if operator == "fully_connected" else {}
-    definition = OPERATORS[operator](**options, **keepdims)
-    step, _, book, values = plan_call(definition, to or QParams(1.0), like, bias, x=x, w=w)
+    options = {**options, **({"keepdims": True} if operator == "fully_connected" else {})}
+    definition = OPERATORS[operator](**options)
+    _, y, book, values = plan_call(definition, to or QParams(1.0), like, bias, x=x, w=w)
     book.warn()
-    assert isinstance(step, WeightedSum)
-    arrays = {name: on_host(name, operand) for name, operand in values.items()}
-    return Weighted(operator, step, x, w, arrays.get("bias"))
+    arrays = dict(enumerate(on_host(name, operand) for name, operand in values.items()))
+    kinds = (x.params, w.params, checks.INT32)
+    tensors = {i: TensorInfo.of(a.shape, kinds[i]) for i, a in arrays.items()} | {3: y}
+    layer = Layer(operator, tuple(arrays), 3, options)
+    return Subject(Plan(tensors, {0: layer}, layer.inputs, (3,), book.preset, 1), arrays)
 
 
 def refuse_with_model(**given: Any) -> None:
@@ -149,10 +220,15 @@ def refuse_with_model(**given: Any) -> None:
             raise ValueError(f"{name} is given, but a model's layer has its own; leave it out")
 
 
+def refuse_without_model(given: object) -> None:
+    if given is not None:
+        raise ValueError("given holds tensors of a model, but there is no model; leave it out")
+
+
 class Terms(NamedTuple):
     """A weighted layer as plain sums: output [row, channel] runs over x[row] and w[:, channel]."""
 
-    x: Array  # [rows, K, 1], or [rows, K, channels] where channels read different inputs
+    x: Array  # [rows, K, groups], where each group of channels reads its own inputs
     w: Array  # [K, channels]
     x_zero_point: int
     w_zero_point: Array
@@ -163,10 +239,11 @@ class Terms(NamedTuple):
         x, w = layer.x.values.astype(np.int16), layer.step.matrix(layer.w.values).astype(np.int16)
         if layer.step.window is not None:
             x = patches(x, layer.step.window, PADDING)
-        depthwise, channels = layer.step.depthwise, w.shape[1]
-        if depthwise:
-            x = x.repeat(channels // x.shape[-1], -1)
-        x = x.reshape(math.prod(layer.shape[:-1]), len(w), channels if depthwise else 1)
+        rows, channels = math.prod(layer.shape[:-1]), w.shape[1]
+        groups = x.shape[-1] if layer.step.depthwise else layer.step.groups
+        if groups > 1:
+            x = x.reshape(*x.shape[:-1], groups, -1).swapaxes(-1, -2)
+        x = x.reshape(rows, len(w), groups)
         bias = 0 if layer.bias is None else layer.bias
         zero_points, biases = (
             np.full(channels, v, np.int64) for v in (layer.step.w_zero_point, bias)
@@ -175,12 +252,14 @@ class Terms(NamedTuple):
 
     def at(self, rows: Array, channels: Array) -> "Terms":
         """Some outputs alone, as the channels of one row."""
-        x = self.x[rows, :, channels % self.x.shape[2]].T[None]
+        x = self.x[rows, :, channels * self.x.shape[2] // self.w.shape[1]].T[None]
         vectors = self.w_zero_point[channels], self.bias[channels]
         return Terms(x, self.w[:, channels], self.x_zero_point, *vectors)
 
     def filled(self, padding: int) -> Array:
-        return np.where(self.x == PADDING, np.int16(padding), self.x)
+        """x as [rows, K, 1] or [rows, K, channels], with this value for padding."""
+        x, groups = np.where(self.x == PADDING, np.int16(padding), self.x), self.x.shape[2]
+        return x if groups == 1 else x.repeat(self.w.shape[1] // groups, 2)
 
 
 def unclamped(stage: Any, **changes: Any) -> Stage:

@@ -49,7 +49,8 @@ def test_says_when_it_cannot_separate_and_when_none_fits():
     assert "[2] acc -10 gives -3, observed -2" in repr(clear)
 
     unclear = identify([4, 8], [1, 2], **QUARTER)
-    assert set(unclear.roundings) == set(SCALING_ROUNDINGS) and set(unclear.presets) == set(PRESETS)
+    assert set(unclear.roundings) == set(SCALING_ROUNDINGS)
+    assert set(unclear.presets) == {name for name in PRESETS if not name.startswith("torch")}
     assert unclear.ambiguous and "cannot separate" in repr(unclear)
     assert "litert-reference (fully_connected)" in unclear._repr_html_()
 
@@ -250,7 +251,7 @@ def test_a_layer_without_weights_is_tried_under_each_preset(rng):
     other = QArray(random_values(rng, (1, 4000), np.int8), 0.25)
     model = Model.start(x.shape, QParams(0.5)).then("add", other, to=QParams(1.0, 1))
     found = identify_layer(model, x, reference.run(model, x, like="onnxruntime"))
-    assert (found.roundings, found.presets) == (("fused",), ("onnxruntime",))
+    assert (found.roundings, found.presets) == (("fused",), ("onnxruntime", "onnxruntime-no-vnni"))
 
 
 def test_mistakes_in_naming_the_layer():
