@@ -123,7 +123,7 @@ def test_diff(command, x):
     ],
 )
 def test_mistakes_get_a_message(command, line, message):
-    np.save("real.npy", np.ones((1, 1)))
+    np.save("real.npy", np.full((1, 1), 0.5))
     assert message in command(line.replace("MODEL", "'my model.tflite'"), status=2)
 
 
