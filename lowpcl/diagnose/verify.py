@@ -1,0 +1,310 @@
+"""From a board's dumps to its runtime, its first bad layer, and the cause."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..core import checks
+from ..core.checks import FLOAT32, Array
+from ..core.presets import PRESETS, Like, NoRule, Preset
+from ..core.tables import Table, Tabular
+from ..models.graph import Model
+from ..models.inputs import Batch
+from ..models.plans import batched, make_plan
+from ..models.progress import progress
+from . import causes
+from .findings import Candidate, distinct, one_of
+from .identify import Inquiry
+from .logs import Dumps
+from .subjects import Subject, listed, name_left_out, obstacle, starting_point
+
+OK, BAD, NOT_DUMPED, NOT_JUDGED = "ok", "bad", "not dumped", "not judged"
+_MOST_SUSPECTS = 3  # of the layers that lead up to a bad one, and were not dumped
+
+
+class LayerVerdict(NamedTuple):
+    layer: int
+    operator: str
+    tensor: int
+    verdict: str  # "ok", "bad", "not dumped" or "not judged"
+    checked: int = 0  # how many values were compared
+    wrong: int = 0
+    largest: float = 0
+    presets: tuple[str, ...] = ()  # those that give its bytes
+    note: str = ""  # what the damage looks like, or why there is no verdict
+
+
+def _gaps(observed: Array, expected: Array) -> Array:
+    """Flat differences. float32 values pass for equal within the six decimals that printf gives."""
+    right = expected.ravel()[: observed.size]
+    gaps = np.subtract(observed, right, dtype=np.float64)
+    if right.dtype == FLOAT32:
+        gaps[np.abs(gaps) <= 1e-6 + 1e-5 * np.abs(right)] = 0
+    return np.asarray(gaps)
+
+
+def _pattern(model: Model, observed: Array, expected: Array) -> str:
+    channel_axis = 1 if expected.ndim == 4 and any(a.axes for a in model.layers) else -1
+    return causes.pattern(_gaps(observed, expected), expected.shape, channel_axis)
+
+
+def _completed(observed: Array, expected: Array) -> Array:
+    return np.append(observed, expected.ravel()[observed.size :]).reshape(expected.shape)
+
+
+class _Attempt:
+    """One preset's way through the model. Where there is a dump, it goes on from that."""
+
+    def __init__(self, model: Model, preset: Preset, start: Batch, dumps: Mapping[int, Array]):
+        self.model, self.preset, self.dumps = model, preset, dumps
+        self.known = Batch(dict(start.values), start.size)
+        self.rows: list[LayerVerdict] = []
+        self.tainted: set[int] = set()  # made from a bad layer's values that were not dumped
+        self.fitted = 0  # layers that it gives, from inputs that are beyond doubt
+
+    def _results(self, number: int, shared: dict[Any, Any]) -> tuple[dict[int, Array], str]:
+        """A layer's results, and why they may not be the runtime's. Presets share their work."""
+        if reason := obstacle(self.model, number, self.known.values):
+            return {}, reason
+        subject = Subject.of(self.model, number, self.known, self.preset)
+        try:
+            key = (subject.rules(), *(id(subject.values[i]) for i in subject.plan.given))
+            if key not in shared:
+                results = subject.results().items()
+                shared[key] = {i: shared.setdefault((i, y.tobytes()), y) for i, y in results}
+        except NoRule:
+            return {}, f"{self.preset.name} has no rule for it"
+        except (ValueError, OverflowError) as error:
+            return {}, str(error)
+        return shared[key], "".join(subject.planned.book.caveats[:1])
+
+    def judge(self, number: int, shared: dict[Any, Any]) -> None:
+        layer, (results, caveat) = self.model.layers[number], self._results(number, shared)
+        row = LayerVerdict(number, layer.opcode, layer.output, NOT_DUMPED)
+        tainted = bool(self.tainted.intersection(layer.inputs))
+        for index in layer.outputs:
+            if (observed := self.dumps.get(index)) is not None and results:
+                gaps = _gaps(observed, results[index])
+                if gaps.any() and not row.wrong:
+                    row = row._replace(tensor=index)
+                row = row._replace(
+                    verdict=OK,
+                    checked=row.checked + gaps.size,
+                    wrong=row.wrong + int(np.count_nonzero(gaps)),
+                    largest=max(row.largest, float(np.abs(gaps).max())),
+                )
+        if not results:
+            row = row._replace(verdict=NOT_JUDGED, note=caveat)
+        elif row.wrong and tainted:
+            row = row._replace(verdict=NOT_JUDGED, note="its input is wrong, and not all dumped")
+        elif row.wrong and caveat and row.largest <= 1:
+            row = row._replace(verdict=NOT_JUDGED, note=caveat)
+        elif row.wrong:
+            row = row._replace(verdict=BAD)
+        self.rows.append(row)
+        self.fitted += row.verdict == OK and not tainted
+        for index in layer.outputs:
+            shape = batched(self.model.tensors[index], self.known.size).shape
+            observed, y = self.dumps.get(index, np.empty(0)), results.get(index)
+            if observed.size == np.prod(shape) and (y is None or row.wrong):
+                y = shared.setdefault(index, observed.reshape(shape))
+            elif y is not None and observed.size < y.size and (tainted or row.wrong):
+                self.tainted.add(index)
+                y = _completed(observed, y) if observed.size else y
+            elif y is not None and observed.size == y.size and y.dtype != FLOAT32:
+                y = shared.setdefault(index, observed.reshape(shape))
+            if y is not None and index not in self.known.values:
+                self.known.values[index] = y
+
+    @property
+    def first(self) -> int | None:
+        return next((row.layer for row in self.rows if row.verdict == BAD), None)
+
+    @property
+    def rank(self) -> tuple[int, ...]:
+        """The evidence of all layers, pooled. Less is better."""
+        unruled = sum(row.verdict == NOT_JUDGED and not row.wrong for row in self.rows)
+        return -self.fitted, unruled
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Report(Tabular):
+    """What `verify` returns. Expected values come from the preset that `like` names.
+
+    `values` has the board's tensors by index, with computed values where none were dumped.
+    """
+
+    ok: bool
+    presets: tuple[str, ...]
+    first: int | None
+    cause: str | None
+    like: str
+    verdict: str
+    layers: tuple[LayerVerdict, ...]
+    values: dict[int, Array]
+    _attempt: _Attempt = field(compare=False)
+
+    def differences(self, layer: int) -> "np.ma.MaskedArray[Any, Any]":
+        """A layer's dump less its result from its own inputs. The rest is masked."""
+        a, row = self._attempt, self.layers[layer]
+        shape = batched(a.model.tensors[row.tensor], a.known.size).shape
+        gaps = np.full(shape, np.nan)
+        if row.checked and row.tensor in a.dumps:
+            y = Subject.of(a.model, row.layer, a.known, a.preset).results()[row.tensor]
+            gaps.ravel()[: a.dumps[row.tensor].size] = _gaps(a.dumps[row.tensor], y)
+        return np.ma.masked_array(np.nan_to_num(gaps), np.isnan(gaps))
+
+    def _table(self) -> Table:
+        rows = [
+            (*row[:6], f"{row.largest:g}", row.note if row.verdict == BAD else "")
+            for row in self.layers
+            if row.checked
+        ]
+        header = ("layer", "operator", "tensor", "verdict", "checked", "wrong", "largest", "note")
+        width = len(header) - (self.first is None)
+        return Table(header[:width], [row[:width] for row in rows], self.verdict)
+
+
+def _name(fits: tuple[Candidate, ...]) -> tuple[str | None, str]:
+    """The cause, if only one gives the observed bytes, and a sentence on it."""
+    names = distinct("rounding" if c.presets or not c.fault else c.fault for c in fits)
+    if any(c.presets or not c.fault for c in fits) and any(c.presets for c in fits):
+        names, fits = ("rounding",), tuple(c for c in fits if c.presets)
+    if not names:
+        return None, "Cause: unknown. No other rounding and no known fault gives these bytes."
+    if len(names) > 1:
+        return None, f"Cause: unclear, as {one_of(names)} would give these bytes. Dump more."
+    detail = "; or ".join(distinct(c.detail for c in fits)[:2])
+    if names == ("rounding",):
+        users = distinct(name for c in fits for name in c.presets)
+        detail = f"it rounds by {one_of(c.rounding for c in fits)}"
+        detail += f", as {one_of(users)} does" if users else ""
+    return names[0], f"Cause: {names[0]}: {detail}."
+
+
+def _diagnose(a: _Attempt, row: LayerVerdict) -> tuple[str | None, list[str]]:
+    """The layers since the last dumps are suspects too, as nothing vouches for them."""
+    model, values = a.model, a.known.values
+    produced = {
+        i
+        for r, layer in zip(a.rows, model.layers, strict=True)
+        for i in layer.outputs
+        if r.verdict != NOT_JUDGED
+    }
+    given = [i for i in values if (i in a.dumps or i not in produced) and i != row.tensor]
+    given = [i for i in given if i not in model.layers[row.layer].outputs]
+    plan = make_plan(model, given, [row.tensor], a.preset, a.known.size)
+    numbers, lines = list(plan.layers), []
+
+    def starting_at(first: int) -> Subject:
+        return Subject(
+            replace(plan, layers={n: plan.layers[n] for n in numbers if n >= first}), values
+        )
+
+    whole = [
+        i for i in values if i not in produced or a.dumps.get(i, np.empty(0)).size == values[i].size
+    ]
+    whole = [i for i in whole if i not in model.layers[row.layer].outputs]
+    if unseen := list(make_plan(model, whole, [row.tensor], a.preset, a.known.size).layers)[:-1]:
+        lines.append(f"The fault may lie in {listed('layer', unseen)} too: not dumped in full.")
+    if values[row.tensor].dtype == FLOAT32:
+        return None, lines
+    earlier = distinct([*numbers[:-1][:1], *numbers[:-1][-_MOST_SUSPECTS:]])
+    inquiry = Inquiry(starting_at(row.layer), a.dumps[row.tensor])
+    fits = inquiry.run(map(starting_at, earlier)).fits
+    cause, sentence = _name(fits)
+    return cause, [sentence, *lines]
+
+
+def _start(model: Model, start: Batch, dumps: Mapping[int, Array]) -> tuple[str | None, list[str]]:
+    """Puts dumped inputs in the place of x. Says how they differ, and why, if they do."""
+    cause, lines = None, []
+    for index in [i for i in start.values if i in dumps]:
+        x, observed = start.values[index], dumps[index]
+        if not _gaps(observed, x).any():
+            continue
+        found = [m for m in causes.misreadings(x) if not _gaps(observed, m[2]).any()]
+        start.values[index] = _completed(observed, found[0][2] if found else x)
+        if index in model.inputs:
+            why = "".join(f" Cause: {name}: it {detail}." for name, detail, _ in found[:1])
+            lines.append(
+                f"The dump of input {index} is not x: {_pattern(model, observed, x)}.{why}"
+            )
+            cause = cause or (found[0][0] if found else None)
+    return cause, lines
+
+
+def verify(
+    model: Model,
+    x: Any,
+    dumps: Any,
+    *,
+    like: Like | None = None,
+    given: Mapping[int, Any] | None = None,
+) -> Report:
+    """Judge each layer on its own dumped inputs, name the runtime, and explain the first bad layer.
+
+    `dumps` is {tensor index or name: values}, or the path of a folder, an .npz file or a log. Any
+    tensor may be missing, or have only its first values. Without `like`, all presets are tried.
+    `given` is as in trace. docs/diagnosis.md lists the causes.
+
+    >>> from lowpcl import QArray, QParams
+    >>> w = QArray(np.int8([[1, 2, 4], [3, 0, -1], [5, 1, 1]]))
+    >>> model = Model.start((1, 3), QParams(1.0)).then("fully_connected", w, [10, 20, 30])
+    >>> report = verify(model, np.int8([[1, 2, 3]]), {"layer 0": [17, 0, 10]})
+    >>> report.ok, report.first, report.cause
+    (False, 0, 'missing_bias')
+    """
+    checks.check_instance("model", model, Model)
+    start = starting_point(model, x, given)
+    read = dumps if isinstance(dumps, Dumps) else Dumps(model, dumps, start.size)
+    produced = {index for layer in model.layers for index in layer.outputs}
+    cause, strays = _start(
+        model, start, {i: v for i, v in read.values.items() if i not in produced}
+    )
+    own = model.preset(like)
+    presets = distinct([own, *PRESETS.values()]) if like is None else [own]
+    attempts = [_Attempt(model, preset, start, read.values) for preset in presets]
+    with progress(len(model.layers), "verifying") as advance:
+        for number in range(len(model.layers)):
+            shared: dict[Any, Any] = {}
+            for attempt in attempts:
+                attempt.judge(number, shared)
+            advance()
+    attempts.sort(key=lambda attempt: attempt.rank)  # among equals, the model's own stays first
+    best, rows = attempts[0], []
+    for row in best.rows:
+        users = tuple(a.preset.name for a in attempts if a.rows[row.layer].verdict == OK)
+        if row.verdict == BAD:
+            y = Subject.of(model, row.layer, best.known, best.preset).results()[row.tensor]
+            row = row._replace(note=_pattern(model, read.values[row.tensor], y))
+        rows.append(row._replace(presets=users))
+    unjudged = name_left_out(
+        {r.layer: r.note for r in rows if r.verdict == NOT_JUDGED}, "Not judged"
+    )
+    if not strays and not any(row.verdict in (OK, BAD) for row in rows):
+        raise ValueError(" ".join([*read.notes, *unjudged, "No layer can be judged; dump more."]))
+
+    first, sound = best.first, [row for row in rows[: best.first] if row.verdict == OK]
+    fitting = tuple(
+        a.preset.name for a in attempts if all(a.preset.name in r.presets for r in sound)
+    )
+    lines = [f"All {len(sound)} judged layers are right, with the bytes of {one_of(fitting)}."]
+    if first is not None:
+        cause, why = _diagnose(best, rows[first])
+        equals = [a for a in attempts if a.rank == best.rank]
+        nearest = one_of(a.preset.name for a in equals if a.first == first)
+        lines = [
+            f"Layer {first}, {rows[first].operator}, is the first bad one: {rows[first].note}.",
+            *why,
+            f"{best.fitted} of {sum(r.checked > 0 for r in rows)} dumped layers fit {nearest}.",
+        ]
+        if rivals := [a.preset.name for a in equals if a.first != first]:
+            lines.append(f"As many fit {one_of(rivals)}, which blames another layer; pass like.")
+    verdict = "\n".join([*read.notes, *strays, *lines, *unjudged])
+    ok = first is None and not strays
+    return Report(
+        ok, fitting, first, cause, best.preset.name, verdict, tuple(rows), best.known.values, best
+    )
