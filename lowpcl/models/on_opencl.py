@@ -14,11 +14,22 @@ from ..opencl.runtime.recorder import Recorder
 from ..opencl.runtime.transfers import check_room, to_host
 from ..opencl.runtime.views import View
 from ..operators.steps import Reshaped
-from .graph import Model
-from .layers import naming
+from .graph import OWN, Model
+from .layers import Layer, naming
 from .plans import Plan, Planned
 from .progress import progress
 from .runners import Backend, BaseRunner, Program
+
+
+def _to_step(layer: Layer, index: int, x: Tensor) -> Tensor:
+    """Images lie in memory as the kernels want them, so this and `_to_file` move nothing."""
+    if not isinstance(x, View):
+        return layer.to_step(index, x)
+    return x.restride(layer.step_index(index, x.shape, 1), layer.step_index(index, x.strides, 1))
+
+
+def _to_file(layer: Layer, index: int, y: View) -> View:
+    return y.restride(layer.file_index(index, y.shape), layer.file_index(index, y.strides))
 
 
 def _record(
@@ -26,15 +37,16 @@ def _record(
 ) -> dict[int, View]:
     """One layer's launches. Returns where its results will be."""
     number, layer, step, _ = planned
-    operands = [views.get(index, plan.tensors[index].data) for index in layer.inputs]
+    operands = [_to_step(layer, i, views.get(i, plan.tensors[i].data)) for i in layer.inputs]
     if isinstance(step, Reshaped):
-        return {layer.output: call.read("x", operands[0]).reshape(step.shape)}
-    results = [plan.tensors[index] for index in layer.outputs]
+        y = call.dense(call.read("x", operands[0])).reshape(step.shape)
+        return {layer.output: _to_file(layer, layer.output, y)}
+    results = [layer.seen(index, plan.tensors[index]) for index in layer.outputs]
     outs = tuple(call.empty(y.shape, y.dtype, f"the result of layer {number}") for y in results)
     call.blame = partial(naming, number, layer)
     with call.blame():
         launch(step, call, outs if layer.more_outputs else outs[0], *operands)
-    return dict(zip(layer.outputs, outs, strict=True))
+    return {i: _to_file(layer, i, y) for i, y in zip(layer.outputs, outs, strict=True)}
 
 
 def _compile(plan: Plan, queue: cl.CommandQueue) -> Program:
@@ -44,7 +56,8 @@ def _compile(plan: Plan, queue: cl.CommandQueue) -> Program:
         for planned in plan.steps:
             views = _record(call, plan, planned, views) | views
             advance()
-        replay = call.finish([views[i] for i in plan.given], [views[i] for i in plan.wanted])
+        results = [call.dense(views[index]) for index in plan.wanted]
+        replay = call.finish([views[index] for index in plan.given], results)
     wanted = [(tensors[index].shape, tensors[index].dtype) for index in plan.wanted]
 
     def program(given: list[Tensor]) -> list[Tensor]:
@@ -79,7 +92,7 @@ def _check_room(x: Any) -> None:
         check_room("x", given, min(getattr(given, "itemsize", 1), 4))  # reals become float32
 
 
-def run(model: Model, x: Any, *, like: Like = "tflite-micro") -> Any:
+def run(model: Model, x: Any, *, like: Like = OWN) -> Any:
     """The model's output for x, as the runtime `like` computes it, in a numpy array.
 
     Any batch size may replace a leading 1 of the input's shape. A model with several inputs takes
@@ -90,7 +103,7 @@ def run(model: Model, x: Any, *, like: Like = "tflite-micro") -> Any:
 
 
 def trace(
-    model: Model, x: Any, *, like: Like = "tflite-micro", given: Mapping[int, Any] | None = None
+    model: Model, x: Any, *, like: Like = OWN, given: Mapping[int, Any] | None = None
 ) -> dict[int, Any]:
     """As run, but the input and each layer's result by tensor index, as QArrays where they can be.
 
