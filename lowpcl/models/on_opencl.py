@@ -1,24 +1,34 @@
 """Models on OpenCL. A plan's launches are recorded once, and each call replays them."""
 
+import math
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, cast
+from weakref import WeakKeyDictionary
 
+import numpy as np
 import pyopencl as cl
 
-from ..core.checks import Tensor
+from ..core.checks import DType, Shape, Tensor, on_device
 from ..core.presets import Like
 from ..opencl.layers.launchers import launch
 from ..opencl.runtime.calls import Call, find_queue
+from ..opencl.runtime.devices import quickest_queue
 from ..opencl.runtime.recorder import Recorder
+from ..opencl.runtime.replay import ArrayRepeat, Replay
 from ..opencl.runtime.transfers import check_room, to_host
 from ..opencl.runtime.views import View
 from ..operators.steps import Reshaped
+from .fusion import fused_steps
 from .graph import OWN, Model
+from .inputs import Batch, check_inputs
 from .layers import Layer, naming
 from .plans import Plan, Planned
 from .progress import progress
 from .runners import Backend, BaseRunner, Program
+
+_works: WeakKeyDictionary[Model, int] = WeakKeyDictionary()
 
 
 def _to_step(layer: Layer, index: int, x: Tensor) -> Tensor:
@@ -49,28 +59,60 @@ def _record(
     return {i: _to_file(layer, i, y) for i, y in zip(layer.outputs, outs, strict=True)}
 
 
+def _is_plain(x: Tensor) -> bool:
+    return type(x) is np.ndarray and x.size > 0 and x.flags.c_contiguous and x.flags.aligned
+
+
 def _compile(plan: Plan, queue: cl.CommandQueue) -> Program:
-    tensors = plan.tensors
-    with Recorder(queue) as call, progress(len(plan.steps), "preparing") as advance:
+    tensors, steps = plan.tensors, fused_steps(plan)
+    with Recorder(queue) as call, progress(len(steps), "preparing") as advance:
         views = {i: call.empty(tensors[i].shape, tensors[i].dtype, "x") for i in plan.given}
-        for planned in plan.steps:
+        for planned in steps:
             views = _record(call, plan, planned, views) | views
             advance()
         results = [call.dense(views[index]) for index in plan.wanted]
         replay = call.finish([views[index] for index in plan.given], results)
-    wanted = [(tensors[index].shape, tensors[index].dtype) for index in plan.wanted]
+    in_place = call.features.shares_host_memory and all(view.size for view in results)
+    return _Compiled(replay, [(tensors[i].shape, tensors[i].dtype) for i in plan.wanted], in_place)
 
-    def program(given: list[Tensor]) -> list[Tensor]:
-        with Call(*given, queue=queue) as call:
+
+@dataclass(frozen=True)
+class _Compiled:
+    replay: Replay
+    wanted: list[tuple[Shape, DType]]
+    in_place: bool
+
+    def __call__(self, given: list[Tensor]) -> list[Tensor]:
+        if self.in_place and all(map(_is_plain, given)):  # a Call takes longer than a small layer
+            return self.replay.in_place(given, self.wanted)
+        with Call(*given, queue=self.replay.target.queue) as call:
             sources = [call.whole("x", x) for x in given]
-            results = [call.output(shape, dtype) for shape, dtype in wanted]
-            call.replay(replay, [view.buffer for view in (*sources, *results)])
+            results = [call.output(shape, dtype) for shape, dtype in self.wanted]
+            call.replay(self.replay, [view.buffer for view in (*sources, *results)])
             return [call.result(view) for view in results]
 
-    return program
+
+def _work(model: Model) -> int:
+    """For one sample, in multiplications. Reading or writing a value costs as much as 32."""
+    work = 0
+    for layer in model.layers:
+        x, *others = (model.tensors[index] for index in (layer.output, *layer.inputs))
+        work += 32 * sum(math.prod(t.shape) for t in (x, *others) if t.data is None)
+        if len(others) > 1 and others[1].data is not None:  # weights
+            work += math.prod(x.shape[:-1]) * others[1].data.size
+    return work
 
 
-_BACKEND = Backend(find_queue, _compile, to_host)
+def _find_queue(model: Model, batch: Batch, chosen: cl.CommandQueue | None) -> cl.CommandQueue:
+    given = list(batch.values.values())
+    queue = find_queue(given, chosen)
+    if chosen is not None or any(map(on_device, given)):
+        return queue
+    work = _works.get(model) or _works.setdefault(model, _work(model))
+    return quickest_queue(queue, batch.size * work, len(model.layers))
+
+
+_BACKEND = Backend(_find_queue, _compile, to_host)
 
 
 class Runner(BaseRunner):
@@ -85,6 +127,18 @@ class Runner(BaseRunner):
     """
 
     _backend = _BACKEND
+    _repeat: ArrayRepeat | None = None
+
+    def __call__(self, x: Any) -> Any:
+        """The model's output for x, as `run` takes it."""
+        if (repeat := self._repeat) and repeat.takes(x):
+            return repeat(x)
+        y, model = super().__call__(x), self._model
+        if not model.state and ArrayRepeat.can_follow(x, y):
+            settings = model.outputs, self._preset, self._queue
+            program = self._programs.find(model, check_inputs(model, x), *settings)
+            self._repeat = ArrayRepeat(cast(_Compiled, program).replay, x, y)
+        return y
 
 
 def _check_room(x: Any) -> None:

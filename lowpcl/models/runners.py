@@ -21,7 +21,7 @@ _PLANS_KEPT = 6
 
 @dataclass(eq=False)
 class Backend:
-    find_queue: Callable[[list[Tensor], Any], Any]  # from the operands, unless one is chosen
+    find_queue: Callable[[Model, Batch, Any], Any]  # unless one is chosen
     compile: Callable[[Plan, Any], Program]
     to_host: Callable[[Tensor], Array]
     _kept: "WeakKeyDictionary[Model, Programs]" = field(default_factory=WeakKeyDictionary)
@@ -61,8 +61,14 @@ class Programs:
     def compute(
         self, model: Model, batch: Batch, wanted: tuple[int, ...], preset: Preset, queue: Any
     ) -> dict[int, Tensor]:
-        given, values = tuple(batch.values), list(batch.values.values())
-        queue = self._backend.find_queue(values, queue)
+        program = self.find(model, batch, wanted, preset, queue)
+        return dict(zip(wanted, program(list(batch.values.values())), strict=True))
+
+    def find(
+        self, model: Model, batch: Batch, wanted: tuple[int, ...], preset: Preset, queue: Any
+    ) -> Program:
+        given = tuple(batch.values)
+        queue = self._backend.find_queue(model, batch, queue)
         key = (given, wanted, preset, batch.size, queue)
         with self._lock:
             if (program := self._programs.pop(key, None)) is None:
@@ -72,12 +78,12 @@ class Programs:
             self._programs[key] = program
             if len(self._programs) > _PLANS_KEPT:
                 del self._programs[next(iter(self._programs))]
-        return dict(zip(wanted, program(values), strict=True))
+        return program
 
     def _warn_once(self, caveats: list[str]) -> None:
         for caveat in caveats:
             if caveat not in self._warned:
-                warnings.warn(caveat, stacklevel=6)
+                warnings.warn(caveat, stacklevel=7)
                 self._warned.add(caveat)
 
 

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 import pyopencl as cl
 
+HIDDEN_CPU = 1 << 32  # a type of device that no query asks for; see pocl.hide_basic_device
+
 
 @dataclass(frozen=True)
 class Features:
@@ -57,6 +59,10 @@ def is_pocl(driver: cl.Platform) -> bool:
     return "Portable" in driver.name
 
 
+def is_pocl_cpu(device: cl.Device) -> bool:
+    return is_pocl(device.platform) and bool(device.type & (cl.device_type.CPU | HIDDEN_CPU))
+
+
 @functools.cache
 def host_x86() -> frozenset[str]:
     """Asks the processor: PoCL's compiler may target an older one, and still assemble these."""
@@ -81,7 +87,7 @@ def host_x86() -> frozenset[str]:
 
 def detect(device: cl.Device) -> Features:
     simulator, extensions = is_simulator(device), device.extensions.split()
-    pocl_cpu = is_pocl(device.platform) and bool(device.type & cl.device_type.CPU)
+    pocl_cpu = is_pocl_cpu(device)
     nvidia = (0, 0)
     if "cl_nv_device_attribute_query" in extensions and "NVIDIA" in device.platform.name:
         nvidia = (device.compute_capability_major_nv, device.compute_capability_minor_nv)

@@ -11,18 +11,20 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from importlib.util import find_spec
 from pathlib import Path
 
 import pyopencl as cl
 
 from ..errors import SetupError
-from .features import host_x86, is_pocl
+from .features import HIDDEN_CPU, host_x86, is_pocl_cpu
 
-# The build in the pocl-binary-distribution wheel, and where its devices point to the CPU's name.
+# The build in the pocl-binary-distribution wheel, and where a device has its CPU's name and type.
 _WHEEL = "OpenCL 3.0 PoCL 3.0-rc2  Linux, Release, RELOC, LLVM 14.0.6, SLEEF, DISTRO, POCL_DEBUG"
-_NAME_OFFSET = 640
+_NAME_OFFSET, _TYPE_OFFSET = 640, 80
 _THREAD_SETTINGS = {"POCL_AFFINITY", "POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT"}
 _GCC_FOLDERS = ("/usr/lib*/gcc*/*/*", "/opt/rh/*/root/usr/lib/gcc/*/*")  # where clang looks
+basic_devices: dict[cl.Device, cl.Device] = {}  # by the threaded device on the same processor
 
 
 def cache_folder() -> Path:
@@ -31,21 +33,47 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "pocl/kcache")
 
 
-@contextlib.contextmanager
-def pinned_threads() -> Iterator[None]:
-    """Have a PoCL that starts now keep a thread on each core, unless the user limits either.
-
-    Linux often wakes two of them on one core, and a launch is over before it moves them apart.
-    """
+def _may_pin_threads() -> bool:
+    """Linux often wakes two on one core, and a launch is over before it moves them apart."""
     chosen = _THREAD_SETTINGS & os.environ.keys()
-    if chosen or sys.platform != "linux" or len(os.sched_getaffinity(0)) != os.cpu_count():
-        yield
-        return
-    os.environ["POCL_AFFINITY"] = "1"
+    return not chosen and sys.platform == "linux" and len(os.sched_getaffinity(0)) == os.cpu_count()
+
+
+def _may_add_basic_device() -> bool:
+    """Only the wheel's can be hidden, and another PoCL would lose its GPUs by the setting."""
+    chosen = {"POCL_DEVICES", "OCL_ICD_VENDORS"} & os.environ.keys()
+    others = glob.glob("/etc/OpenCL/vendors/*pocl*")
+    return not (chosen or others) and find_spec("pocl_binary_distribution") is not None
+
+
+@contextlib.contextmanager
+def start_settings() -> Iterator[bool]:
+    """Have a PoCL that starts now keep a thread on each core, and add its `basic` device.
+
+    Gives whether it asked for that.
+    """
+    settings = {"POCL_AFFINITY": "1"} if _may_pin_threads() else {}
+    settings |= {"POCL_DEVICES": "pthread basic"} if _may_add_basic_device() else {}
+    os.environ.update(settings)
     try:
-        yield
+        yield "POCL_DEVICES" in settings
     finally:
-        del os.environ["POCL_AFFINITY"]
+        for name in settings:
+            del os.environ[name]
+
+
+def hide_basic_device(platform: cl.Platform) -> None:
+    """Keep for lowpcl the device that `start_settings` added, which works in the caller's thread.
+
+    PoCL lists it first, where other programs would take it and get one core. No setting changes
+    the order. So its type is replaced in the driver's memory, by one that no query asks for.
+    """
+    if platform.version == _WHEEL:
+        basic, *others = platform.get_devices()
+        if others and basic.name.startswith("basic"):
+            knows_the_processor(basic)
+            ctypes.c_uint64.from_address(basic.int_ptr + _TYPE_OFFSET).value = HIDDEN_CPU
+            basic_devices[others[0]] = basic
 
 
 def _has_run_a_kernel() -> bool:
@@ -130,7 +158,7 @@ def _drop_damaged_files() -> None:
 @functools.cache
 def make_ready(device: cl.Device) -> None:
     """Call before building for a device of any driver."""
-    if not is_pocl(device.platform) or not device.type & cl.device_type.CPU:
+    if not is_pocl_cpu(device):
         return
     if device.platform.version == _WHEEL:  # PoCL's other packages bring a linker with them
         _check_linker()

@@ -2,12 +2,12 @@
 
 import math
 
-from ...core.checks import FLOAT32, INT32, Tensor
+from ...core.checks import FLOAT32, INT32, Shape, Tensor
 from ...core.products import Epilogue
 from ...operators.reductions import Affine, Pooling, ScaledSum
 from ...operators.softmax import FixedPointSoftmax, FloatSoftmax
 from ..products.epilogue import EpilogueArgs
-from ..products.reductions import sum_rows
+from ..products.reductions import sum_columns, sum_rows
 from ..runtime.calls import Call
 from ..runtime.programs import variant
 from ..runtime.views import View
@@ -16,18 +16,28 @@ from .windows import slide
 
 
 def pool(step: Pooling, call: Call, out: View, x: Tensor) -> None:
-    name, width = "average_pool" if step.average else "max_pool", call.vector_size(INT32)
+    name = "average_pool" if step.average else "max_pool"
+    width = call.vector_size(INT32 if step.average else x.dtype)
     kernel = variant("layers/pool.cl", name, X_TYPE=x.dtype, VECTOR_SIZE=width)
     order = [step.layout.index(axis) for axis in "NHWC"]
     images = [view.transpose(*order) for view in (out, call.read("x", x))]
     slide(call, kernel, step.window, images, *step.limits, step.centre)
 
 
+def _sums(call: Call, x: View, axes: tuple[int, ...], shape: Shape) -> View:
+    """Along rows or down columns, whichever leaves the last axis in its place."""
+    *others, last = range(len(x.shape))
+    kept, count = [a for a in others if a not in axes], math.prod(x.shape[a] for a in axes)
+    if last in axes:
+        rows = call.dense(x.transpose(*kept, *axes)).reshape((math.prod(shape), count))
+        return sum_rows(call, call.empty(rows.shape[:1], INT32), rows).reshape(shape)
+    batch, width = math.prod(x.shape[a] for a in kept), x.shape[last]
+    matrices = call.dense(x.transpose(*kept, *axes, last)).reshape((batch, count, width))
+    return sum_columns(call, call.empty((batch, width), INT32), matrices).reshape(shape)
+
+
 def scaled_sum(step: ScaledSum, call: Call, out: View, x: Tensor) -> None:
-    kept = [axis for axis in range(len(x.shape)) if axis not in step.axes]
-    matrix = call.dense(call.read("x", x).transpose(*kept, *step.axes))
-    rows = matrix.reshape((out.size, math.prod(x.shape[axis] for axis in step.axes)))
-    sums = sum_rows(call, call.empty((out.size,), INT32), rows).reshape(out.shape)
+    sums = _sums(call, call.read("x", x), step.axes, out.shape)
     file, size = "layers/sums.cl", call.vector_size(FLOAT32)
     for how, (target, source) in by_part(call, step.scalings, out, sums):
         if isinstance(how, Affine):

@@ -14,6 +14,7 @@ from ...core.products import Epilogue, Product
 from ...core.stages import Stage
 from ...core.values import QArray, as_operand, zero_points_along
 from ..runtime.calls import Call
+from ..runtime.devices import quickest_queue
 from ..runtime.recording import recorders
 from ..runtime.transfers import to_host
 from ..runtime.views import View, matrix_batches
@@ -51,6 +52,15 @@ def prepare(b: Any, *, queue: cl.CommandQueue | None = None) -> Prepared:
         weights.column_sums()
         weights.packed_for(dispatch.default_layout(call.features, snapshot.shape))
     return prepared
+
+
+def _on_quickest_queue(b: Prepared, product: Product) -> Prepared:
+    work = math.prod(product.batch) * product.m * product.n * (product.k + 32)
+    if (queue := quickest_queue(b.queue, work, 1)) is b.queue:
+        return b
+    if b._twin is None:
+        b.__dict__.update(_twin=prepare(b, queue=queue))
+    return b._twin or b
 
 
 def check_in_parts(
@@ -143,6 +153,8 @@ def matmul(
             return repeat(arrays)
 
     product = products.check_matmul(a, b, bias, stage, strategy, blocks, overflow, out)
+    if key and prepared and on_host:
+        prepared = _on_quickest_queue(prepared, product)
     with Call(product.a, prepared or product.b, product.epilogue.bias) as call:
         weights = Weights(call, product.b, prepared)
         result = _multiply(call, product, weights, strategy, blocks, overflow, out)

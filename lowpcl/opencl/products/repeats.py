@@ -15,7 +15,7 @@ import pyopencl.array as cl_array
 from ...core.checks import Array, Tensor
 from ...core.values import QArray
 from ..runtime.calls import Call, storage_of
-from ..runtime.devices import check_process
+from ..runtime.devices import check_process, in_main_thread
 from ..runtime.replay import Replay
 
 _KEPT = 16
@@ -28,7 +28,7 @@ def signature(
 
     Parameters and settings are frozen, so their identity stands for their value.
     """
-    key: list[Any] = list(map(id, settings))
+    key: list[Any] = [*map(id, settings), on_host and in_main_thread()]
     if type(bias) is np.ndarray:
         key.append((bias.shape, bias.dtype))  # Repeat compares its values
         bias = None

@@ -24,6 +24,7 @@ class Prepared(QArray):
     queue: cl.CommandQueue
     _forms: dict[Any, View]
     _repeats: dict[Any, Any]
+    _twin: "Prepared | None" = None  # on the queue for small products
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Device memory cannot be pickled, so a copy is a plain QArray."""

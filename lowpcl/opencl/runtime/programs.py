@@ -169,6 +169,13 @@ class Kernel:
     def has_run(self) -> bool:
         return self._launched.is_set()
 
+    def again(self, queue: cl.CommandQueue, run: Run) -> Callable[[], cl.Event]:
+        """The cheapest way to repeat `run`, if it has no slots and is all that this object runs."""
+        size = run.items + -run.items % self.local_size
+        return functools.partial(
+            cl.enqueue_nd_range_kernel, queue, self._kernel, (size,), (self.local_size,)
+        )
+
     def enqueue(
         self, queue: cl.CommandQueue, run: Run, buffers: Sequence[Any], wait_for: list[cl.Event]
     ) -> cl.Event:

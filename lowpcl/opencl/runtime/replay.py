@@ -4,8 +4,12 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
 import pyopencl as cl
+import pyopencl.array as cl_array
 
+from ...core.checks import Array, DType, Shape
+from .devices import check_process
 from .programs import Kernel, Run
 from .targets import Target
 
@@ -24,6 +28,7 @@ class Replay:
 
     def __init__(self, target: Target, steps: Sequence[Step], changing: Sequence[object]) -> None:
         self.target, self._steps = target, []
+        self._shortcuts: dict[Run, Callable[[], object]] = {}
         slots = {id(buffer): slot for slot, buffer in enumerate(changing)}
         for work, run in steps:
             fixed = [None if id(arg) in slots else arg for arg in run.args]
@@ -37,10 +42,68 @@ class Replay:
 
     def __call__(self, buffers: Sequence[Any], events: list[cl.Event]) -> list[cl.Event]:
         """Starts after `events`, and returns those that mark its end."""
-        for work, run in self._own_steps:
-            if isinstance(work, Kernel):
+        steps, shortcuts = self._own_steps, self._shortcuts if self.target.only_enqueues else {}
+        for work, run in steps:
+            if shortcut := shortcuts.get(run):
+                shortcut()
+            elif isinstance(work, Kernel):
                 events = [self.target.enqueue(work, run, buffers, events)]
+                # The first launch waits for the events, and the last gives the new one.
+                if not run.slots and run is not steps[0][1] and run is not steps[-1][1]:
+                    shortcuts[run] = work.again(self.target.queue, run)
             else:
                 events = [cl.enqueue_barrier(self.target.queue, wait_for=events)]
                 work.function(run.arguments(buffers))
         return events
+
+    def in_place(
+        self, given: Sequence[Array], wanted: Sequence[tuple[Shape, DType]]
+    ) -> list[Array]:
+        """From dense numpy arrays to new ones, on a device that works in the host's memory."""
+        check_process()
+        target, results = self.target, [np.empty(shape, dtype) for shape, dtype in wanted]
+        try:
+            buffers = [*map(target.borrow, given), *(target.borrow(y, True) for y in results)]
+            self(buffers, [])
+        except cl.Error as error:
+            raise target.failure(error) from error
+        finally:
+            target.queue.finish()
+        return results
+
+
+def _form(x: cl_array.Array) -> tuple[object, ...]:
+    return x.shape, x.strides, x.offset, x.dtype, x.queue, x.context
+
+
+class ArrayRepeat:
+    """A replay from one device array to a new one, both of the same form as in a checked call.
+
+    The checks and pyopencl's usual constructor would take longer than a GPU takes for a layer.
+    """
+
+    def __init__(self, replay: Replay, x: cl_array.Array, y: cl_array.Array) -> None:
+        self._replay, self._form, self._nbytes = replay, _form(x), y.nbytes
+        known: dict[str, Any] = {"_size": y.size, "_context": y.context, "_queue": y.queue}
+        self._array = functools.partial(
+            cl_array.Array, None, y.shape, y.dtype, strides=y.strides, _fast=True, **known
+        )
+
+    @staticmethod
+    def can_follow(*arrays: Any) -> bool:
+        return all(
+            isinstance(x, cl_array.Array) and x.size and x.flags.c_contiguous and not x.offset
+            for x in arrays
+        )
+
+    def takes(self, x: object) -> bool:
+        return isinstance(x, cl_array.Array) and _form(x) == self._form
+
+    def __call__(self, x: cl_array.Array) -> cl_array.Array:
+        check_process()
+        target = self._replay.target
+        try:
+            y = target.allocate("the result", self._nbytes)
+            return self._array(data=y, events=self._replay([x.base_data, y], x.events))
+        except cl.Error as error:
+            raise target.failure(error) from error

@@ -80,6 +80,11 @@ class Target:
                     kernel = self.kernels[variant] = Kernel(self.queue, self.features, variant)
         return kernel
 
+    @property
+    def only_enqueues(self) -> bool:
+        """Whether a launch between two others needs nothing that `enqueue` adds."""
+        return not (self._out_of_order or recorders.get())
+
     def enqueue(
         self, kernel: Kernel, run: Run, buffers: Sequence[Any], wait_for: list[cl.Event]
     ) -> cl.Event:

@@ -9,12 +9,14 @@ from ...core import checks
 from ...core.checks import FLOAT32, INT32, QUANTIZED_TYPES, Array, Tensor
 from ...core.values import QArray, with_params
 from .calls import Call
+from .devices import default_queue
+from .targets import target_of
 
 
 def check_room(name: str, x: Any, itemsize: int) -> None:
     """Refuse a host array that the device cannot hold, before memory is spent on converting it."""
     if isinstance(x, np.ndarray):
-        Call().target.check_size(name, x.size * itemsize)
+        target_of(default_queue()).check_size(name, x.size * itemsize)
 
 
 def to_host(x: Tensor) -> Array:
