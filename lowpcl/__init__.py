@@ -24,6 +24,7 @@ from .diagnose.probe import identify_runtime, probe
 from .models.examples import digits_model
 from .models.graph import Model
 from .models.on_opencl import Runner, run, trace
+from .models.onnx.load import load_onnx
 from .models.tflite.read import load_tflite
 from .models.tflite.write import save_tflite
 from .opencl.layers.launchers import FUNCTIONS as _functions
@@ -105,6 +106,7 @@ __all__ = [
     "launches",
     "leftover_accesses",
     "load_benchmark",
+    "load_onnx",
     "load_tflite",
     "matmul",
     "matmul_reshaped",

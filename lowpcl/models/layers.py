@@ -41,6 +41,7 @@ class Layer:
     axes: Mapping[int, Axes] | None = None
     label: str = ""  # the operator's name in a file that is no .tflite
     overflow: str = "raise"  # or "wrap", for accumulators that leave int32
+    signed: bool = False  # the runtime does not turn its int8 x into uint8, so no pair saturates
 
     @property
     def outputs(self) -> tuple[int, ...]:

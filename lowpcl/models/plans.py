@@ -78,8 +78,8 @@ class Plan:
             with naming(number, layer):
                 book = Rulebook(self.preset)
                 step = layer.definition.plan(book, *arguments(layer, self.tensors))
-            if isinstance(step, WeightedSum):
-                step = replace(step, overflow=layer.overflow)
+            if isinstance(step, WeightedSum) and layer.overflow == "wrap":
+                step = replace(step, overflow="wrap")
             planned.append(Planned(number, layer, step, book))
         return planned
 

@@ -9,6 +9,7 @@ from . import (  # noqa: F401
     composite,
     extremes,
     gather,
+    interpolation,
     joining,
     movement,
     pixels,

@@ -15,13 +15,13 @@ from ..core.scaling import MULTIPLIER_FORMS, SCALING_ROUNDINGS, real_multiplier
 from ..core.stages import quantize_multiplier
 from ..core.tensors import TensorInfo
 from .exponentials import Series
-from .pointwise import USUAL_RULES, Unary, centred, rescaling
+from .pointwise import USUAL_RULES, Unary, centred, rescaling, through_reals
 from .steps import Function
 
 define_rules(
     "relu",
-    (*SCALING_ROUNDINGS, "unscaled"),
-    {**USUAL_RULES, "tflite-micro/relu6": Rule("unscaled")},
+    (*SCALING_ROUNDINGS, "unscaled", "reals"),
+    {**USUAL_RULES, "tflite-micro/relu6": Rule("unscaled"), "onnxruntime": Rule("reals")},
     multipliers=tuple(MULTIPLIER_FORMS),
     cases=("relu6",),
 )
@@ -29,13 +29,15 @@ define_rules(
 
 class Relu(Unary):
     name = "relu"
-    limits: ClassVar[tuple[float, float]] = (0, math.inf)
+    limits: tuple[float, float] = (0, math.inf)
 
     def plain(self, x: Array) -> Array:
         return np.clip(x, *self.limits)
 
     def formula(self, book: Rulebook, y: TensorInfo, x: TensorInfo) -> Function:
         rule, limits = book.rule("relu", self.name, x.dtype.name), np.array(self.limits, np.float32)
+        if rule.rounding == "reals":
+            return through_reals(self.plain, y, x)
         if rule.rounding == "unscaled":  # it takes the result's parameters to be those of x
             low, high = nearest(limits, x.per_tensor)
             return lambda q: saturate(np.clip(q, low, high), y.dtype)
@@ -60,10 +62,21 @@ class Relu0To1(ReluN1To1):
     name, limits = "relu_0_to_1", (0, 1)
 
 
+@dataclass(frozen=True)
+class Clip(Relu):
+    name = "clip"
+    limits: tuple[float, float] = (0, math.inf)
+
+    def __post_init__(self) -> None:
+        if np.shape(self.limits) != (2,) or not self.limits[0] <= self.limits[1]:
+            raise ValueError(f"limits is {self.limits!r}; pass (low, high)")
+        self._set(limits=tuple(map(float, self.limits)))
+
+
 define_rules(
     "leaky_relu",
-    (*SCALING_ROUNDINGS, "256ths"),
-    {**USUAL_RULES, "xnnpack": Rule("256ths")},
+    (*SCALING_ROUNDINGS, "256ths", "reals"),
+    {**USUAL_RULES, "xnnpack": Rule("256ths"), "onnxruntime": Rule("reals")},
     multipliers=tuple(MULTIPLIER_FORMS),
 )
 
@@ -81,6 +94,8 @@ class LeakyRelu(Unary):
 
     def formula(self, book: Rulebook, y: TensorInfo, x: TensorInfo) -> Function:
         rule = book.rule("leaky_relu", x.dtype.name)
+        if rule.rounding == "reals":
+            return through_reals(self.plain, y, x)
         if rule.rounding == "256ths":
             ratio = real_multiplier(x.scale, 1, y.scale, "float32")
             slopes = 256 * real_multiplier(ratio, [1, self.alpha], 1, "float32")
@@ -95,12 +110,33 @@ class LeakyRelu(Unary):
         return centred(lambda v: np.where(v >= 0, right(v), sign * left(v)), y, x)
 
 
+define_rules("hard_sigmoid", ("reals",), {"onnxruntime": Rule("reals")})
+
+
+@dataclass(frozen=True)
+class HardSigmoid(Unary):
+    name = "hard_sigmoid"
+    alpha: float = 1 / 6
+    beta: float = 0.5
+
+    def __post_init__(self) -> None:
+        self._set(**{name: float(checks.as_real(name, v)) for name, v in vars(self).items()})
+
+    def plain(self, x: Array) -> Array:
+        return np.asarray(np.clip(x * np.float32(self.alpha) + np.float32(self.beta), 0, 1))
+
+    def formula(self, book: Rulebook, y: TensorInfo, x: TensorInfo) -> Function:
+        book.rule("hard_sigmoid", x.dtype.name)
+        return through_reals(self.plain, y, x)
+
+
 define_rules(
     "hard_swish",
-    ("fixed_point",),
+    ("fixed_point", "reals"),
     {
         **dict.fromkeys((*TFLITE, "tosa"), Rule("fixed_point", "float32")),
         "tflite-micro": Rule("fixed_point", "float64"),
+        "onnxruntime": Rule("reals"),
     },
     multipliers=tuple(MULTIPLIER_FORMS),
 )
@@ -112,7 +148,7 @@ def _short_multiplier(real: Array) -> tuple[int, int]:
 
 
 class HardSwish(Unary):
-    """x times a gate, clip(x / 6 + 1/2, 0, 1). Runtimes compute both in 16 bits."""
+    """x times a gate, clip(x / 6 + 1/2, 0, 1). TFLite computes both in 16 bits."""
 
     name, quantized_types = "hard_swish", BYTE_TYPES
 
@@ -120,8 +156,10 @@ class HardSwish(Unary):
         return np.asarray(x * np.clip(x + 3, 0, 6) / 6)
 
     def formula(self, book: Rulebook, y: TensorInfo, x: TensorInfo) -> Function:
-        form, short = book.rule("hard_swish", x.dtype.name).multiplier, Series(16)
-        reals = real_multiplier(x.scale, 2**-7, [y.scale, 3 / 2**15], form)
+        rule, short = book.rule("hard_swish", x.dtype.name), Series(16)
+        if rule.rounding == "reals":
+            return through_reals(lambda real: real * HardSigmoid().plain(real), y, x)
+        reals = real_multiplier(x.scale, 2**-7, [y.scale, 3 / 2**15], rule.multiplier)
         (multiplier, shift), (gate_multiplier, gate_shift) = map(_short_multiplier, reals)
         if shift < 0:
             raise NoRule(

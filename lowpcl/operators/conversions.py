@@ -17,7 +17,7 @@ from ..core.scaling import MULTIPLIER_FORMS, SCALING_ROUNDINGS, make_stage, real
 from ..core.tensors import TensorInfo
 from ..core.values import QParams, broadcastable
 from .base import Operator
-from .pointwise import TORCH
+from .pointwise import TORCH, through_reals
 from .steps import Function, Split, Step, elementwise, split_by
 
 define_rules(
@@ -110,7 +110,7 @@ def plan_quantize(
 
 define_rules(
     "requantize",
-    SCALING_ROUNDINGS,
+    (*SCALING_ROUNDINGS, "reals"),
     {
         "tflite-micro": Rule("double"),
         "litert-reference": Rule("double"),
@@ -119,6 +119,7 @@ define_rules(
         "xnnpack": Rule("single", "256ths"),
         "xnnpack/wide": Rule("double"),
         "tosa": Rule("single"),
+        "onnxruntime": Rule("reals"),
         "xnnpack/cast": Rule("double_up", group=16, leftover="double"),
     },
     multipliers=(*MULTIPLIER_FORMS, "256ths"),
@@ -164,6 +165,10 @@ class Quantize(Operator):
         (x_scale, x_zero), (y_scale, y_zero) = self._parameters(x), self._parameters(y)
         applies = {"wide": x.dtype.itemsize + y.dtype.itemsize > 2, "cast": x.dtype != y.dtype}
         rule = book.rule("requantize", *filter(applies.get, applies), y.dtype.name)
+        if rule.rounding == "reals":
+            if self.int32:
+                raise NoRule(f"like is {book.preset.name!r}, which cannot requantize int32")
+            return elementwise(through_reals(np.asarray, y, x), x)
         real = real_multiplier(x_scale, 1, y_scale, "float32")
         if rule.multiplier == "256ths" and not 2**-8 <= real <= 2**7:
             rule = book.rule("requantize", y.dtype.name, declined=True)

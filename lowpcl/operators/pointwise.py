@@ -12,7 +12,7 @@ import numpy as np
 
 from ..core import checks
 from ..core.checks import FLOAT32, INT32, INT64, LIMITS, QUANTIZED_TYPES, Array, DType
-from ..core.operands import check_quantized, check_to
+from ..core.operands import check_quantized, check_to, decode, saturate
 from ..core.presets import TFLITE, Rule, Rulebook, define_rules
 from ..core.rounding import apply_stage
 from ..core.scaling import ACTIVATIONS, check_activation, make_stage
@@ -69,6 +69,17 @@ def centred(
     def formula(*stored: Array) -> Array:
         steps = function(*(q - x.zero_point for q, x in zip(stored, operands, strict=True)))
         return np.asarray(np.clip(steps + y.zero_point, low, high), y.dtype)
+
+    return formula
+
+
+def through_reals(function: Function, y: TensorInfo, x: TensorInfo) -> Function:
+    """The rounding "reals": dequantize, apply `function` in float32, quantize with ties to even."""
+
+    def formula(q: Array) -> Array:
+        with np.errstate(over="ignore", invalid="ignore"):
+            steps = np.nan_to_num(function(decode(q, x.per_tensor)) / y.scale)
+        return saturate(np.rint(steps) + y.zero_point, y.dtype)
 
     return formula
 

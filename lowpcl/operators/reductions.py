@@ -9,7 +9,7 @@ import numpy as np
 from ..core import checks
 from ..core.checks import BYTE_TYPES, INT16, INT32, QUANTIZED_TYPES, Array, Shape
 from ..core.fixed_point import round_away, wrap
-from ..core.operands import check_image, check_quantized, check_to, saturate
+from ..core.operands import check_image, check_quantized, check_to, decode, saturate
 from ..core.presets import TFLITE, Rule, Rulebook, define_rules
 from ..core.rounding import apply_stage
 from ..core.scaling import SCALING_ROUNDINGS, check_activation, clamp_limits
@@ -58,11 +58,12 @@ class Pooling(Step):
 
 define_rules(
     "average_pool2d",
-    ("away", "centred"),
+    ("away", "centred", "reals"),
     {
         **dict.fromkeys(TFLITE, Rule("away")),
         "acl": Rule("away", inexact="ACL truncates, differently in each layout"),
         "tosa": Rule("centred"),
+        "onnxruntime": Rule("reals", bounds="even"),
     },
 )
 define_rules(
@@ -121,9 +122,31 @@ class Pool2D(Operator):
         gaps = bool(np.any(np.asarray(self.stride) > self.size))
         return book.rule(f"{self.kind}_pool2d", *["gaps"] * gaps, x.dtype.name)
 
+    def _of_reals(self, book: Rulebook, y: TensorInfo, x: TensorInfo, limits: Pair) -> Step:
+        """ONNX Runtime's average, which does rescale. It adds float32 values in row order."""
+        window, top = self.window(x), self.layout.index("H")
+        if window.size == window.image and not np.any(window.padding) and not self.activation:
+            return Mean((top, top + 1), keepdims=True).plan(book, y, x)
+
+        def sums(images: Array) -> Array:
+            padded = np.pad(images, [(0, 0), *window.padding, (0, 0)])
+            rows, columns = (np.arange(window.out[i]) * window.stride[i] for i in (0, 1))
+            taps = (padded[:, rows + i][:, :, columns + j] for i, j in np.ndindex(window.size))
+            return np.asarray(sum(taps))
+
+        def average(q: Array) -> Array:
+            channels = self.layout.index("C")
+            real = np.moveaxis(decode(q, x.per_tensor), channels, 3)
+            steps = sums(real) / sums(np.ones_like(real[:1, ..., :1])) / y.scale + y.zero_point
+            return saturate(np.moveaxis(np.clip(np.rint(steps), *limits), 3, channels), y.dtype)
+
+        return Formula(average)
+
     def plan(self, book: Rulebook, y: TensorInfo, x: TensorInfo) -> Step:
         rule = self.rule(book, x)
         limits = clamp_limits(self.activation, y.per_tensor, rule.bounds)
+        if rule.rounding == "reals":
+            return self._of_reals(book, y, x, limits)
         centre = x.zero_point if rule.rounding == "centred" else 0
         pooling = Pooling(self.kind == "average", self.window(x), self.layout, limits, centre)
         return on_bytes(pooling, x)

@@ -11,11 +11,11 @@ from ..core.presets import TFLITE, NoRule, Rule, Rulebook, define_rules
 from ..core.tensors import TensorInfo
 from ..core.values import QParams
 from .exponentials import Series, logistic_by_table, tanh_by_table
-from .pointwise import Unary, in_float32
+from .pointwise import Unary, in_float32, through_reals
 from .steps import Function
 
 
-def _define_rules(name: str, in_xnnpack: str) -> None:
+def _define_rules(name: str, in_xnnpack: str, **more: Rule) -> None:
     """Here a rule's `multiplier` is the precision in which the function is evaluated."""
     rules = {
         "tflite-micro": Rule("series"),
@@ -26,14 +26,15 @@ def _define_rules(name: str, in_xnnpack: str) -> None:
         **{f"{preset}/int16": Rule("table") for preset in (*TFLITE, "xnnpack")},
         "litert-optimized/power_of_two": Rule("series"),
         "xnnpack/power_of_two": Rule("series"),
+        **more,
     }
-    roundings = ("series", "table", "away", "even_sum")
+    roundings = ("series", "table", "away", "even_sum", *(rule.rounding for rule in more.values()))
     define_rules(
         name, roundings, rules, multipliers=("float32", "float64"), cases=("power_of_two",)
     )
 
 
-_define_rules("logistic", in_xnnpack="float64")
+_define_rules("logistic", in_xnnpack="float64", onnxruntime=Rule("rational"))
 _define_rules("tanh", in_xnnpack="float32")
 
 
@@ -48,6 +49,9 @@ class _Sigmoid(Unary):
         raise NotImplementedError
 
     def in_float64(self, x: Array) -> Array:
+        raise NotImplementedError
+
+    def by_ratio(self, x: Array) -> Array:
         raise NotImplementedError
 
     def _in_integers(self, rounding: str, q: Array, x: TensorInfo, scale: float) -> Array:
@@ -67,6 +71,8 @@ class _Sigmoid(Unary):
         if x.dtype == INT16 and near:
             scale, cases = near[0], ["power_of_two", *cases]
         rule, usual = book.rule(self.name, *cases), self.usual(x.per_tensor)
+        if rule.rounding == "rational":
+            return through_reals(self.by_ratio, y, x)
         if rule.rounding in ("series", "table"):
             if y.per_tensor != usual:
                 book.caveats.append(f"{book.preset.name} refuses or ignores any `to` but {usual}")
@@ -83,6 +89,14 @@ class _Sigmoid(Unary):
             return saturate(np.rint(steps + y.zero_point), y.dtype)
 
         return in_floats
+
+
+def _polynomial(x: Array, *terms: float) -> Array:
+    """In float32, highest power first, with fused multiply-adds. float64 holds each product."""
+    total = np.zeros_like(x)
+    for term in terms:
+        total = (total.astype(np.float64) * x + np.float32(term)).astype(FLOAT32)
+    return total
 
 
 class Logistic(_Sigmoid):
@@ -104,6 +118,21 @@ class Logistic(_Sigmoid):
 
     def by_table(self, x: Array, scale: float) -> Array:
         return logistic_by_table(x, scale)
+
+    def by_ratio(self, x: Array) -> Array:
+        """ONNX Runtime's approximation: an odd polynomial over an even one."""
+        x = np.clip(x, -18, 18)
+        odd = (4.37031013e-11, 1.15627324e-7, 6.08574865e-5, 8.51377133e-3, 0.248287947)
+        even = (
+            6.1024739e-13,
+            5.76102137e-9,
+            6.29106785e-6,
+            1.70198817e-3,
+            0.116817657,
+            0.993151921,
+        )
+        centred = _polynomial(x * x, *odd) * x / _polynomial(x * x, *even)
+        return np.asarray(np.clip(centred + 0.5, 0, 1))
 
 
 def _expm1(x: Array) -> Array:

@@ -1,5 +1,6 @@
 """Softmax along the last axis, in fixed point, in float32 or from tables."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from ..core import checks
 from ..core.checks import FLOAT32, INT16, INT32_MAX, LIMITS, QUANTIZED_TYPES, Array, DType
 from ..core.fixed_point import high_mul, round_away, rounding_shift
-from ..core.operands import check_quantized, check_rank, saturate
+from ..core.operands import check_quantized, check_rank, check_to, saturate
 from ..core.presets import NoRule, Rule, Rulebook, define_rules
 from ..core.stages import quantize_multiplier
 from ..core.tensors import TensorInfo
@@ -57,6 +58,20 @@ class FloatSoftmax(Step):
         return saturate(steps + LIMITS[self.dtype][0], self.dtype)
 
 
+def _in_float64(y: TensorInfo, x: TensorInfo, beta: float) -> Function:
+    """ONNX Runtime's. Its powers are float32, and as large as their sum allows."""
+    room = float(np.float32(np.log(np.finfo(FLOAT32).max / np.float32(x.shape[-1]), dtype=float)))
+    scale, steps = float(x.scale) * beta or 2**-99, math.floor(np.float32(1) / y.scale)
+    table = np.exp(((room - 5) / scale - np.arange(256)) * scale).astype(FLOAT32)
+
+    def softmax(q: Array) -> Array:
+        powers = table[_distances(q)]
+        shares = powers.astype(np.float64) * steps / np.cumsum(powers, -1)[..., -1:]
+        return saturate(np.rint(shares) + y.zero_point, y.dtype)
+
+    return softmax
+
+
 def _interpolation(function: Function, start: int, stop: int, precision: str) -> Function:
     """`function` in steps of 2**-15, for int16 values that span [start, stop]: 512 chords.
 
@@ -100,13 +115,14 @@ def _exponentials(x: Array) -> tuple[Array, Array, Array]:
 _PRECISIONS = {"float32_tables": "float32", "float64_tables": "float64"}
 define_rules(
     "softmax",
-    ("fixed_point", "float32", *_PRECISIONS),
+    ("fixed_point", "float32", "float64", *_PRECISIONS),
     {
         "tflite-micro": Rule("fixed_point"),
         "tflite-micro/int16": Rule("float32_tables"),
         "litert-reference": Rule("fixed_point"),
         "litert-reference/int16": Rule("float64_tables"),
         "litert-optimized": Rule("float32"),
+        "onnxruntime": Rule("float64"),
         "litert-optimized/int16": Rule("float64_tables"),
         "cmsis-nn-single/int16": Rule("float32_tables", inexact="it rounds the distances once"),
         "tosa": Rule("fixed_point"),
@@ -169,8 +185,25 @@ class Softmax(Operator):
         if x.dtype == INT16:
             scaled = rescaling(self.beta * float(x.scale) / (10 / 65535), "double", y)
             return Formula(_by_tables(scaled, _PRECISIONS[rounding]))
+        if rounding == "float64":
+            return Formula(_in_float64(y, x, self.beta))
         step = self._of_bytes(book, rounding, y, x)
         return Formula(step.compute) if y.dtype == INT16 else step  # the kernels write bytes
+
+
+class ScaledSoftmax(Softmax):
+    """ONNX's, whose result may have any parameters."""
+
+    name = "scaled_softmax"
+
+    def infer(self, x: TensorInfo, *, to: QParams | None) -> TensorInfo:
+        return TensorInfo.of(x.shape, check_to(to, super().infer(x, to=None).params))
+
+    def plan(self, book: Rulebook, y: TensorInfo, x: TensorInfo) -> Step:
+        is_usual = super().infer(x, to=y.params).params == y.params
+        if not is_usual and book.rule("softmax", x.dtype.name).rounding != "float64":
+            raise NoRule(f"like is {book.preset.name!r}, whose softmax cannot give {y.params}")
+        return super().plan(book, y, x)
 
 
 class LogSoftmax(Unary):

@@ -1,0 +1,1 @@
+"""ONNX files. Only `load` can be imported without the onnx package."""
