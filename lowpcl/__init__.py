@@ -21,6 +21,7 @@ from .diagnose.explain import explain
 from .diagnose.export import export
 from .diagnose.identify import identify, identify_layer
 from .diagnose.probe import identify_runtime, probe
+from .diagnose.verify import verify
 from .models.examples import digits_model
 from .models.graph import Model
 from .models.on_opencl import Runner, run, trace
@@ -134,4 +135,5 @@ __all__ = [
     "trace",
     "tune",
     "use_device",
+    "verify",
 ]
