@@ -19,13 +19,14 @@ typedef struct {
     __global const int *row_sums, __global const int *column_sums,                  \
     __global const int *bias, __global const int *a_zero_points,                    \
     __global const int *b_zero_points, __global const int *multipliers,             \
-    __global const int *shifts, EpilogueScalars scalars
+    __global const int *shifts, __global const float *row_scales, EpilogueScalars scalars
 #define EPILOGUE_ARGUMENTS \
-    row_sums, column_sums, bias, a_zero_points, b_zero_points, multipliers, shifts, scalars
+    row_sums, column_sums, bias, a_zero_points, b_zero_points, multipliers, shifts, row_scales, scalars
 
 typedef struct {
     __global const int *row_sums, *column_sums, *bias;
     __global const int *a_zero_points, *b_zero_points, *multipliers, *shifts;
+    __global const float *row_scales;
     EpilogueScalars scalars;
 } Epilogue;
 
@@ -35,7 +36,7 @@ INLINE Epilogue epilogue_of(EPILOGUE_PARAMETERS, long z) {
         row_sums ? row_sums + scalars.row_sums_offset + z * scalars.row_sums_batch : 0,
         column_sums ? column_sums + scalars.column_sums_offset + z * scalars.column_sums_batch : 0,
         bias ? bias + scalars.bias_offset : 0,
-        a_zero_points, b_zero_points, multipliers, shifts, scalars};
+        a_zero_points, b_zero_points, multipliers, shifts, row_scales, scalars};
     return epilogue;
 }
 #define DECLARE_EPILOGUE(z) const Epilogue epilogue = epilogue_of(EPILOGUE_ARGUMENTS, z)
@@ -75,6 +76,17 @@ INLINE VEC(int) finish_columns(const Epilogue *e, const Columns *c, VEC(uint) su
     return apply_stage(AS(int, sums + c->common), c->scale, e->scalars.output);
 }
 
+// A float result may have a scale for each row.
+INLINE Output output_of_row(const Epilogue *e, long row) {
+    Output output = e->scalars.output;
+    if (GIVES_REALS && e->row_scales) output.before = e->row_scales[row];
+    return output;
+}
+
+INLINE VEC(int) finish_row(const Epilogue *e, const Columns *c, VEC(uint) sums, long row) {
+    return apply_stage(AS(int, sums + c->common), c->scale, output_of_row(e, row));
+}
+
 INLINE VEC(OUT_TYPE) finish(const Epilogue *e, const Columns *c, VEC(uint) mm, long row) {
-    return CONVERT(OUT_TYPE, finish_columns(e, c, add_row_terms(e, c, mm, row)));
+    return CONVERT(OUT_TYPE, finish_row(e, c, add_row_terms(e, c, mm, row), row));
 }

@@ -2,7 +2,9 @@
 //
 //   OUT_TYPE  uchar, char, short or int
 //   ROUNDING  NO_STAGE, or a rule: DOUBLE, DOUBLE_SATURATING, DOUBLE_UP, SINGLE (FixedPoint);
-//             FLOAT32, ACL, FLOAT64 (FloatScale); FLOOR, NEAREST (IntegerScale)
+//             FLOAT32, ACL, FLOAT64 (FloatScale); FLOOR, NEAREST (IntegerScale);
+//             BIAS_FIRST, BIAS_LAST, REAL_RESULT, REAL_ROWS_FIRST (FloatBias; the last two give the
+//             bits of a float as an int)
 #include "floats.h"
 #include "leftovers.h"
 
@@ -16,11 +18,16 @@
 #define FLOAT64 8
 #define FLOOR 9
 #define NEAREST 10
+#define BIAS_FIRST 11
+#define BIAS_LAST 12
+#define REAL_RESULT 13
+#define REAL_ROWS_FIRST 14
+#define GIVES_REALS (ROUNDING >= REAL_RESULT)
 
 #ifndef OUT_TYPE
 #error "build with -DOUT_TYPE=<uchar, char, short or int>"
 #endif
-#if !(ROUNDING >= NO_STAGE && ROUNDING <= NEAREST)
+#if !(ROUNDING >= NO_STAGE && ROUNDING <= REAL_ROWS_FIRST)
 #error "build with -DROUNDING=<NO_STAGE, or a rounding rule in upper case>"
 #endif
 #if ROUNDING == FLOAT64
@@ -28,7 +35,7 @@
 #endif
 
 // The scale of each column is two words. A float32 multiplier is the bits of `multiplier`; a
-// float64 one has its low half there and its high half in `shift`.
+// float64 one has its low half there and its high half in `shift`. A float bias is in `shift` too.
 typedef struct {
     VEC(int) multiplier, shift;
 } Scale;
@@ -36,6 +43,7 @@ typedef struct {
 typedef struct {
     int offset;    // the zero point, or IntegerScale's offset
     int min, max;  // within OUT_TYPE
+    float before, after;  // FloatBias only
 } Output;
 
 #if ROUNDING == FLOAT32 || ROUNDING == ACL || ROUNDING == FLOAT64
@@ -64,6 +72,16 @@ INLINE VEC(int) apply_stage(VEC(int) acc, Scale scale, Output output) {
 #elif ROUNDING == FLOAT64
     const VEC(ulong) bits = CONVERT(ulong, AS(uint, shift)) << 32 | CONVERT(ulong, AS(uint, m));
     return SATURATE(double, round(CONVERT(double, acc) * AS(double, bits)), output.offset, output);
+#elif ROUNDING == BIAS_FIRST
+    const VEC(float) y = fma(AS(float, shift), SPLAT(float, output.before), CONVERT(float, acc)) * AS(float, m);
+    return nearest_even(bound_float(y, output.min - output.offset, output.max - output.offset)) + offset;
+#elif ROUNDING == BIAS_LAST
+    const VEC(float) real = CONVERT(float, acc) * output.before * AS(float, m) + AS(float, shift);
+    return nearest_even(bound_float(real * output.after + (float)output.offset, output.min, output.max));
+#elif ROUNDING == REAL_RESULT
+    return AS(int, CONVERT(float, acc) * AS(float, m) * output.before + AS(float, shift));
+#elif ROUNDING == REAL_ROWS_FIRST
+    return AS(int, CONVERT(float, acc) * output.before * AS(float, m) + AS(float, shift));
 
 #else
     const VEC(int) left = left_part(shift), right = right_part(shift);

@@ -34,9 +34,10 @@ INLINE void store_four(int4 x, __global OUT_TYPE *p) {
 
 // `aligned` promises a whole part in which each four outputs are aligned.
 INLINE void store_part(const Epilogue *epilogue, const Columns *columns, __local uint *scratch,
-                       __global OUT_TYPE *corner, long row_step, int rows, int width, bool aligned) {
+                       __global OUT_TYPE *corner, long row_step, long top, int rows, int width, bool aligned) {
     int4 results[8];
-    UNROLL for (int i = 0; i < 8; i++) results[i] = finish_columns(epilogue, columns, FOUR(i));
+    UNROLL for (int i = 0; i < 8; i++)
+        results[i] = finish_row(epilogue, columns, FOUR(i), top + min(FIRST_ROW + 2 * i, rows - 1));
     if (aligned) {
         corner += FIRST_ROW * row_step + COLUMN;
         UNROLL for (int i = 0; i < 8; i++, corner += 2 * row_step) store_four(results[i], corner);
@@ -57,14 +58,14 @@ INLINE void store_part(const Epilogue *epilogue, const Columns *columns, __local
 
 // The usual case, in one straight run of instructions: four whole parts, and no row terms.
 INLINE void store_whole_parts(const Epilogue *epilogue, const uint *sums, int down, int right, __local uint *scratch,
-                              __global OUT_TYPE *corner, long row_step, long left, const bool aligned) {
+                              __global OUT_TYPE *corner, long row_step, long top, long left, const bool aligned) {
     Columns columns = load_columns(epilogue, left + COLUMN, WHOLE), next = columns;
     UNROLL for (int part = 0; part < 4; part++, corner += down * row_step + right, columns = next) {
         sync_warp();
         put_part_if(true, scratch, sums + 32 * part);
         if (right && part < 3) next = load_columns(epilogue, left + (part + 1) * right + COLUMN, WHOLE);
         sync_warp();
-        store_part(epilogue, &columns, scratch, corner, row_step, 16, 64, aligned);
+        store_part(epilogue, &columns, scratch, corner, row_step, top + part * down, 16, 64, aligned);
     }
 }
 
@@ -75,8 +76,8 @@ INLINE void store_sums(const Epilogue *epilogue, const uint *sums, int down, int
     const bool aligned = ALL_ALIGNED(VEC(OUT_TYPE), corner, row_step);
     if (top + 3 * down + 16 <= m && left + 3 * right + 64 <= n && !has_row_terms(epilogue) &&
         ALL_ALIGNED(int4, epilogue->bias, 0) && ALL_ALIGNED(int4, epilogue->column_sums, 0)) {
-        if (aligned) store_whole_parts(epilogue, sums, down, right, scratch, corner, row_step, left, true);
-        else store_whole_parts(epilogue, sums, down, right, scratch, corner, row_step, left, false);
+        if (aligned) store_whole_parts(epilogue, sums, down, right, scratch, corner, row_step, top, left, true);
+        else store_whole_parts(epilogue, sums, down, right, scratch, corner, row_step, top, left, false);
         return;
     }
     _Pragma("unroll 1") for (int part = 0; part < 4 && top < m && left < n; part++, top += down, left += right) {
@@ -88,7 +89,7 @@ INLINE void store_sums(const Epilogue *epilogue, const uint *sums, int down, int
         if (has_row_terms(epilogue))
             UNROLL for (int i = 0; i < 8; i++)
                 FOUR(i) = add_row_terms(epilogue, &columns, FOUR(i), top + min(FIRST_ROW + 2 * i, rows - 1));
-        store_part(epilogue, &columns, scratch, out + top * row_step + left, row_step, rows, width,
+        store_part(epilogue, &columns, scratch, out + top * row_step + left, row_step, top, rows, width,
                    aligned && rows == 16 && width == 64);
     }
 }

@@ -69,7 +69,12 @@ INLINE void store_block(const Epilogue *epilogue, const uint *sums, __global OUT
             for (int r = 0; r < height; r++) acc[r] = VLOAD(mm + r * NR) + c.common;
             if (has_row_terms(epilogue))
                 NO_UNROLL for (int r = 0; r < height; r++) acc[r] = add_row_terms(epilogue, &c, acc[r], top + strip + r);
-            store_column(corner + strip * row_step + j, row_step, height, width, acc, c.scale, epilogue->scalars.output);
+            __global OUT_TYPE *const out = corner + strip * row_step + j;
+            if (GIVES_REALS)
+                for (int r = 0; r < height; r++)
+                    store_column(out + r * row_step, 0, 1, width, acc + r, c.scale, output_of_row(epilogue, top + strip + r));
+            else
+                store_column(out, row_step, height, width, acc, c.scale, epilogue->scalars.output);
         }
 }
 

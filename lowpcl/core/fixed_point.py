@@ -20,6 +20,21 @@ def round_away(x: Array | np.floating[Any]) -> Array:
         return np.asarray(whole + np.sign(x) * (np.abs(x - whole) >= 0.5))
 
 
+def fma(x: Any, y: Any, z: Any) -> Array:
+    """x * y + z for float32 values, rounded once.
+
+    float64 holds the product exactly. Where the sum is not exact, its last bit is made odd, so that
+    rounding it again to float32 cannot meet a false tie.
+    """
+    product, z = np.multiply(x, y, dtype=np.float64), np.asarray(z, np.float64)
+    total = np.asarray(product + z)
+    z_part = total - product
+    error = (product - (total - z_part)) + (z - z_part)
+    is_even = total.view(np.int64) & 1 == 0
+    odd = np.where(is_even & (error != 0), np.nextafter(total, np.copysign(np.inf, error)), total)
+    return odd.astype(np.float32)
+
+
 def high_mul(a: Array, b: Any) -> Array:
     """a * b / 2**31, with ties toward plus infinity."""
     return np.asarray(np.minimum((a * b + 2**30) >> 31, INT32_MAX))

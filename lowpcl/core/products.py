@@ -36,6 +36,7 @@ class Epilogue:
     b_zero_point: Any = 0
     bias: Tensor = None
     stage: Stage | None = None
+    saturated: bool = False  # whether the raw product adds pairs of terms in int16
 
     @property
     def dtype(self) -> DType:

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from .checks import INT32_MAX, INT32_MIN, Array, on_host
-from .fixed_point import high_mul, round_away, rounding_shift, wrap
-from .stages import FixedPoint, FloatScale, IntegerScale, Stage, bounds
+from .checks import FLOAT32, INT32_MAX, INT32_MIN, Array, on_host
+from .fixed_point import fma, high_mul, round_away, rounding_shift, wrap
+from .stages import FixedPoint, FloatBias, FloatScale, IntegerScale, Stage, bounds
 
 
 def _fixed_point(acc: Array, stage: FixedPoint) -> Array:
@@ -35,6 +35,20 @@ def _float_scale(acc: Array, stage: FloatScale) -> Array:
         return np.asarray(np.rint(scaled), np.float64) + stage.zero_point
 
 
+def _float_bias(acc: Array, stage: FloatBias) -> Array:
+    m, before, sums = stage.multiplier, stage.before, acc.astype(np.float32)
+    if np.ndim(before):
+        before = before.reshape(*acc.shape[:-1], 1)
+    with np.errstate(over="ignore", invalid="ignore"):
+        if stage.rounding == "bias_first":
+            return np.asarray(np.rint(fma(stage.bias, before, sums) * m) + stage.zero_point)
+        scaled = sums * m * before if stage.rounding == "real_result" else sums * before * m
+        real = np.asarray(scaled + stage.bias)
+        if stage.dtype == FLOAT32:
+            return real
+        return np.asarray(np.rint(real * stage.after + np.float32(stage.zero_point)))
+
+
 def _integer_scale(acc: Array, stage: IntegerScale) -> Array:
     shift = np.asarray(stage.shift, np.int64)
     scaled = wrap(wrap(acc + stage.offset) * np.asarray(stage.multiplier, np.int64))
@@ -48,6 +62,10 @@ def apply_stage(exact: Array, stage: Stage | None) -> Array:
     acc = wrap(np.atleast_1d(exact))
     if isinstance(stage, FixedPoint):
         y = _fixed_point(acc, stage)
+    elif isinstance(stage, FloatBias):
+        y = _float_bias(acc, stage)
+        if stage.dtype == FLOAT32:
+            return y.reshape(np.shape(exact))
     elif isinstance(stage, FloatScale):
         y = _float_scale(acc, stage)
     else:

@@ -121,7 +121,7 @@ class FloatScale(_Stage):
     under "float64".
     """
 
-    _roundings: ClassVar = ("float32", "float64", "acl")
+    _roundings: ClassVar[tuple[str, ...]] = ("float32", "float64", "acl")
     multiplier: Any
     zero_point: int = 0
     dtype: Any = "int8"
@@ -160,8 +160,32 @@ class IntegerScale(_Stage):
         self._check_integers(self.shift, 0)
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class FloatBias(FloatScale):
+    """The private stage of layers that add their bias in float32. Each step is rounded once.
+
+    "bias_first"       even(fma(bias, before, acc) * multiplier) + zero_point
+    "bias_last"        even((acc * before * multiplier + bias) * after + zero_point)
+    "real_result"      acc * multiplier * before + bias, as float32
+    "real_rows_first"  acc * before * multiplier + bias, as float32
+
+    `bias` has a value for each column. For a float32 result, `before` may have one for each row.
+    """
+
+    _roundings: ClassVar = ("bias_first", "bias_last", "real_result", "real_rows_first")
+    bias: Any = 0.0
+    before: Any = 1.0
+    after: Any = 1.0
+
+    def __post_init__(self) -> None:
+        for name in ("multiplier", "bias", "before", "after"):
+            values = checks.as_reals(f"the layer's {name}", getattr(self, name))
+            self._set(**{name: checks.scalar_or_vector(name, values)})
+
+
 Stage: TypeAlias = FixedPoint | FloatScale | IntegerScale
 STAGE_KINDS = (FixedPoint, FloatScale, IntegerScale)
+_PER_COLUMN = ("multiplier", "shift", "bias")
 ROUNDINGS = {rounding: kind for kind in STAGE_KINDS for rounding in kind._roundings}
 
 
@@ -179,7 +203,7 @@ def check_stage(stage: Stage, columns: int) -> None:
 
 def stage_at(stage: Stage, channels: int | slice | Array) -> Stage:
     """The stage of one channel, or of some."""
-    fields: dict[str, Any] = {name: getattr(stage, name, 0) for name in ("multiplier", "shift")}
+    fields: dict[str, Any] = {name: getattr(stage, name, 0) for name in _PER_COLUMN}
     chosen = {
         name: values[channels if values.size > 1 else 0]
         for name, values in fields.items()

@@ -183,6 +183,23 @@ def with_params(values: Tensor, params: QParams) -> QArray:
     return result
 
 
+def adopted(x: Any) -> Any:
+    """A quantized PyTorch tensor as a QArray. Anything else stays as it is."""
+    if not getattr(x, "is_quantized", False):
+        return x
+    if "per_channel" in str(x.qscheme()):
+        return QArray(
+            x, x.q_per_channel_scales(), x.q_per_channel_zero_points(), x.q_per_channel_axis()
+        )
+    return QArray(x, x.q_scale(), x.q_zero_point())
+
+
+def as_qarray(name: str, x: Any) -> QArray:
+    q: QArray = adopted(x)
+    checks.check_instance(name, q, QArray)
+    return q
+
+
 _PLAIN = {dtype: QParams(1.0, 0, dtype) for dtype in QUANTIZED_TYPES}
 
 
@@ -190,7 +207,7 @@ def as_operand(
     name: str, x: Any, min_rank: int = 0, allowed: tuple[DType, ...] = BYTE_TYPES
 ) -> QArray:
     """An integer-level operand: a QArray, or a plain array with scale 1 and zero point 0."""
-    if isinstance(x, QArray):
+    if isinstance(x := adopted(x), QArray):
         checks.as_tensor(name, x.values, allowed, min_rank)
         return x
     values = checks.as_tensor(name, x, allowed, min_rank)

@@ -14,7 +14,7 @@ from ..core.operands import check_to
 from ..core.presets import Like, Preset, as_preset
 from ..core.tables import Table, Tabular
 from ..core.tensors import TensorInfo as TensorInfo  # pickles of models look for it here
-from ..core.values import QArray, QParams
+from ..core.values import QArray, QParams, adopted
 from ..core.windows import as_padding
 from ..operators.base import OPERATORS, with_defaults
 from ..operators.steps import Formula
@@ -203,7 +203,7 @@ class Model(Tabular):
 
 
 def _constant(layer_name: str, operand: QArray | Array) -> TensorInfo:
-    if isinstance(operand, QArray):
+    if isinstance(operand := adopted(operand), QArray):
         name, values, params = "weights", operand.values, operand.params
     else:
         values = checks.as_tensor("an operand that is no QArray", operand, (INT32, INT64, FLOAT32))

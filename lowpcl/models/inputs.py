@@ -8,7 +8,7 @@ import numpy as np
 from ..core import checks
 from ..core.checks import FLOAT32, Tensor
 from ..core.tensors import TensorInfo
-from ..core.values import QArray
+from ..core.values import QArray, adopted
 from .graph import Model
 from .plans import batched
 
@@ -21,7 +21,7 @@ class Batch(NamedTuple):
 
 
 def as_values(name: str, x: Any, tensor: TensorInfo) -> Tensor:
-    if isinstance(x, QArray):
+    if isinstance(x := adopted(x), QArray):
         if x.params != tensor.params:
             wanted = tensor.params or f"{tensor.dtype} values"
             raise ValueError(f"{name} has {x.params}, but the model takes {wanted}; convert it")

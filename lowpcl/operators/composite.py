@@ -84,12 +84,17 @@ class TransposeConv2D(WeightedLayer):
         return (x.shape[0], *window.out, w.shape[0]), window
 
     def plan(
-        self, book: Rulebook, y: TensorInfo, x: TensorInfo, w: TensorInfo, *bias: TensorInfo
+        self,
+        book: Rulebook,
+        y: TensorInfo,
+        x: TensorInfo,
+        w: TensorInfo,
+        bias: TensorInfo | None = None,
     ) -> Step:
         wide = TensorInfo.of((x.shape[0], *self.spread_size(x), x.shape[3]), x.kind)
         apart = spread(wide, [(0, 0)] * 4, (1, *as_pair("stride", self.stride), 1))
         mirrored = Copies(TensorInfo.of(w.shape, w.dtype), lambda y, w: [Copy(y, w[:, ::-1, ::-1])])
-        return _after({0: apart, 1: mirrored}, super().plan(book, y, x, w, *bias))
+        return _after({0: apart, 1: mirrored}, super().plan(book, y, x, w, bias))
 
 
 @dataclass(frozen=True)

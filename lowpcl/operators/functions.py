@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from ..core import checks
-from ..core.checks import INT32, INT64, QUANTIZED_TYPES, Array, DType, Shape, Tensor
+from ..core.checks import FLOAT32, INT32, INT64, QUANTIZED_TYPES, Array, DType, Shape, Tensor
 from ..core.operands import LAYOUTS, check_image, check_to
 from ..core.presets import Like, Preset, Rulebook, as_preset
 from ..core.tensors import TensorInfo, plain
-from ..core.values import QArray, QParams, with_params
+from ..core.values import QArray, QParams, as_qarray, with_params
 from . import acl, activations, movement, pixels
 from .arithmetic import Add
 from .base import Operator
@@ -21,17 +21,22 @@ from .reductions import Mean, PlanarPool2D, Pool2D
 from .sigmoids import Logistic, Tanh
 from .softmax import Softmax
 from .steps import Step
-from .weighted import Conv2D, DepthwiseConv2D, FullyConnected, WeightedSum
+from .weighted import Conv2D, DepthwiseConv2D, DynamicDense, FullyConnected, WeightedSum
+
+
+def _plan(
+    operator: Operator, to: QParams | None, preset: Preset, *operands: TensorInfo
+) -> tuple[Step, TensorInfo, Rulebook]:
+    y, book = operator.infer(*operands, to=to), Rulebook(preset)
+    assert isinstance(y, TensorInfo)
+    return operator.plan(book, y, *operands), y, book
 
 
 @lru_cache(256)
-def _plan(
+def _kept_plan(
     operator: Operator, to: QParams | None, preset: Preset, *given: tuple[Shape, QParams | DType]
 ) -> tuple[Step, TensorInfo, Rulebook]:
-    operands, book = [TensorInfo.of(*each) for each in given], Rulebook(preset)
-    y = operator.infer(*operands, to=to)
-    assert isinstance(y, TensorInfo)
-    return operator.plan(book, y, *operands), y, book
+    return _plan(operator, to, preset, *(TensorInfo.of(*each) for each in given))
 
 
 def plan_call(
@@ -40,14 +45,17 @@ def plan_call(
     """The step for these arguments, its result, the rules it took, and the stored values."""
     if to is not None:
         checks.check_instance("to", to, QParams)
-    for name, x in operands.items():
-        checks.check_instance(name, x, QArray)
+    operands = {name: as_qarray(name, x) for name, x in operands.items()}
     values = {name: x.values for name, x in operands.items()}
     given: list[tuple[Shape, QParams | DType]] = [(x.shape, x.params) for x in operands.values()]
     if bias is not None:
-        values["bias"] = checks.as_tensor("bias", bias, (INT32, INT64))
-        given.append((values["bias"].shape, values["bias"].dtype))
-    return (*_plan(operator, to, as_preset(like), *given), values)
+        bias = values["bias"] = checks.as_tensor("bias", bias, (INT32, INT64, FLOAT32))
+        if bias.dtype == FLOAT32:  # its values become part of the step
+            real = TensorInfo("bias", bias.shape, FLOAT32, None, checks.as_reals("bias", bias))
+            described = [*(TensorInfo.of(*each) for each in given), real]
+            return (*_plan(operator, to, as_preset(like), *described), values)
+        given.append((bias.shape, bias.dtype))
+    return (*_kept_plan(operator, to, as_preset(like), *given), values)
 
 
 def _required(to: QParams) -> QParams:
@@ -83,7 +91,8 @@ def _in_runtimes(given: acl.Activation) -> Operator:
 
 @dataclass(frozen=True)
 class Functions:
-    execute: Callable[[Step, TensorInfo, dict[str, Tensor]], Tensor]
+    # From a step, its result, its operands' values, and any weights as they were given.
+    execute: Callable[[Step, TensorInfo, dict[str, Tensor], QArray | None], Tensor]
     to_host: Callable[[Tensor], Array]
 
     def _apply(
@@ -96,12 +105,14 @@ class Functions:
         **operands: QArray,
     ) -> QArray:
         checks.check_choice("overflow", overflow, ("raise", "wrap"))
+        if checks.on_device(bias) and bias.dtype == FLOAT32:
+            bias = self.to_host(bias)
         step, y, book, values = plan_call(operator, to, like, bias, **operands)
         book.warn()
         if isinstance(step, WeightedSum):
             step = replace(step, overflow=overflow)
-        assert y.params
-        return with_params(self.execute(step, y, values), y.params)
+        result: QArray = y.holding(self.execute(step, y, values, operands.get("w")))
+        return result
 
     def fully_connected(
         self,
@@ -109,15 +120,17 @@ class Functions:
         w: QArray,
         bias: Any = None,
         *,
-        to: QParams,
+        to: QParams | str,
         activation: str | None = None,
         like: Like = "tflite-micro",
         overflow: str = "raise",
-    ) -> QArray:
-        """x [..., K] times w [N, K], plus int32 bias [N], rounded as the runtime `like` does it.
+    ) -> Any:
+        """x [..., K] times w [N, K], plus bias [N], rounded as the runtime `like` does it.
 
-        w may have scales per channel on axis 0. `activation` is None, "relu", "relu6" or
-        "relu_n1_to_1".
+        w may have scales per channel on axis 0, and may be prepared. The bias is int32, or float32
+        in real units. `activation` is None, "relu", "relu6" or "relu_n1_to_1".
+
+        With to="float32" the result is a plain array, and x may have parameters for each row.
 
         >>> import numpy as np, lowpcl
         >>> x, w = QArray(np.int8([5]), 0.5), QArray(np.int8([[1]]), 0.5)
@@ -125,6 +138,9 @@ class Functions:
         ...  for like in ("tflite-micro", "xnnpack")]
         [2, 1]
         """
+        if not isinstance(to, QParams) and to is not None:
+            checks.as_dtype("to, unless it is a QParams,", to, (FLOAT32,))
+            return self._apply(DynamicDense(activation, True), None, like, bias, overflow, x=x, w=w)
         operator = FullyConnected(activation, keepdims=True)
         return self._apply(operator, _required(to), like, bias, overflow, x=x, w=w)
 
@@ -213,7 +229,7 @@ class Functions:
         -2
         """
         checks.check_choice("layout", layout, LAYOUTS)
-        checks.check_instance("x", x, QArray)
+        x = as_qarray("x", x)
         in_layout = Pool2D if layout == "NHWC" else PlanarPool2D
         pool = in_layout(kind, size, stride, padding, activation)
         if to is None or check_to(to, None) == check_to(x.params, None):
@@ -245,7 +261,7 @@ class Functions:
         >>> lowpcl.softmax(QArray(np.uint8([9, 9, 9, 9]))).values.tolist()
         [64, 64, 64, 64]
         """
-        checks.check_instance("x", x, QArray)
+        x = as_qarray("x", x)
         if float(checks.as_real("beta", beta)) * float(np.max(x.params.scale)) <= 2**-26:
             raise ValueError(f"beta is {beta}; pass one number above 2**-26 / {x.params.scale}")
         return self._apply(Softmax(beta), None, like, x=x)
@@ -317,7 +333,7 @@ class Functions:
 
         `mean` and `std` are QArrays, or stored integers that share x's parameters.
         """
-        checks.check_instance("x", x, QArray)
+        x = as_qarray("x", x)
         check_image(TensorInfo.of(x.shape, x.params), layout)
         channels, vectors = x.shape[layout.index("C")], {}
         for name, q in (("mean", mean), ("std", std)):

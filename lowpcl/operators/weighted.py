@@ -1,120 +1,35 @@
-"""The layers with weights: a weighted sum, and then an output stage."""
+"""The layers with weights: dense layers and convolutions."""
 
-import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
 
 from ..core import checks
-from ..core.checks import (
-    BYTE_TYPES,
-    INT8,
-    INT16,
-    INT32,
-    INT64,
-    LIMITS,
-    QUANTIZED_TYPES,
-    Array,
-    Shape,
-)
+from ..core.checks import BYTE_TYPES, FLOAT32, INT8, INT16, INT32, INT64, QUANTIZED_TYPES, Shape
 from ..core.operands import check_image, check_quantized, check_rank, check_to
-from ..core.presets import TFLITE, Rulebook
-from ..core.products import check_accumulators, exact_product
-from ..core.rounding import add_bias, apply_stage, apply_wide_stage
-from ..core.scaling import activation_bounds, check_activation, make_stage
-from ..core.stages import Stage, stage_at
+from ..core.presets import TFLITE, Rule, Rulebook, define_rules
+from ..core.scaling import check_activation
+from ..core.stages import FloatBias, Stage
 from ..core.tensors import TensorInfo
-from ..core.values import QParams, zero_points_along
-from ..core.windows import Padding, Pair, Window, as_pair, as_window_padding, check_window, patches
+from ..core.values import QParams, broadcastable, zero_points_along
+from ..core.windows import Padding, Pair, Window, as_pair, as_window_padding, check_window
 from .base import Operator
 from .steps import Formula, Split, Step, split_by
 from .weighted_rules import WEIGHTED as WEIGHTED
+from .weighted_rules import integer_bias, weighted_stage
 from .weighted_rules import output_stage as output_stage
-from .weighted_rules import weighted_multiplier
 from .weighted_rules import weighted_rule as weighted_rule
+from .weighted_sums import WeightedSum as WeightedSum
 
+_PLANAR = "It looks to be in PyTorch's NCHW order: pass"
 _IGNORE_ZERO_POINTS = (*TFLITE, "xnnpack", "cmsis-nn", "cmsis-nn-single")
-
-
-@dataclass(frozen=True)
-class WeightedSum(Step):
-    """y = stage(bias + the sum of (x - its zero point) * (w - its zero point)).
-
-    Without a window, x is rows of K terms and w is [channels, K]. With one, x is images and w is
-    [channels, height, width, depth], or [1, height, width, channels] if it is depthwise.
-    """
-
-    y: TensorInfo
-    x_zero_point: int
-    w_zero_point: int | Array  # one, or one for each channel
-    window: Window | None
-    depthwise: bool
-    stages: Split[Stage]
-    overflow: str = "raise"  # or "wrap" in int32, or "widen" to int64
-    groups: int = 1  # each sees its own share of the input's channels
-
-    def parts(self) -> Iterator[tuple[int, slice, Stage]]:
-        """The group, output channels and stage of each part that is uniform."""
-        channels = range(self.y.shape[-1])
-        size = len(channels) // self.groups
-        for group in range(self.groups):
-            for columns, stage in self.stages.parts():
-                start = max(channels[columns].start, group * size)
-                outputs = slice(start, min(channels[columns].stop, (group + 1) * size))
-                if channels[outputs]:
-                    yield group, outputs, stage_at(stage, outputs)
-
-    def matrix(self, w: Array) -> Array:
-        """The stored weights as [terms, channels]."""
-        if self.depthwise:
-            return w.reshape(math.prod(w.shape[:3]), w.shape[3])
-        return w.reshape(w.shape[0], math.prod(w.shape[1:])).T
-
-    def accumulators(self, x: Array, w: Array, bias: Array | None = None) -> Array:
-        """The exact sums, as int64."""
-        x = x.astype(np.int32) - self.x_zero_point
-        w, shape = self.matrix(w).astype(np.int32) - self.w_zero_point, self.y.shape
-        if self.window is None:
-            rows = x.reshape(math.prod(shape[:-1]), len(w))
-            return add_bias(exact_product(rows, w).reshape(shape), bias)
-        exact = np.empty(shape, np.int64)
-        for image, out in zip(x, exact, strict=True):
-            seen = patches(image, self.window, 0)
-            if self.depthwise:  # with depth multiplier m, output c reads input c // m
-                seen = seen.reshape(*shape[1:3], len(w), -1).repeat(shape[3] // x.shape[3], -1)
-                out[...] = (seen * w).sum(2, np.int64)
-            else:
-                shares = zip(
-                    np.split(seen, self.groups, -1), np.hsplit(w, self.groups), strict=True
-                )
-                sums = [exact_product(a.reshape(*shape[1:3], len(w)), b) for a, b in shares]
-                out[...] = np.concatenate(sums, -1)
-        return add_bias(exact, bias)
-
-    def extremes(self, x_dtype: checks.DType, w: Array, bias: Array | None) -> Array:
-        """The lowest and the highest accumulator that any input can give, for each channel."""
-        centred = self.matrix(w).astype(np.int16) - np.int16(self.w_zero_point)
-        up, down = (part(centred, 0).sum(0, np.int64) for part in (np.maximum, np.minimum))
-        low, high = (limit - self.x_zero_point for limit in LIMITS[x_dtype])
-        return add_bias(np.stack([low * up + high * down, high * up + low * down]), bias)
-
-    def compute(self, x: Array, w: Array, bias: Array | None = None) -> Array:
-        exact = self.accumulators(x, w, bias)
-        if self.overflow == "raise":
-            check_accumulators(exact)
-        y = np.empty(self.y.shape, self.y.dtype)
-        scale = apply_wide_stage if self.overflow == "widen" else apply_stage
-        for _, channels, stage in self.parts():
-            y[..., channels] = scale(exact[..., channels], stage)
-        return y
 
 
 class WeightedLayer(Operator):
     """x, constant weights with one scale or one for each channel, and perhaps a bias.
 
-    With an int16 x, the bias and the sums are int64, or both int32.
+    A float32 bias is in real units. With an int16 x, the sums have the type of the bias.
     """
 
     channel_axis: ClassVar[int] = 0  # of w
@@ -134,10 +49,8 @@ class WeightedLayer(Operator):
     def misfit(self, x: TensorInfo, w: TensorInfo, wanted: str) -> ValueError:
         return ValueError(f"w has shape {w.shape} and x has shape {x.shape}; make w {wanted}")
 
-    def infer(
-        self, x: TensorInfo, w: TensorInfo, bias: TensorInfo | None = None, *, to: QParams | None
-    ) -> TensorInfo:
-        params = check_quantized("x", x, QUANTIZED_TYPES)
+    def check_constants(self, x: TensorInfo, w: TensorInfo, bias: TensorInfo | None) -> Shape:
+        """Returns the shape of the result."""
         if w.params is None or w.dtype not in BYTE_TYPES:
             raise TypeError(f"w has dtype {w.dtype}, but must be quantized uint8 or int8")
         shape, axis = self.geometry(x, w)[0], self.channel_axis
@@ -146,51 +59,90 @@ class WeightedLayer(Operator):
                 f"the scales of w run along axis {w.params.axis}; "
                 f"use one scale, or one per output channel on axis {axis}"
             )
-        if bias is not None:
-            checks.as_dtype("the dtype of bias", bias.dtype, (INT32, INT64)[: x.dtype.itemsize])
-        if bias is not None and bias.shape != shape[-1:]:
+        if bias is None:
+            return shape
+        allowed = (INT32, INT64 if x.dtype == INT16 else FLOAT32)
+        if bias.dtype not in allowed or (bias.dtype == FLOAT32 and bias.data is None):
+            raise TypeError(
+                f"bias has dtype {bias.dtype}, but must be a constant of {checks.either(allowed)}; "
+                "convert it with astype if its values fit"
+            )
+        if bias.shape != shape[-1:]:
             raise ValueError(f"bias has shape {bias.shape}; pass one per output: {shape[-1:]}")
-        return TensorInfo.of(shape, check_to(to, params, QUANTIZED_TYPES))
+        return shape
+
+    def infer(
+        self, x: TensorInfo, w: TensorInfo, bias: TensorInfo | None = None, *, to: QParams | None
+    ) -> TensorInfo:
+        to = check_to(to, check_quantized("x", x, QUANTIZED_TYPES), QUANTIZED_TYPES)
+        return TensorInfo.of(self.check_constants(x, w, bias), to)
 
     def mixes_samples(self, y: TensorInfo, x: TensorInfo, *constants: TensorInfo) -> bool:
         return len(y.shape) == 1 or any(tensor.data is None for tensor in constants)
 
-    def plan(
-        self, book: Rulebook, y: TensorInfo, x: TensorInfo, w: TensorInfo, *bias: TensorInfo
-    ) -> Step:
+    def _rule(
+        self, book: Rulebook, y: TensorInfo, x: TensorInfo, w: TensorInfo, bias: TensorInfo | None
+    ) -> Rule:
         assert w.params
-        axis, to = self.channel_axis - len(w.shape), y.per_tensor
-        w_zero_point = zero_points_along("w", w, axis, "one, or one per output channel")
-        window = self.geometry(x, w)[1]
-        asymmetric = w.dtype == INT8 and bool(np.any(w_zero_point))
+        asymmetric = w.dtype == INT8 and bool(np.any(w.params.zero_point))
         # Of TFLite's int8 kernels, only that of a dense layer with one scale looks at it.
-        ignores = book.preset.name in _IGNORE_ZERO_POINTS and (
-            window or np.size(w.params.scale) > 1
-        )
-        if asymmetric and ignores:
+        is_plain = len(w.shape) == 2 and np.size(w.params.scale) == 1
+        if asymmetric and not is_plain and book.preset.name in _IGNORE_ZERO_POINTS:
             book.caveats.append(
                 f"{self.name} is not exact with {book.preset.name}: it ignores or refuses a zero "
                 "point on int8 weights, which lowpcl subtracts; quantize them with symmetric=True"
             )
-        groups, wide = self.groups(x, w), x.dtype == INT16 and all(b.dtype == INT64 for b in bias)
         applies = {
-            "16x8_no_bias": wide and not bias,
-            "16x8": wide,
-            "16x8_int32": x.dtype == INT16 and not wide,
-            "grouped": groups > 1,
+            "16x8_no_bias": x.dtype == INT16 and bias is None,
+            "16x8": _sums_in_64_bits(x, bias),
+            "16x8_int32": x.dtype == INT16 and not _sums_in_64_bits(x, bias),
+            "grouped": self.groups(x, w) > 1,
             "int4": w.packed,
             "asymmetric": asymmetric,
         }
         cases = [*(case for case, holds in applies.items() if holds), *self.cases(x, w)]
-        rule = weighted_rule(book, self.name, w.params.scale, to, *cases)
-        real = weighted_multiplier(x.scale, w.params.scale, to.scale, rule)
-        bounds = activation_bounds(self.activation, to, rule.bounds)
-        stages = split_by(book, rule, y.shape[-1], lambda r: make_stage(real, r, to, *bounds))
-        depthwise, overflow = self.channel_axis != 0, "widen" if wide else "raise"
-        step = WeightedSum(
-            y, x.zero_point, w_zero_point, window, depthwise, stages, overflow, groups
-        )
+        return weighted_rule(book, self.name, w.params.scale, y.per_tensor, *cases)
+
+    def summing(
+        self, rule: Rule, y: TensorInfo, x: TensorInfo, w: TensorInfo, stages: Split[Stage]
+    ) -> WeightedSum:
+        axis, depthwise = self.channel_axis - len(w.shape), self.channel_axis != 0
+        w_zero_point = zero_points_along("w", w, axis, "one, or one per output channel")
+        window, groups = self.geometry(x, w)[1], self.groups(x, w)
+        # A depthwise layer is a product, for each channel, only if that has several outputs.
+        is_product = not depthwise or y.shape[3] > x.shape[3]
+        saturates = rule.saturates and w.dtype == INT8 and is_product
+        step = WeightedSum(y, x.zero_point, w_zero_point, window, depthwise, stages, groups=groups)
+        if not saturates:
+            return step
+        return replace(step, saturates=True, groups=x.shape[3] if depthwise else groups)
+
+    def plan(
+        self,
+        book: Rulebook,
+        y: TensorInfo,
+        x: TensorInfo,
+        w: TensorInfo,
+        bias: TensorInfo | None = None,
+    ) -> Step:
+        assert w.params
+        rule, scales = self._rule(book, y, x, w, bias), (x.scale, w.params.scale)
+        real_bias = bias.data if bias and bias.dtype == FLOAT32 else None
+
+        def stage(rounding: str) -> Stage:
+            chosen, added = replace(rule, rounding=rounding), 0 if real_bias is None else real_bias
+            return weighted_stage(self.name, chosen, scales, y.per_tensor, self.activation, added)
+
+        step = self.summing(rule, y, x, w, split_by(book, rule, y.shape[-1], stage))
+        if real_bias is not None:
+            step = replace(step, own_bias=integer_bias(rule, scales, real_bias))
+        if _sums_in_64_bits(x, bias):
+            step = replace(step, overflow="widen")
         return Formula(step.compute) if x.dtype == INT16 else step
+
+
+def _sums_in_64_bits(x: TensorInfo, bias: TensorInfo | None) -> bool:
+    return x.dtype == INT16 and (bias is None or bias.dtype == INT64)
 
 
 @dataclass(frozen=True)
@@ -213,6 +165,56 @@ class FullyConnected(WeightedLayer):
         raise self.misfit(x, w, f"(outputs, {x.shape[-1]})")
 
 
+_NOT_ITS_OWN = Rule("real_result", inexact="it has no such layer, so this is ONNX Runtime's rule")
+define_rules(
+    "dynamic_dense",
+    ("real_result", "real_rows_first"),
+    {
+        "onnxruntime": Rule("real_result"),
+        "onnxruntime-no-vnni": Rule("real_result", saturates=True),
+        **dict.fromkeys(("torch-fbgemm", "torch-onednn", "torch-qnnpack"), Rule("real_rows_first")),
+        **dict.fromkeys(TFLITE, _NOT_ITS_OWN),
+    },
+)
+
+
+class DynamicDense(FullyConnected):
+    """W8A8 as language models use it: x may have parameters for each row, and y is float32."""
+
+    def infer(
+        self, x: TensorInfo, w: TensorInfo, bias: TensorInfo | None = None, *, to: QParams | None
+    ) -> TensorInfo:
+        checks.as_dtype("the dtype of x", x.dtype, BYTE_TYPES)
+        if x.params and x.params.axis in (-1, len(x.shape) - 1):
+            check_quantized("x", x)  # a scale for each term could not leave the sum
+        if self.activation is not None:
+            raise ValueError(f"activation is {self.activation!r}; a float32 result takes none")
+        return TensorInfo.of(self.check_constants(x, w, bias), FLOAT32)
+
+    def plan(
+        self,
+        book: Rulebook,
+        y: TensorInfo,
+        x: TensorInfo,
+        w: TensorInfo,
+        bias: TensorInfo | None = None,
+    ) -> Step:
+        assert x.params and w.params
+        rule, w_scale = book.rule("dynamic_dense"), w.params.scale
+        scales, zero_points = (
+            np.broadcast_to(values, (*x.shape[:-1], 1)).ravel()
+            for values in broadcastable(x.params, len(x.shape))
+        )
+        by_row = scales if np.size(x.params.scale) > 1 else np.asarray(x.scale)
+        if rule.rounding == "real_result" and not by_row.ndim:  # it first multiplies the scales
+            w_scale, by_row = x.scale * w_scale, np.ones((), FLOAT32)
+        # Adding -0 changes no bit, not even the sign of a 0.
+        added = bias.data if bias and bias.dtype == FLOAT32 else -0.0
+        stage = FloatBias(w_scale, 0, FLOAT32, None, None, rule.rounding, added, by_row)
+        step = self.summing(rule, y, x, w, Split(stage))
+        return replace(step, row_zero_points=zero_points if np.ptp(x.params.zero_point) else None)
+
+
 @dataclass(frozen=True)
 class Conv2D(WeightedLayer):
     name = "conv2d"
@@ -230,16 +232,17 @@ class Conv2D(WeightedLayer):
         )
 
     def check_filters(self, x: TensorInfo, w: TensorInfo) -> None:
-        groups = self.groups(x, w) if len(w.shape) == 4 else 0
-        if (
-            not groups
-            or 0 in w.shape[1:3]
-            or groups * w.shape[3] != x.shape[3]
-            or w.shape[0] % groups
-        ):
-            raise self.misfit(
-                x, w, f"(outputs, height, width, {x.shape[3]}, or that over the groups)"
-            )
+        wanted = f"(outputs, height, width, {x.shape[3]})"
+        if len(w.shape) != 4 or 0 in w.shape[1:3]:
+            raise self.misfit(x, w, wanted)
+        groups = self.groups(x, w)
+        fits = groups and groups * w.shape[3] == x.shape[3] and w.shape[0] % groups == 0
+        # [outputs, C, k, k] could pass for a window of C x k in groups, but nobody means that.
+        could_pass = groups > 1 and w.shape[2] == w.shape[3] and w.shape[1] > 2 * w.shape[2]
+        if w.shape[1] == x.shape[3] and (could_pass or not fits):
+            raise self.misfit(x, w, f"{wanted}. {_PLANAR} w.transpose(0, 2, 3, 1)")
+        if not fits:
+            raise self.misfit(x, w, f"{wanted}, or give each group an equal share of both ends")
 
     def groups(self, x: TensorInfo, w: TensorInfo) -> int:
         return x.shape[3] // w.shape[3] if w.shape[3] else 1
@@ -262,4 +265,5 @@ class DepthwiseConv2D(Conv2D):
         depth = x.shape[3]
         fits = len(w.shape) == 4 and w.shape[0] == 1 and depth and w.shape[3] % depth == 0
         if not fits or 0 in w.shape[1:3]:
-            raise self.misfit(x, w, f"(1, height, width, a multiple of {depth})")
+            hint = f". {_PLANAR} w.transpose(1, 2, 3, 0)" * (w.shape[1:2] == (1,) != w.shape[:1])
+            raise self.misfit(x, w, f"(1, height, width, a multiple of {depth}){hint}")

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..core import checks
-from ..core.checks import INT16, Array
+from ..core.checks import FLOAT32, INT16, INT32_MAX, INT32_MIN, Array
 from ..core.operands import check_per_tensor
 from ..core.presets import Like, NoRule, Rule, Rulebook, define_rules
 from ..core.scaling import (
@@ -15,10 +15,11 @@ from ..core.scaling import (
     make_stage,
     real_multiplier,
 )
-from ..core.stages import Stage, quantize_multiplier
+from ..core.stages import FloatBias, Stage, quantize_multiplier
 from ..core.values import QParams
 
 WEIGHTED = ("fully_connected", "conv2d", "depthwise_conv2d")
+_ONE = np.float32(1)
 _WIDE = Rule("single", "16_bits")
 _USUAL = {
     "acl": Rule("double", "float32"),
@@ -32,10 +33,18 @@ _USUAL = {
     "xnnpack": Rule("float32", "float32", bounds="even_sum"),
     "onnxruntime": Rule("float32", "float32", bounds="even"),
     "onnxruntime/16x8": Rule("none"),
+    "onnxruntime-no-vnni": Rule("float32", "float32", bounds="even", saturates=True),
+    "onnxruntime-no-vnni/16x8": Rule("none"),
     "cmsis-nn-single": Rule("single"),
     "cmsis-nn-single/16x8": _WIDE,
     "tosa": Rule("single"),
     "tosa/16x8": Rule("none"),
+}
+_TORCH = {
+    "torch-fbgemm": Rule("bias_first", "float32", bounds="even"),
+    "torch-onednn": Rule("bias_last", "float32", bounds="even"),
+    "torch-qnnpack": Rule("float32", "reciprocal", bounds="even"),
+    **{f"torch-{engine}/16x8": Rule("none") for engine in ("fbgemm", "onednn", "qnnpack")},
 }
 _IN_EIGHTS = Rule("double_up", group=8, leftover="double")
 _MISREAD = Rule("double", inexact="it reads an int32 bias as int64")
@@ -68,16 +77,16 @@ _DECLINED = {
     "batch_matmul": ("16x8", "asymmetric"),
 }
 for _operator, _departures in _DEPARTURES.items():
-    _rules = _USUAL | _departures
+    _rules = _USUAL | _departures | (_TORCH if _operator in WEIGHTED else {})
     for _case in _DECLINED[_operator]:
         _rules[f"xnnpack/{_case}"] = _rules.get(
             f"litert-optimized/{_case}", _rules["litert-optimized"]
         )
     define_rules(
         _operator,
-        (*SCALING_ROUNDINGS, "none"),
+        (*SCALING_ROUNDINGS, "bias_first", "bias_last", "none"),
         _rules,
-        multipliers=(*MULTIPLIER_FORMS, "16_bits"),
+        multipliers=(*MULTIPLIER_FORMS, "16_bits", "reciprocal"),
         cases=("16x8_no_bias", "16x8", "16x8_int32", "grouped", "int4", "asymmetric", "gaps"),
     )
 
@@ -94,12 +103,52 @@ def weighted_rule(book: Rulebook, operator: str, w_scale: Any, to: QParams, *cas
 
 
 def weighted_multiplier(x_scale: Any, w_scale: Any, y_scale: Any, rule: Rule) -> Array:
-    """With 64-bit sums, the 32-bit multiplier is cut down to 16, so that their product fits."""
+    if rule.multiplier == "reciprocal":
+        product = np.float32(x_scale) * np.asarray(w_scale, FLOAT32)
+        return np.asarray(product * (_ONE / y_scale), np.float64)
     if rule.multiplier != "16_bits":
         return real_multiplier(x_scale, w_scale, y_scale, rule.multiplier)
+    # With 64-bit sums, the multiplier is cut down to 16 bits, so that their product fits.
     multiplier, shift = quantize_multiplier(real_multiplier(x_scale, w_scale, y_scale, "float64"))
     short = np.minimum((np.asarray(multiplier, np.int64) + 2**15) >> 16, 2**15 - 1)
     return np.asarray(short * 2.0 ** (-15 - np.asarray(shift)))
+
+
+def weighted_stage(
+    operator: str,
+    rule: Rule,
+    scales: tuple[Any, Any],
+    to: QParams,
+    activation: str | None,
+    real_bias: Any = 0,
+) -> Stage:
+    """`scales` are the input's and the weights'. Only PyTorch's roundings use `real_bias`."""
+    low, high = activation_bounds(activation, to, rule.bounds)
+    x_scale, w_scale = (np.asarray(scale, FLOAT32) for scale in scales)
+    real, unit = weighted_multiplier(x_scale, w_scale, to.scale, rule), x_scale * w_scale
+    ending = (to.zero_point, to.dtype, low, high, rule.rounding)
+    if rule.rounding == "bias_first" and unit.size > 1:
+        return FloatBias(real, *ending, bias=real_bias / unit)
+    if rule.rounding == "bias_first":
+        return FloatBias(real, *ending, bias=real_bias, before=_ONE / unit.reshape(()))
+    if rule.rounding == "bias_last":  # oneDNN is given reciprocals of scales, and inverts them
+        factor = _ONE / (_ONE / w_scale) if operator == "fully_connected" else w_scale
+        before = _ONE / (_ONE / x_scale.reshape(()))
+        return FloatBias(factor, *ending, bias=real_bias, before=before, after=_ONE / to.scale)
+    return make_stage(real, rule.rounding, to, low, high)
+
+
+def integer_bias(rule: Rule, scales: tuple[Any, Any], real_bias: Array) -> Array | None:
+    """A float32 bias in the units of the sums, unless the rule adds it as it is."""
+    if rule.rounding in ("bias_first", "bias_last"):
+        return None
+    unit = np.float32(scales[0]) * np.asarray(scales[1], FLOAT32)
+    with np.errstate(over="ignore", divide="ignore", invalid="ignore"):
+        exact = real_bias * (_ONE / unit) if rule.multiplier == "reciprocal" else real_bias / unit
+    steps = np.rint(exact).astype(np.float64)
+    fits = (steps >= INT32_MIN) & (steps <= INT32_MAX)
+    checks.require_all("bias", real_bias, fits, "in steps of x.scale * w.scale it must fit int32")
+    return np.asarray(steps, np.int32)
 
 
 def output_stage(
@@ -130,5 +179,4 @@ def output_stage(
     checks.check_length("a_scale", np.asarray(a_scale), 1, "tensor")
     rule = weighted_rule(book, operator, b_scale, to, *["16x8"] * (to.dtype == INT16))
     book.warn()
-    real = weighted_multiplier(a_scale, b_scale, to.scale, rule)
-    return make_stage(real, rule.rounding, to, *activation_bounds(activation, to, rule.bounds))
+    return weighted_stage(operator, rule, (a_scale, b_scale), to, activation)

@@ -6,7 +6,7 @@ from ..operators.functions import Functions
 from ..operators.steps import Step
 
 
-def _execute(step: Step, y: TensorInfo, operands: dict[str, Tensor]) -> Tensor:
+def _execute(step: Step, y: TensorInfo, operands: dict[str, Tensor], w: object) -> Tensor:
     return step.compute(*(on_host(name, x) for name, x in operands.items()))
 
 

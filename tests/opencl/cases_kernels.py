@@ -73,6 +73,10 @@ def products(rng, gpu):
                 options = {"strategy": strategy, "blocks": blocks}
                 call = _product(rng, *shape, types, rounding, i in (0, 6), **options)
                 yield f"{strategy} {rounding} {sizes}", call
+    for m, n, k in [(1, 1, 1), (2, 5, 7), (3, 21, 4)]:
+        x, w = random_operand(rng, (m, k), "uint8", 0), random_operand(rng, (n, k), "int8")
+        options = {"to": "float32", "like": "onnxruntime-no-vnni"}
+        yield "saturating", deferred("fully_connected", x, w, np.ones(n, np.float32), **options)
 
 
 def _pack_a(ops, a):

@@ -6,12 +6,13 @@ import numpy as np
 
 from ...core.checks import INT32, INT32_MAX, INT32_MIN, Tensor
 from ...core.products import Epilogue, Product, cannot_overflow, check_accumulators
+from ...core.tensors import plain
 from ...core.windows import Window
 from ...operators.weighted import WeightedSum
 from ..products import dispatch
 from ..products.epilogue import EpilogueArgs
 from ..products.strategy import Convolution
-from ..products.weights import Weights
+from ..products.weights import Prepared, Weights
 from ..runtime.calls import Call
 from ..runtime.programs import variant
 from ..runtime.views import View
@@ -66,7 +67,7 @@ def _depthwise(call: Call, conv: Convolution) -> None:
 
 def _convolve(call: Call, conv: Convolution) -> None:
     """With a tuned kernel, or else with the portable ones."""
-    if dispatch.convolve(call, conv):
+    if not conv.epilogue.saturated and dispatch.convolve(call, conv):
         return
     if conv.depthwise:
         _depthwise(call, conv)
@@ -82,7 +83,7 @@ def _check_overflow(step: WeightedSum, call: Call, x: View, w: Tensor, bias: Ten
         return operand if is_there else call.eager(operand).download(call.read("w", operand))
 
     terms, bias = w.size // step.y.shape[-1], on_host(bias)
-    epilogue = Epilogue(terms, step.x_zero_point, step.w_zero_point)
+    epilogue = Epilogue(terms, step.x_zero_points, step.w_zero_point)
     if cannot_overflow(Product(x, w, (), 1, 1, terms, epilogue, ()), bias):
         return
     if not call.varies(w):
@@ -99,12 +100,13 @@ def _check_overflow(step: WeightedSum, call: Call, x: View, w: Tensor, bias: Ten
 def weighted_sum(
     step: WeightedSum, call: Call, out: View, x: Tensor, w: Tensor, bias: Tensor = None
 ) -> None:
+    prepared, w, bias = w if isinstance(w, Prepared) else None, plain(w), step.integer_bias(bias)
     x, terms = call.read("x", x), w.size // out.shape[-1]
     if not isinstance(w, np.ndarray):
         w = call.dense(call.read("w", w))
     if step.overflow == "raise":
         _check_overflow(step, call, x, w, bias)
-    if step.depthwise and (repeats := out.shape[3] // x.shape[3]) > 1:
+    if step.each_alone and (repeats := out.shape[3] // x.shape[3]) > 1:
         repeated = x.with_axis(0).broadcast_to((*x.shape, repeats))  # an input for each output
         x = call.dense(repeated).reshape((*x.shape[:3], out.shape[3]))
     matrix = w.reshape((terms, out.shape[-1]) if step.depthwise else (out.shape[-1], terms))
@@ -113,19 +115,21 @@ def weighted_sum(
         target, w_zero_point = out[..., channels], step.w_zero_point
         epilogue = Epilogue(
             terms,
-            step.x_zero_point,
+            step.x_zero_points,
             w_zero_point if isinstance(w_zero_point, int) else w_zero_point[channels],
             None if bias is None else bias[channels],
             stage,
+            step.saturates,
         )
-        weights = Weights(call.eager(w), matrix[..., channels])
+        kept = prepared and prepared.part((step.depthwise, channels.start, channels.stop))
+        weights = Weights(call.eager(w), matrix[..., channels], kept)
         if step.window is None:
             _product(call, target, x, weights, None, epilogue)
         else:
             depth = x.shape[3] // step.groups
             image = x[
-                ..., channels if step.depthwise else slice(group * depth, (group + 1) * depth)
+                ..., channels if step.each_alone else slice(group * depth, (group + 1) * depth)
             ]
             _convolve(
-                call, Convolution(target, image, step.window, weights, epilogue, step.depthwise)
+                call, Convolution(target, image, step.window, weights, epilogue, step.each_alone)
             )

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ...core.checks import Tensor
-from ...core.tensors import TensorInfo
+from ...core.tensors import TensorInfo, plain
 from ...operators import (
     acl,
     composite,
@@ -22,6 +22,7 @@ from ...operators import (
 )
 from ...operators.base import several
 from ...operators.functions import Functions
+from ..products.weights import Prepared
 from ..runtime.calls import Call
 from ..runtime.transfers import to_host
 from ..runtime.views import View
@@ -74,10 +75,12 @@ def launch(step: steps.Step, call: Call, out: View | tuple[View, ...], *operands
         _LAUNCHERS[type(step)](step, call, out, *operands)
 
 
-def _execute(step: steps.Step, y: TensorInfo, operands: dict[str, Tensor]) -> Tensor:
+def _execute(step: steps.Step, y: TensorInfo, operands: dict[str, Tensor], w: object) -> Tensor:
+    if isinstance(w, Prepared) and isinstance(step, weighted.WeightedSum):
+        operands = {**operands, "w": w}
     with Call(*operands.values()) as call:
         for name, x in operands.items():
-            call.check(name, x)
+            call.check(name, plain(x))
         launch(step, call, call.output(y.shape, y.dtype), *operands.values())
         return call.result()
 

@@ -1,6 +1,7 @@
 """The three portable products of the gemmlowp family, with block sizes that callers may set."""
 
 from ...core.blocks import Blocks, cdiv, lhs_packing, rhs_packing
+from ...core.checks import INT32
 from ..drivers.features import Features
 from ..runtime.calls import Call
 from .reshapes import pack, packing_arg
@@ -40,3 +41,14 @@ class Blocked(Strategy):
         batches, m, n = problem.out.shape
         items = batches * cdiv(m, blocks.m0) * cdiv(n, blocks.n0)
         call.launch(kernel, items, *problem.args(), *packings)
+
+
+class Saturating(Strategy):
+    """Not for speed: it gives the sums of x86 code that has no VNNI."""
+
+    name = "saturating"
+
+    def launch(self, call: Call, problem: Problem) -> None:
+        (batches, m, n), size = problem.out.shape, call.vector_size(INT32)
+        kernel = problem.variant("products/saturating.cl", "mm_saturating", VECTOR_SIZE=size)
+        call.launch(kernel, batches * m * cdiv(n, size), *problem.args())

@@ -11,7 +11,7 @@ from ...core.blocks import Blocks
 from ...core.checks import INT8, INT32, LIMITS, Array, DType, Shape, either
 from ...core.products import BLOCKED_STRATEGIES, Epilogue, Product, is_zero
 from ...core.rounding import apply_stage
-from ...core.scaling import make_stage
+from ...core.scaling import SCALING_ROUNDINGS, make_stage
 from ...core.values import QParams
 from ...core.windows import check_window, patches
 from ..drivers.features import Features
@@ -20,7 +20,7 @@ from ..runtime.calls import Call
 from ..runtime.devices import describe
 from ..runtime.recording import recorders
 from ..runtime.views import View, matrix_batches, pieces
-from .blocked import Blocked, default_blocks
+from .blocked import Blocked, Saturating, default_blocks
 from .epilogue import NO_SUMS, EpilogueArgs
 from .gpu import GPU_STRATEGIES
 from .reductions import sum_rows
@@ -103,7 +103,8 @@ def _check_convolution(
         _random(types[0], 1, 5, 7, depth),
         _random(types[1], 9 if depthwise else 9 * depth, depth),
     )
-    stage = make_stage(2**-11, rounding, QParams(1, 100, types[2]))
+    known = rounding if rounding in SCALING_ROUNDINGS else "float32"
+    stage = make_stage(2**-11, known, QParams(1, 100, types[2]))
     centre = 0 if w.dtype == INT8 else 128
     terms, centred = patches(x[0].astype(np.int64) - 1, window, 0), w.astype(np.int64) - centre
     terms = terms.reshape(5, 7, len(w), -1)
@@ -164,6 +165,8 @@ def _tuned_for(features: Features, b_shape: Shape, rows: int, nbytes: int) -> It
 
 def choose(call: Call, product: Product, name: str, blocks: Blocks | None) -> Strategy:
     features, types = call.features, (product.a.dtype, product.b.dtype)
+    if product.epilogue.saturated:
+        return Saturating()
     if name in TUNED:
         if not TUNED[name].runs_on(features):
             raise DeviceError(
@@ -199,7 +202,7 @@ def multiply(
         try:
             return _launch(call, product, chosen, a, b, args, out)
         except BuildError as error:
-            if isinstance(chosen, Blocked):
+            if chosen.name not in TUNED:
                 raise
             _reject(call, chosen, error)
 

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from ...core.checks import INT32, Tensor
+from ...core.checks import FLOAT32, INT32, Tensor
 from ...core.products import Epilogue
-from ...core.stages import FloatScale, IntegerScale, Stage, bounds
+from ...core.stages import FloatBias, FloatScale, IntegerScale, Stage, bounds
 from ..runtime.calls import Call
 from ..runtime.devices import DeviceError, describe
 from ..runtime.views import View
 
-_pack_scalars = struct.Struct("5q8i").pack
+_pack_scalars = struct.Struct("5q8i2f").pack
 # Stands in for sums that are not needed, and broadcasts to any batch.
 NO_SUMS = View(None, INT32, (1, 1), (0, 0))
 
@@ -25,7 +25,8 @@ def stage_defines(call: Call, stage: Stage | None) -> dict[str, Any]:
             f"rounding is 'float64', but {describe(call.target.device)} has no fp64; "
             "use another device, or lowpcl.reference"
         )
-    return {"OUT_TYPE": stage.dtype, "ROUNDING": stage.rounding.upper()}
+    stored = INT32 if stage.dtype == FLOAT32 else stage.dtype  # kernels only move a float's bits
+    return {"OUT_TYPE": stored, "ROUNDING": stage.rounding.upper()}
 
 
 def vector_or_scalar(call: Call, value: Any) -> tuple[Any, int]:
@@ -40,6 +41,8 @@ def _scale_words(stage: Stage | None) -> tuple[Any, Any]:
     if not isinstance(stage, FloatScale):
         return (0, 0) if stage is None else (stage.multiplier, stage.shift)
     words = np.atleast_1d(stage.multiplier).view(np.int32)
+    if isinstance(stage, FloatBias):
+        return words, np.atleast_1d(stage.bias).view(np.int32)
     return (words[::2], words[1::2]) if stage.rounding == "float64" else (words, 0)
 
 
@@ -59,14 +62,17 @@ class EpilogueArgs:
         values = (epilogue.a_zero_point, epilogue.b_zero_point, *_scale_words(stage))
         self._vectors, scalars = zip(*(vector_or_scalar(call, v) for v in values), strict=True)
         output = (0, 0, 0)
-        if stage is not None:
+        if stage is not None and stage.dtype != FLOAT32:
             offset = stage.offset if isinstance(stage, IntegerScale) else stage.zero_point
             output = (offset, *bounds(stage))
-        self._scalars = ((epilogue.k + 2**31) % 2**32 - 2**31, *scalars, *output)
+        before, after = (stage.before, stage.after) if isinstance(stage, FloatBias) else (1, 1)
+        self._row_scales = call.constant(np.asarray(before)).buffer if np.ndim(before) else None
+        factors = (1 if np.ndim(before) else before, after)
+        self._scalars = ((epilogue.k + 2**31) % 2**32 - 2**31, *scalars, *output, *factors)
 
     def __call__(self, row_sums: View = NO_SUMS, column_sums: View = NO_SUMS) -> tuple[Any, ...]:
         """The sums are [batch, 1, rows] and [batch, 1, columns]."""
         rows, columns, bias = row_sums, column_sums, self._bias
         places = rows.offset, rows.strides[0], columns.offset, columns.strides[0], bias.offset
         scalars = _pack_scalars(*places, *self._scalars)
-        return rows.buffer, columns.buffer, bias.buffer, *self._vectors, scalars
+        return rows.buffer, columns.buffer, bias.buffer, *self._vectors, self._row_scales, scalars

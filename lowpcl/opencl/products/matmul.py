@@ -12,7 +12,7 @@ from ...core.blocks import Blocks, cdiv, check_reshaped
 from ...core.checks import INT32, Array, Shape, Tensor, on_device
 from ...core.products import Epilogue, Product
 from ...core.stages import Stage
-from ...core.values import QArray, as_operand, zero_points_along
+from ...core.values import QArray, as_operand, with_params, zero_points_along
 from ..runtime.calls import Call
 from ..runtime.devices import quickest_queue
 from ..runtime.recording import recorders
@@ -23,7 +23,7 @@ from .blocked import Blocked
 from .epilogue import EpilogueArgs
 from .repeats import HostRepeat, Repeat, remember, signature
 from .strategy import Problem
-from .weights import Prepared, Weights
+from .weights import Prepared, Weights, prepared_on
 
 _repeats: dict[Any, Repeat] = {}
 
@@ -32,7 +32,8 @@ def prepare(b: Any, *, queue: cl.CommandQueue | None = None) -> Prepared:
     """A snapshot of matmul's b, packed and summed once, for use in many products.
 
     Any strategy takes it; one that reads another layout packs that on first use. Later changes
-    to b do not reach it. It is a QArray, so `lowpcl.reference` takes it too.
+    to b do not reach it. It is a QArray, so `lowpcl.reference` takes it too. So do the layers
+    with weights, which then pack it only at their first call.
 
     >>> weights = prepare(np.int8([[1, 2], [3, 4]]))
     >>> matmul(np.int8([[1, 1]]), weights).tolist()
@@ -44,10 +45,7 @@ def prepare(b: Any, *, queue: cl.CommandQueue | None = None) -> Prepared:
         call.target.check_size("b", b.values.nbytes)
         snapshot = to_host(b.values).copy()
         snapshot.flags.writeable = False
-        prepared = object.__new__(Prepared)
-        prepared.__dict__.update(
-            values=snapshot, params=b.params, queue=call.target.queue, _forms={}, _repeats={}
-        )
+        prepared = prepared_on(call.target.queue, with_params(snapshot, b.params))
         weights = Weights(call, snapshot, prepared)
         weights.column_sums()
         weights.packed_for(dispatch.default_layout(call.features, snapshot.shape))

@@ -1,6 +1,6 @@
 """matmul's second operand in the forms that kernels read: packed, and summed by column."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any
 
 import pyopencl as cl
@@ -24,11 +24,26 @@ class Prepared(QArray):
     queue: cl.CommandQueue
     _forms: dict[Any, View]
     _repeats: dict[Any, Any]
+    _parts: dict[Hashable, "Prepared"]
     _twin: "Prepared | None" = None  # on the queue for small products
+
+    def part(self, key: Hashable) -> "Prepared":
+        """Room for the forms of a matrix that a layer cuts out of these weights."""
+        if key not in self._parts:
+            self._parts[key] = prepared_on(self.queue, self)
+        return self._parts[key]
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Device memory cannot be pickled, so a copy is a plain QArray."""
         return QArray, (self.values, self.params.scale, self.params.zero_point, self.params.axis)
+
+
+def prepared_on(queue: cl.CommandQueue, snapshot: QArray) -> Prepared:
+    """With no forms yet."""
+    prepared = object.__new__(Prepared)
+    prepared.__dict__.update(values=snapshot.values, params=snapshot.params, queue=queue)
+    prepared.__dict__.update(_forms={}, _repeats={}, _parts={})
+    return prepared
 
 
 class Weights:
