@@ -13,6 +13,7 @@ from . import (  # noqa: F401
     joining,
     movement,
     pixels,
+    plain,
     products,
     recurrent,
     reductions,
