@@ -17,9 +17,9 @@ from ..core.tensors import TensorInfo as TensorInfo  # pickles of models look fo
 from ..core.values import QArray, QParams, adopted
 from ..core.windows import as_padding
 from ..operators.base import OPERATORS, with_defaults
-from ..operators.steps import Formula
 from .layers import Layer as Layer
 from .layers import check_layer_tensors, check_shape, infer, usual_step
+from .table import model_table
 
 
 class _Default(str):
@@ -43,10 +43,8 @@ class Model(Tabular):
 
     >>> w = QArray(np.int8([[1, 2], [3, 4], [5, 6]]), 0.5)
     >>> model = Model.start((1, 2), QParams(0.5)).then("fully_connected", w, to=QParams(1.0))
-    >>> model.then("softmax")
-    layer  operator         inputs  output  shape  dtype  scale       zero point  weights
-    0      FULLY_CONNECTED  0       2       1x3    int8   1.0         0           3x2
-    1      SOFTMAX          2       3       1x3    int8   0.00390625  -128
+    >>> [layer.opcode for layer in model.then("softmax").layers]
+    ['FULLY_CONNECTED', 'SOFTMAX']
     """
 
     tensors: Mapping[int, TensorInfo]
@@ -180,26 +178,8 @@ class Model(Tabular):
         state = (s._replace(next=value) if s.tensor == variable else s for s in self.state)
         return replace(self, state=tuple(state))
 
-    def _where(self, layer: Layer) -> str:
-        """Where a layer runs within an OpenCL run, if not on the device."""
-        if layer.problem:
-            return f"unsupported: {layer.problem}"
-        step = usual_step(layer, self.tensors, self.preset())
-        return "in numpy" if isinstance(step, Formula) else ""
-
     def _table(self) -> Table:
-        rows, notes = [], [self._where(layer) for layer in self.layers]
-        for number, (layer, note) in enumerate(zip(self.layers, notes, strict=True)):
-            out = self.tensors[layer.output]
-            sources = ", ".join(str(i) for i in layer.inputs if self.tensors[i].data is None)
-            constants = [self.tensors[i] for i in layer.inputs if self.tensors[i].data is not None]
-            params = (out.params.scale, out.params.zero_point) if out.params else ("", "")
-            result = (", ".join(map(str, layer.outputs)), _size(out), out.dtype, *params)
-            weights = "".join(map(_size, constants[:1]))
-            rows.append((number, layer.opcode, sources, *result, weights, *[note] * any(notes)))
-        result_header = ("output", "shape", "dtype", "scale", "zero point")
-        header = ("layer", "operator", "inputs", *result_header, "weights", *["runs"] * any(notes))
-        return Table(header, rows)
+        return model_table(self)
 
 
 def _constant(layer_name: str, operand: QArray | Array) -> TensorInfo:
@@ -211,7 +191,3 @@ def _constant(layer_name: str, operand: QArray | Array) -> TensorInfo:
     data: Array = np.asarray(checks.on_host("an operand", values))
     shape = check_shape("an operand", data.shape)
     return TensorInfo(f"{layer_name}/{name}", shape, data.dtype, params, data)
-
-
-def _size(tensor: TensorInfo) -> str:
-    return "x".join(map(str, tensor.shape))
