@@ -1,14 +1,15 @@
 """An ONNX model on a batch: lowpcl beside ONNX Runtime, from numpy in to numpy out."""
 
+import importlib.util
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from ..core.checks import LIMITS
+from ..core.checks import LIMITS, Array
 from ..core.files import PathLike
 from ..models import on_opencl, on_reference
 from ..models.onnx.load import load_onnx
@@ -16,34 +17,39 @@ from ..opencl.runtime.devices import default_queue
 from ..opencl.runtime.targets import target_of
 from .timing import Contender, Measurement, race
 
-# As it comes, the runtime saturates on a processor without VNNI. It is timed both ways.
-_SESSIONS = {"onnxruntime": "0", "onnxruntime exact": "1"}
 
-
-def race_onnx(suite: str, path: PathLike, batch: int, rounds: int) -> list[Measurement]:
-    """Inputs per second. Each contender must first give the reference's bytes for one input."""
+def _in_runtime(path: PathLike, name: str, x: Array, exact: bool) -> Callable[[], Array]:
+    """As it comes, the runtime saturates on a processor without VNNI. `exact` is slower there."""
     import onnxruntime
 
-    model, features = load_onnx(path), target_of(default_queue()).features
+    features, options = target_of(default_queue()).features, onnxruntime.SessionOptions()
+    options.intra_op_num_threads = os.cpu_count() if features.gpu else features.compute_units
+    options.add_session_config_entry("session.x64quantprecision", str(int(exact)))
+    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    if session.get_inputs()[0].shape[0] != 1:
+        return lambda: session.run(None, {name: x})[0]
+    return lambda: np.concatenate([session.run(None, {name: one})[0] for one in x[:, None]])
+
+
+def race_onnx(path: PathLike, batch: int, rounds: int, suite: str = "model") -> list[Measurement]:
+    """Inputs per second. Each contender must first give the reference's bytes for two inputs."""
+    model = load_onnx(path)
     first = model.tensors[model.inputs[0]]
     if len(model.inputs) != 1 or len(model.outputs) != 1 or first.shape[:1] != (1,):
         raise ValueError(f"{path} cannot be timed; pass a model with one batched input and output")
     low, high = LIMITS.get(first.dtype, (-1, 1))
     x = np.random.default_rng(0).uniform(low, high, (batch, *first.shape[1:])).astype(first.dtype)
-    expected = [on_reference.run(model, x[-1:], like=like) for like in model.likes]
+    exact, saturated = (on_reference.run(model, x[[0, -1]], like=like) for like in model.likes)
 
-    def gives(wanted: Sequence[np.ndarray], y: np.ndarray) -> bool:
-        return any(np.array_equal(np.reshape(y, (batch, -1))[-1], e.ravel()) for e in wanted)
+    def gives(allowed: Sequence[Array], y: Array) -> bool:
+        return any(np.array_equal(y.reshape(batch, -1)[[0, -1]].flat, e.flat) for e in allowed)
 
-    ours = partial(on_opencl.run, model, x)
-    contenders = [Contender("lowpcl", ours, partial(gives, expected[:1]))]
-    for name, precise in _SESSIONS.items():
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = os.cpu_count() if features.gpu else features.compute_units
-        options.add_session_config_entry("session.x64quantprecision", precise)
-        session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-        run, check = partial(session.run, None, {first.name: x}), partial(gives, expected)
-        contenders.append(Contender(name, run, check, peer=True))
+    contenders = [Contender("lowpcl", partial(on_opencl.run, model, x), partial(gives, [exact]))]
+    if importlib.util.find_spec("onnxruntime"):
+        peers = {"onnxruntime": [exact, saturated], "onnxruntime exact": [exact]}
+        for name, allowed in peers.items():
+            run = _in_runtime(path, first.name, x, exact=len(allowed) == 1)
+            contenders.append(Contender(name, run, partial(gives, allowed), peer=True))
     return race(suite, f"{Path(path).stem} x {batch}", batch, "input", contenders, rounds)
 
 
@@ -56,4 +62,4 @@ def onnx_suite(batches: Sequence[int] | None, rounds: int) -> Iterator[Measureme
     with tempfile.TemporaryDirectory() as folder:
         resnet18.quantize(path := Path(folder, "resnet18.onnx"))
         for batch in batches or [16]:
-            yield from race_onnx("onnx", path, batch, rounds)
+            yield from race_onnx(path, batch, rounds, "onnx")

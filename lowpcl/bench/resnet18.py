@@ -1,6 +1,7 @@
 """A real ResNet-18, downloaded by name and quantized as users of ONNX Runtime do it."""
 
 import json
+import logging
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -76,4 +77,9 @@ def quantize(path: Path, **options: Any) -> None:
     """Writes the network with uint8 activations, and a scale for each channel of the weights."""
     reader = SimpleNamespace(get_next=partial(next, iter([{"image": crops(8)}]), None))
     usual = {"activation_type": quantization.QuantType.QUInt8, "per_channel": True}
-    quantization.quantize_static(_float_model(_weights()), path, reader, **usual | options)
+    model, level = _float_model(_weights()), logging.root.manager.disable
+    logging.disable(logging.WARNING)  # it advises steps that this graph does not need
+    try:
+        quantization.quantize_static(model, path, reader, **usual | options)
+    finally:
+        logging.disable(level)
