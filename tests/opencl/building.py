@@ -10,16 +10,21 @@ import lowpcl
 from lowpcl.opencl.runtime.programs import BuildError, build
 
 
+def _kind(launch):
+    """A runtime may round leftovers by another rule, which only some shapes then need."""
+    return launch.kernel, *(option for option in launch.options if "ROUNDING" in option)
+
+
 def check_builds_are_shared(calls):
     """Once a kernel has run, other shapes and scales use the same build. Returns its launches."""
     first = {}
     for call in calls:
         with lowpcl.launches() as record:
             call(lowpcl)
-        seen = {launch.kernel for launch in first.values()}
+        seen = {_kind(launch) for launch in first.values()}
         for launch in record:
-            if launch.kernel in seen:
-                assert launch.options in first and not launch.built, launch
+            if _kind(launch) in seen:
+                assert launch.options in first and not launch.built, str(launch)
             first.setdefault(launch.options, launch)
     return list(first.values())
 

@@ -177,6 +177,9 @@ def elementwise(rng, gpu):
             yield f"quantize {ties}", deferred("quantize", x, to, ties=ties)
         x = random_operand(rng, (1, 1, 2, width), "int8")
         yield "pad", deferred("pad", x, [(0, 0), (0, 0), (0, 1), (1, 0)])
+        yield "table", deferred("activation", x, "hard_swish", to=x.params)
+        yield "pairs", deferred("multiply", x, random_operand(rng, (2, 1), "int8"), to=x.params)
+        yield "dense pairs", deferred("prelu", x, x, to=x.params)
         yield "upsample", deferred("deconvolution_upsample", x, (1, 2), layout="NCHW")
     for width in (1, 5, 16):
         x = random_operand(rng, (1, 1, 2, 4 * width), "int8")
