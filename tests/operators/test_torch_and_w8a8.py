@@ -36,9 +36,14 @@ def test_live_pytorch_with_its_own_tensors(ops, rng, engine, per_channel):
     require_x86()
     torch = pytest.importorskip("torch")
     torch.backends.quantized.engine = engine
+    torch.manual_seed(0)
+    x_scale = np.float32(0.05)  # all scales are float32, as PyTorch's observers make them
     for _ in range(5):  # 7-bit inputs never saturate, and whole ratios of scales make ties
-        x = torch.quantize_per_tensor(torch.rand(300, 8) * 0.3, 0.05, 3, torch.quint8)
-        real, scales = torch.randn(40, 8) * 0.1, torch.tensor(rng.integers(1, 13, 40) * 0.01)
+        x = torch.quantize_per_tensor(torch.rand(300, 8) * 0.3, float(x_scale), 3, torch.quint8)
+        real, scales = (
+            torch.randn(40, 8) * 0.1,
+            torch.tensor(rng.integers(1, 13, 40) * 0.01).float(),
+        )
         w = torch.quantize_per_tensor(real, float(scales[0]), 0, torch.qint8)
         if per_channel:
             w = torch.quantize_per_channel(real, scales, torch.zeros(40).long(), 0, torch.qint8)
