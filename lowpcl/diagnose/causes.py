@@ -15,6 +15,8 @@ from ..operators.reductions import Pool2D
 from ..operators.weighted import Conv2D
 from .subjects import Subject, listed
 
+_SLIGHT = 16  # steps
+
 
 def _rearranged(x: Array) -> Iterator[tuple[str, str, Array]]:
     first, *rest = axes = range(max(x.ndim, 1))
@@ -72,14 +74,14 @@ def mistakes(subject: Subject) -> Iterator[tuple[str, str, Subject]]:
     for position, index in enumerate(layer.inputs):
         x, quantized = subject.stored(index), plan.tensors[index].params is not None
         if position >= 2 and x.ndim == 1 and not quantized:
-            changes = [("missing_bias", "the bias is left out", np.zeros_like(x))]
+            zeros = np.zeros_like(x)  # a float32 bias is part of the plan
+            sample = {**plan.sample, index: replace(plan.sample[index], data=zeros)}
+            without = Subject(replace(plan, sample=sample), {**subject.values, index: zeros})
+            yield "missing_bias", f"{where}the bias is left out", without
         elif position == 0 or quantized:
             role = f"operand {position + 1}" if position else "the input"
-            changes = [(name, f"{role} {detail}", y) for name, detail, y in misreadings(x)]
-        else:
-            continue
-        for name, detail, values in changes:
-            yield name, where + detail, Subject(plan, {**subject.values, index: values})
+            for name, detail, y in misreadings(x):
+                yield name, f"{where}{role} {detail}", Subject(plan, {**subject.values, index: y})
     for detail, other in _padded_otherwise(layer, arguments(layer, plan.tensors)[1:]):
         padded = replace(plan, layers={**plan.layers, number: other})
         yield "padding_side", where + detail, subject._replace(plan=padded)
@@ -114,11 +116,13 @@ def _foreign(run: Array, right: Array, others: Iterable[Array]) -> str:
     """What a run of values holds, if it plainly was not computed from the right ones."""
     gaps = run.astype(float) - right
     wrong, size = np.count_nonzero(gaps), len(run)
+    if np.abs(gaps).max() <= _SLIGHT and np.unique(gaps[gaps != 0]).size < 3:
+        return ""  # a slight error makes a flat stretch of results look filled, or copied
     if wrong >= 3 and not np.ptp(run.astype(float)):
         return f"all are {run[0]}"
     if wrong >= 8 and np.array_equal(run[4:], run[:-4]):
         return f"they repeat {run[:4].tolist()}"
-    if wrong >= 8 and any(_find(run, other) >= 0 for other in others):
+    if wrong >= 8 and np.unique(run).size > 3 and any(_find(run, other) >= 0 for other in others):
         return "they are a copy of other values of this run"
     far = np.abs(gaps).mean() > 256**run.itemsize / 8 and np.unique(gaps).size > min(size, 256) / 2
     if wrong >= max(8, 0.85 * size) and far:

@@ -19,7 +19,7 @@ from ..models.plans import make_plan
 from ..operators.weighted import WEIGHTED, weighted_rule
 from . import causes, faults
 from .findings import Candidate, Identification, rules
-from .search import Evidence, LayerSearch, check_observed, predict
+from .search import Evidence, LayerSearch, check_observed, is_plain, predict
 from .subjects import (
     Subject,
     layer_of_model,
@@ -30,6 +30,7 @@ from .subjects import (
 )
 
 _ADVICE = "Check the operands, their parameters and the order of the values."
+_SATURATING = "pairs of products add up in int16"
 
 
 def check_scales(a_scale: Any, b_scale: Any) -> tuple[Any, Any]:
@@ -89,14 +90,17 @@ def identify(
     return evidence.conclude(scored, advice)
 
 
-def _by_presets(subject: Subject) -> Iterator[tuple[Candidate, Array]]:
-    """Each rule that presets have for the subject, and its result."""
+def _by_presets(subject: Subject, searched: bool = False) -> Iterator[tuple[Candidate, Array]]:
+    """Each rule that presets have for the subject, and its result; less those `searched`."""
     users: dict[tuple[Rule, ...], list[Subject]] = {}
     for other in subject.under_each_preset():
         users.setdefault(other.rules(), []).append(other)
     for taken, group in users.items():
         rule, names = (Rule("exact"), *taken)[-1], tuple(s.plan.preset.name for s in group)
+        if searched and is_plain(rule) and not rule.leftover:
+            continue
         detail = f"{rule.leftover} after groups of {rule.group}" if rule.leftover else ""
+        detail += _SATURATING * rule.saturates
         c = Candidate(rule.rounding, "", detail=detail, leftover=rule.leftover or "", presets=names)
         with contextlib.suppress(ValueError, OverflowError):
             yield c, group[0].result()
@@ -130,7 +134,7 @@ class Inquiry:
                 y = search.predicted[c.stage].reshape(search.layer.shape).astype(self.whole.dtype)
                 yield c, layer.to_file(layer.output, y)
         if self.scaled:
-            yield from ((c, y) for c, y in _by_presets(subject) if c.leftover or not search)
+            yield from _by_presets(subject, searched=search is not None)
 
     def _distance(self, subject: Subject) -> float:
         with contextlib.suppress(ValueError, OverflowError):
@@ -171,10 +175,26 @@ class Inquiry:
         for name, detail, group in found:
             yield from (c._replace(fault=name, detail=detail, presets=()) for c in group)
 
+    def _with_other_presets(self, found: Identification) -> Identification:
+        """PyTorch's engines, and saturating sums. Where a candidate is the same, they join it."""
+        fits = list(found.fits)
+        for c, y in _by_presets(self.subject, searched=True):
+            if c.leftover or not self._fits(y):
+                continue
+            faults_allowed = ("", "saturating_pairs")[: 1 + (c.detail == _SATURATING)]
+            twins = [f for f in fits if f.key[:2] == ("float32", "float32")]
+            twins = [f for f in twins if f.fault in faults_allowed]
+            fits = [f._replace(presets=f.presets + c.presets) if f in twins else f for f in fits]
+            fits += [c] * (not twins)
+        if any(not f.fault for f in fits):
+            fits = [f for f in fits if f.presets or not f.fault]
+        return replace(found, fits=tuple(sorted(fits, key=lambda f: not f.presets)))
+
     def run(self, earlier: Iterable[Subject] = ()) -> Identification:
         """`earlier` are plans that start further back, whose first layers are suspects too."""
         if search := self._search(self.subject):
             found = search.run(_ADVICE)
+            found = self._with_other_presets(found) if self.scaled else found
         else:
             evidence = Evidence(self.whole, seen=self.seen)
             scored = (evidence.score(c, y) for c, y in _by_presets(self.subject))

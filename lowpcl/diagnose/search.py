@@ -10,9 +10,9 @@ import numpy as np
 
 from ..core import checks
 from ..core.checks import INT32_MAX, INT32_MIN, LIMITS, Array, DType, Shape
-from ..core.presets import PRESETS, NoRule, Rulebook
+from ..core.presets import PRESETS, NoRule, Rule, Rulebook
 from ..core.rounding import apply_stage
-from ..core.scaling import BOUND_ROUNDINGS, activation_bounds
+from ..core.scaling import BOUND_ROUNDINGS, MULTIPLIER_FORMS, SCALING_ROUNDINGS, activation_bounds
 from ..core.stages import stage_at
 from ..core.tensors import plain
 from ..operators.weighted import weighted_rule
@@ -78,6 +78,12 @@ class Evidence:
         return Identification(count, (*ranked[:fits],), (*ranked[fits:],), advice)
 
 
+def is_plain(rule: Rule) -> bool:
+    """Whether it is one of `rules`: a stage on exact sums. Other rules have to be run."""
+    is_stage = rule.rounding in SCALING_ROUNDINGS and rule.multiplier in MULTIPLIER_FORMS
+    return is_stage and not rule.saturates
+
+
 def predict(acc: Array, candidates: Iterable[Candidate]) -> dict[Any, Array]:
     """Each distinct stage's results. Without a stage, they are the accumulators themselves."""
     stages = distinct(c.stage for c in candidates)
@@ -94,7 +100,8 @@ class LayerSearch:
     def __init__(
         self, layer: Weighted, activation: Any, evidence: Evidence, scaled: bool, among: Keys = None
     ) -> None:
-        self.layer, self.evidence, self.scaled, self.among = layer, evidence, scaled, among
+        self.layer = layer = layer.neutral()
+        self.evidence, self.scaled, self.among = evidence, scaled, among
         self.exact = self.evidence.acc = layer.accumulators().reshape(self.evidence.observed.shape)
         self.plain = [Candidate("", "")]
         self.presets: dict[tuple[Any, ...], tuple[str, ...]] = {}
@@ -109,6 +116,8 @@ class LayerSearch:
             try:
                 rule = weighted_rule(Rulebook(name), layer.operator, layer.w.params.scale, layer.to)
             except NoRule:
+                continue
+            if not is_plain(rule):
                 continue
             grouped = channels - channels % rule.group if rule.leftover else channels
             split = (rule.leftover, grouped) if 0 < grouped < channels else ()

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core import checks
-from ..core.checks import Array, Shape, on_host
+from ..core.checks import FLOAT32, INT32, Array, Shape, on_host
 from ..core.presets import PRESETS, Like, NoRule, Rule
 from ..core.stages import Stage
 from ..core.tensors import TensorInfo, plain
@@ -23,7 +23,9 @@ from ..models.on_reference import BACKEND, compute_layer
 from ..models.plans import Plan, Planned, batched, make_plan, reachable
 from ..operators.base import OPERATORS
 from ..operators.functions import plan_call
+from ..operators.steps import Formula, Step
 from ..operators.weighted import WEIGHTED, WeightedSum
+from ..operators.weighted_rules import integer_bias
 
 PADDING = 999  # no byte has this value
 
@@ -41,7 +43,18 @@ class Weighted(NamedTuple):
     step: WeightedSum
     x: QArray
     w: QArray
-    bias: Array | None
+    given_bias: Array | None
+
+    @property
+    def bias(self) -> Array | None:
+        """What is added to the integer sums."""
+        bias: Array | None = self.step.integer_bias(self.given_bias)
+        return bias
+
+    @property
+    def real_bias(self) -> Array | None:
+        is_real = self.given_bias is not None and self.given_bias.dtype == FLOAT32
+        return self.given_bias if is_real else None
 
     @property
     def shape(self) -> Shape:
@@ -52,7 +65,15 @@ class Weighted(NamedTuple):
         return self.step.y.per_tensor
 
     def accumulators(self) -> Array:
-        return self.step.accumulators(self.x.values, self.w.values, self.bias)
+        return self.step.accumulators(self.x.values, self.w.values, self.given_bias)
+
+    def neutral(self) -> "Weighted":
+        """With exact sums and a bias in integers, whatever its preset does."""
+        step = replace(self.step, saturates=False)
+        if self.real_bias is not None:
+            scales = self.x.params.scale, self.w.params.scale
+            step = replace(step, own_bias=integer_bias(Rule("double"), scales, self.real_bias))
+        return self._replace(step=step)
 
 
 class Subject(NamedTuple):
@@ -74,6 +95,12 @@ class Subject(NamedTuple):
     @property
     def planned(self) -> Planned:
         return self.plan.steps[-1]
+
+    @property
+    def step(self) -> Step:
+        """A step that has no kernel for its types is wrapped in a Formula. This looks inside."""
+        step = self.planned.step
+        return getattr(step.function, "__self__", step) if isinstance(step, Formula) else step
 
     @property
     def y(self) -> TensorInfo:
@@ -117,6 +144,7 @@ class Subject(NamedTuple):
 
 def starting_point(model: Model, x: Any, given: Mapping[int, Any] | None = None) -> Batch:
     """x is the model's input, or holds some tensors by index."""
+    checks.check_instance("model", model, Model)
     if not isinstance(x, Mapping):
         return check_inputs(model, x, given)
     x, values, sizes = {**x, **(given or {})}, {}, set()
@@ -140,8 +168,8 @@ def obstacle(model: Model, number: int, known: Collection[int]) -> str:
     return layer.problem or (f"tensor {unknown[0]} has no value" if unknown else "")
 
 
-def run_what_can(model: Model, start: Batch, like: Like) -> tuple[Batch, dict[int, str]]:
-    """All the tensors that follow from `start`, and by layer, why the others do not."""
+def what_can_run(model: Model, start: Batch, like: Like) -> tuple[list[int], dict[int, str]]:
+    """The tensors that follow from `start`, and by layer, why the others do not."""
     known, left_out = set(start.values), {}
     for number, layer in enumerate(model.layers):
         try:
@@ -151,8 +179,18 @@ def run_what_can(model: Model, start: Batch, like: Like) -> tuple[Batch, dict[in
                 known.update(layer.outputs)
         except NoRule:
             left_out[number] = f"{model.preset(like).name} has no rule for it"
-    wanted = reachable(model, start.values, [model.layers[number] for number in left_out])
+    return reachable(model, start.values, [model.layers[number] for number in left_out]), left_out
+
+
+def run_what_can(model: Model, start: Batch, like: Like) -> tuple[Batch, dict[int, str]]:
+    """As what_can_run, with the values."""
+    wanted, left_out = what_can_run(model, start, like)
     return Batch(BACKEND.compute(model, start, wanted, like), start.size), left_out
+
+
+def channel_axis(model: Model, rank: int) -> int:
+    """Layers look at images through other axes only if their file has the channels first."""
+    return 1 if rank == 4 and any(layer.axes for layer in model.layers) else -1
 
 
 def name_left_out(reasons: Mapping[int, str], heading: str = "Left out") -> list[str]:
@@ -206,10 +244,10 @@ def layer_of_operands(
     options = {**options, **({"keepdims": True} if operator == "fully_connected" else {})}
     definition = OPERATORS[operator](**options)
     _, y, book, values = plan_call(definition, to or QParams(1.0), like, bias, x=x, w=w)
-    book.warn()
     arrays = dict(enumerate(on_host(name, operand) for name, operand in values.items()))
-    kinds = (x.params, w.params, checks.INT32)
-    tensors = {i: TensorInfo.of(a.shape, kinds[i]) for i, a in arrays.items()} | {3: y}
+    tensors = {0: TensorInfo.of(x.shape, x.params), 1: TensorInfo.of(w.shape, w.params), 3: y}
+    if bias is not None:
+        tensors[2] = TensorInfo("bias", arrays[2].shape, arrays[2].dtype, None, arrays[2])
     layer = Layer(operator, tuple(arrays), 3, options)
     return Subject(Plan(tensors, {0: layer}, layer.inputs, (3,), book.preset, 1), arrays)
 
@@ -263,4 +301,4 @@ class Terms(NamedTuple):
 
 
 def unclamped(stage: Any, **changes: Any) -> Stage:
-    return replace(stage, dtype="int32", min=None, max=None, **changes)  # type: ignore[no-any-return]
+    return replace(stage, dtype=INT32, min=None, max=None, **changes)  # type: ignore[no-any-return]

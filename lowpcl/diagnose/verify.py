@@ -18,7 +18,7 @@ from . import causes
 from .findings import Candidate, distinct, one_of
 from .identify import Inquiry
 from .logs import Dumps
-from .subjects import Subject, listed, name_left_out, obstacle, starting_point
+from .subjects import Subject, channel_axis, listed, name_left_out, obstacle, starting_point
 
 OK, BAD, NOT_DUMPED, NOT_JUDGED = "ok", "bad", "not dumped", "not judged"
 _MOST_SUSPECTS = 3  # of the layers that lead up to a bad one, and were not dumped
@@ -46,8 +46,8 @@ def _gaps(observed: Array, expected: Array) -> Array:
 
 
 def _pattern(model: Model, observed: Array, expected: Array) -> str:
-    channel_axis = 1 if expected.ndim == 4 and any(a.axes for a in model.layers) else -1
-    return causes.pattern(_gaps(observed, expected), expected.shape, channel_axis)
+    axis = channel_axis(model, expected.ndim)
+    return causes.pattern(_gaps(observed, expected), expected.shape, axis)
 
 
 def _completed(observed: Array, expected: Array) -> Array:
@@ -169,18 +169,19 @@ class Report(Tabular):
 
 def _name(fits: tuple[Candidate, ...]) -> tuple[str | None, str]:
     """The cause, if only one gives the observed bytes, and a sentence on it."""
-    names = distinct("rounding" if c.presets or not c.fault else c.fault for c in fits)
-    if any(c.presets or not c.fault for c in fits) and any(c.presets for c in fits):
-        names, fits = ("rounding",), tuple(c for c in fits if c.presets)
+    sound = tuple(c for c in fits if not c.fault or (c.presets and c.leftover))
+    fits = sound or tuple(c for c in fits if c.presets) or fits  # a runtime outranks a guess
+    names = ("rounding",) if sound else distinct(c.fault for c in fits)
     if not names:
         return None, "Cause: unknown. No other rounding and no known fault gives these bytes."
     if len(names) > 1:
         return None, f"Cause: unclear, as {one_of(names)} would give these bytes. Dump more."
     detail = "; or ".join(distinct(c.detail for c in fits)[:2])
-    if names == ("rounding",):
-        users = distinct(name for c in fits for name in c.presets)
-        detail = f"it rounds by {one_of(c.rounding for c in fits)}"
-        detail += f", as {one_of(users)} does" if users else ""
+    if sound:
+        roundings = (c.rounding for c in [c for c in fits if c.presets] or fits)
+        detail = f"it rounds by {one_of(roundings)}"
+    if users := distinct(name for c in fits for name in c.presets):
+        detail += f", as in {one_of(users)}"
     return names[0], f"Cause: {names[0]}: {detail}."
 
 

@@ -19,7 +19,9 @@ def trial(model, faults, like, rng):
     clean = boards.dumps_of(model, x, like)
     for fault in faults:
         if planted := boards.plant(model, x, clean, like, fault, rng):
-            report, cause = verify(model, x, planted[1]), boards.cause_of(fault)
+            # Another runtime's rounding is only a fault if one knows which the board should be.
+            report = verify(model, x, planted[1], like=like if fault == "rounding" else None)
+            cause = boards.cause_of(fault)
             assert (report.ok, report.first) == (False, planted[0]), (fault, report)
             assert report.cause in (cause, None), (fault, report)
             assert like in report.presets, (fault, report)
