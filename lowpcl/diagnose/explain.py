@@ -1,27 +1,28 @@
 """One output element, worked out step by step."""
 
-import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from ..core import checks
-from ..core.checks import Array, Shape, on_host
-from ..core.fixed_point import high_mul, wrap
-from ..core.presets import Like, as_preset
+from ..core.checks import INT8, Shape, on_host
+from ..core.presets import Like
 from ..core.products import check_matmul
 from ..core.rounding import apply_stage
 from ..core.scaling import SCALING_ROUNDINGS, make_stage
-from ..core.stages import FixedPoint, FloatScale, IntegerScale, Stage, bounds, stage_at
+from ..core.stages import FixedPoint, FloatBias, FloatScale, IntegerScale, Stage, bounds, stage_at
 from ..core.tables import Table
 from ..core.values import QParams, as_operand, broadcastable
-from ..models.graph import Model
+from ..models.graph import OWN, Model
 from ..models.inputs import Batch
 from ..models.plans import batched, make_plan
 from ..operators.weighted import WEIGHTED, output_stage
+from ..operators.weighted_sums import lost_to_saturation
+from . import working
+from .elements import PAIRWISE, REDUCING, Element
 from .findings import rules
 from .subjects import (
     Subject,
@@ -29,13 +30,16 @@ from .subjects import (
     Weighted,
     check_layer,
     layer_of_operands,
+    listed,
     operands_of,
     refuse_with_model,
+    refuse_without_model,
     starting_point,
     unclamped,
 )
+from .working import Row
 
-Step: TypeAlias = tuple[str, Any, str]  # its name, its value, and how that came about
+EXPLAINED = (*WEIGHTED, *PAIRWISE, *REDUCING)
 
 
 @dataclass(frozen=True, repr=False)
@@ -43,11 +47,12 @@ class Explanation:
     """`exact` is the result before any rounding or clamping, zero point included.
 
     `others` has the result under each rounding rule. A rule whose result depends on how the
-    multiplier is formed has an entry for each other form too, such as "single/float32".
+    multiplier is formed has an entry for each other form too, such as "single/float32". For a
+    layer without weights, these are the presets' rules.
     """
 
     title: str
-    rows: tuple[Step, ...]
+    rows: tuple[Row, ...]
     result: int
     exact: Fraction
     others: dict[str, int]
@@ -81,80 +86,23 @@ class Explanation:
         return f'<div style="display:flex;flex-wrap:wrap;column-gap:3em">{tables}</div>'
 
 
-def _sums(x: Array, w: Array, x_zero: int, w_zero: int, bias: int) -> Iterator[Step]:
-    x, w, k = x.astype(np.int64), w.astype(np.int64), x.size
-    x_sum, w_sum = int(x.sum()), int(w.sum())
-    terms = [
-        ("raw sum", int(x @ w), f"of input * weight as stored, over K = {k}"),
-        ("input zero point", -x_zero * w_sum, f"-zx * sum of weights = {-x_zero} * {w_sum}"),
-        ("weight zero point", -w_zero * x_sum, f"-zw * sum of inputs = {-w_zero} * {x_sum}"),
-        ("both zero points", k * x_zero * w_zero, f"K * zx * zw = {k} * {x_zero} * {w_zero}"),
-        ("bias", bias, ""),
-    ]
-    yield from terms
-    total = sum(value for _, value, _ in terms)
-    held = int(wrap(np.asarray(total)))
-    note = "" if held == total else f" is {total}, which overflows int32 and wraps"
-    yield "accumulator", held, f"the sum of the above{note}"
+def _explain(
+    title: str, sums: Iterator[Row], stage: Stage | None, scales: Any, real_bias: float = 0
+) -> Explanation:
+    """`scales` is (a_scale, b_scale, to), or None if only the stage is known.
 
-
-def _scaling(acc: int, stage: Stage) -> Iterator[Step]:
-    def through(**changes: Any) -> int:
-        return int(apply_stage(np.asarray(acc), unclamped(stage, **changes)))
-
-    if isinstance(stage, IntegerScale):
-        yield "offset", acc + stage.offset, f"add {stage.offset}"
-        yield "multiply", through(shift=0), f"by {stage.multiplier}, within int32"
-        yield "rounding shift", through(), f"right by {stage.shift}, rounding {stage.rounding}"
-        return
-    rounded, zero_point = through(zero_point=0), stage.zero_point
-    if isinstance(stage, FloatScale):
-        kind = stage.multiplier.dtype
-        scaled = kind.type(acc) * stage.multiplier
-        yield "multiplier", stage.multiplier, f"in {kind}"
-        yield "product", scaled, f"accumulator * multiplier, in {kind}"
-        if stage.rounding == "acl":
-            yield "zero point", scaled + np.float32(zero_point), f"add {zero_point}, in float32"
-            yield "round", through(), "ties away from zero"
-            return
-        yield "round", rounded, "ties to even" if kind == np.float32 else "ties away from zero"
-    else:
-        m, shift = stage.multiplier, stage.shift
-        scale = math.ldexp(m, -31 - shift)
-        yield "multiplier", m, f"{m / 2**31:.10g} * 2^31"
-        yield "shift", shift, f"positive is right; together they scale by {scale:.10g}"
-        if stage.rounding == "single":
-            yield "product", acc * m, "accumulator * multiplier, in 64 bits"
-            yield "rounding shift", rounded, f"{_ratio(acc * m, 31 + shift)}, ties up"
-        else:
-            left, saturates = max(-shift, 0), stage.rounding == "double_saturating"
-            whole = np.asarray(acc << left)
-            held = int(np.clip(whole, *bounds(unclamped(stage))) if saturates else wrap(whole))
-            note = f", which {'saturates' if saturates else 'wraps'} in int32"
-            yield "left shift", held, f"by {left}{'' if held == int(whole) else note}"
-            high = int(high_mul(np.asarray(held), np.asarray(m)))
-            yield "high multiply", high, f"times multiplier: {_ratio(held * m, 31)}, ties up"
-            ties = "up" if stage.rounding == "double_up" else "away from zero"
-            yield "rounding shift", rounded, f"{_ratio(high, max(shift, 0))}, ties {ties}"
-    yield "zero point", through(), f"add {zero_point}"
-
-
-def _ratio(value: int, bits: int) -> str:
-    return f"{value} / 2^{bits} = {value / 2**bits:.12g}"
-
-
-def _explain(title: str, sums: Iterator[Step], stage: Stage | None, scales: Any) -> Explanation:
-    """`scales` is (a_scale, b_scale, to), or None if only the stage is known."""
+    `real_bias` is that which the stage adds, as it is not in the sums.
+    """
     rows = list(sums)
     acc = rows[-1][1]
     if stage is None:
         return Explanation(f"{title} is {acc}.", tuple(rows), acc, Fraction(acc), {})
     result, (low, high) = int(apply_stage(np.asarray(acc), stage)), bounds(stage)
-    rows += [*_scaling(acc, stage), ("clamp", result, f"to [{low}, {high}]")]
+    rows += [*working.scaling(acc, stage), ("clamp", result, f"to [{low}, {high}]")]
     real, zero_point = Fraction(float(stage.multiplier)), getattr(stage, "zero_point", 0)
     if not isinstance(stage, FloatScale):
         real /= Fraction(2) ** (stage.shift + 31 * isinstance(stage, FixedPoint))
-    stages: dict[str, Any] = {}
+    stages, bias_steps = dict[str, Any](), Fraction(0)
     if isinstance(stage, IntegerScale):
         exact = (acc + stage.offset) * real
         stages = {r: unclamped(stage, rounding=r) for r in ("floor", "nearest")}
@@ -166,11 +114,12 @@ def _explain(title: str, sums: Iterator[Step], stage: Stage | None, scales: Any)
         else:
             a, b, out = (Fraction(float(s)) for s in (*scales[:2], scales[2].scale))
             real, stages = a * b / out, {"/".join(c.key[:2]): c.stage for c in rules(*scales)}
-        exact = acc * real + zero_point
-    others: dict[str, int] = {}
+            bias_steps = Fraction(real_bias) / (a * b)
+        exact = (acc + bias_steps) * real + zero_point
+    others = {stage.rounding: result} if isinstance(stage, FloatBias) else {}
     for name, other in stages.items():
-        y, rounding = int(apply_stage(np.asarray(acc), other).clip(low, high)), name.split("/")[0]
-        if others.setdefault(rounding, y) != y:
+        y = int(apply_stage(np.asarray(acc + round(bias_steps)), other).clip(low, high))
+        if others.setdefault(name.split("/")[0], y) != y:
             others[name] = y
     title = f"{title} is {result}, with rounding {stage.rounding}."
     return Explanation(title, tuple(rows), result, exact, others)
@@ -186,34 +135,82 @@ def _check_index(index: Any, shape: Shape) -> Shape:
     )
 
 
-def _of_layer(plan: Weighted, index: Shape, title: str, scaled: bool) -> Explanation:
-    row, channel = divmod(int(np.ravel_multi_index(index, plan.shape)), plan.shape[-1])
-    t = Terms.of(plan).at(np.array([row]), np.array([channel]))
-    x, split = t.filled(t.x_zero_point).ravel(), plan.step.stages
-    sums = _sums(x, t.w.ravel(), t.x_zero_point, t.w_zero_point.item(), t.bias.item())
+def _of_weighted(layer: Weighted, index: Shape, title: str, scaled: bool) -> Explanation:
+    row, channel = divmod(int(np.ravel_multi_index(index, layer.shape)), layer.shape[-1])
+    t = Terms.of(layer).at(np.array([row]), np.array([channel]))
+    x, split = t.filled(t.x_zero_point).ravel(), layer.step.stages
+    real_bias = 0 if layer.real_bias is None else layer.real_bias[channel]
+    added: list[Row] = []
+    if layer.real_bias is None or layer.bias is not None:
+        how = f"{real_bias!s} over the scale of the sums, rounded" if real_bias else ""
+        added, real_bias = [("bias", t.bias.item(), how)], 0
+    if layer.step.saturates:
+        lost = lost_to_saturation(x[None].astype(np.int32) + 128 * (layer.x.dtype == INT8), t.w)
+        added.append(("saturation", -lost.item(), "lost where pairs of products leave int16"))
+    sums = working.products(x, t.w.ravel(), t.x_zero_point, t.w_zero_point.item(), *added)
     stage = split.leftover if split.leftover and channel >= split.grouped else split.main
-    w_scale = np.broadcast_to(plan.w.params.scale, plan.shape[-1])[channel]
-    scales = (plan.x.params.scale, w_scale, plan.to)
-    return _explain(title, sums, stage_at(stage, channel) if scaled else None, scales)
+    w_scale = np.broadcast_to(layer.w.params.scale, layer.shape[-1])[channel]
+    scales = (layer.x.params.scale, w_scale, layer.to)
+    chosen = stage_at(stage, channel) if scaled else None
+    return _explain(title, sums, chosen, scales, float(real_bias))
 
 
-def _of_model(model: Model, x: Any, index: Any, number: int, like: Like) -> Explanation:
+def _of_element(element: Element, title: str) -> Explanation:
+    (rows, exact), result, (low, high) = element.worked_out(), element.result, element.limits
+    rounded = "" if isinstance(rows[-1][1], int) else "round, and clamp "
+    rows.append(("clamp", result, f"{rounded}to [{low}, {high}]"))
+    others, tried = {element.rule.rounding: result}, {element.subject.rules()}
+    for subject in element.subject.under_each_preset():
+        if subject.rules() not in tried:
+            tried.add(subject.rules())
+            other = Element(subject, element.at)
+            if others.setdefault(other.rule.rounding, y := other.result) != y:
+                others[f"{other.rule.rounding}/{subject.plan.preset.name}"] = y
+    title = f"{title} is {result}, with rounding {element.rule.rounding}."
+    return Explanation(title, tuple(rows), result, exact, others)
+
+
+def _of_layer(subject: Subject, index: Shape, title: str, scaled: bool = True) -> Explanation:
+    layer = subject.planned.layer
+    index = layer.step_index(layer.output, index)
+    if weighted := subject.weighted():
+        found = _of_weighted(weighted, index, title, scaled)
+    else:
+        found = _of_element(Element(subject, index), title)
+    caveats = [f"But {caveat}." for caveat in subject.planned.book.caveats]
+    return replace(found, title="\n".join([found.title, *caveats]))
+
+
+def _has_steps(model: Model, number: int) -> bool:
+    layer = model.layers[number]
+    if layer.problem or layer.operator not in EXPLAINED or not model.tensors[layer.output].params:
+        return False
+    return layer.operator not in WEIGHTED or model.tensors[layer.inputs[0]].dtype.itemsize == 1
+
+
+def _of_model(
+    model: Model, start: Batch, index: Any, number: int, like: Like, name: str = ""
+) -> Explanation:
     """Only the part of the batch that holds the element is computed: its sample, if no rule of
     the preset looks across samples."""
-    layer, start = model.layers[number], starting_point(model, x)
-    name, y = f"layer {number}, {layer.opcode},", model.tensors[layer.output]
-    if layer.operator not in WEIGHTED:
-        weighted = [n for n, each in enumerate(model.layers) if each.operator in WEIGHTED]
-        raise ValueError(f"{name} has no weights; choose a layer out of {weighted}")
-    index = _check_index(index, batched(y, start.size).shape)
-    given = start.values.keys() - set(layer.outputs)
-    whole = make_plan(model, given, layer.outputs, as_preset(like), start.size)
-    part = next(part for part in whole.parts(1) if index[0] // y.shape[0] in part)
-    few = Batch({i: start.values[i][whole.rows(i, part)] for i in given}, len(part))
-    plan = Subject.of(model, number, operands_of(model, few, number, like), like).weighted()
-    assert plan
-    within = (index[0] - part.start * y.shape[0], *index[1:])
-    return _of_layer(plan, within, f"Element {list(index)} of {name}", True)
+    layer, y = model.layers[number], model.tensors[model.layers[number].output]
+    name = name or f"layer {number}, {layer.opcode},"
+    if not _has_steps(model, number):
+        able = [n for n in range(len(model.layers)) if _has_steps(model, n)]
+        raise ValueError(
+            f"{name} {'cannot run' if layer.problem else 'has no steps to show'}: explain covers "
+            "8-bit layers with weights, and quantized sums, products, pooling and means"
+            + (f"; choose from {listed('layer', able)}" if able else "")
+        )
+    index = within = _check_index(index, batched(y, start.size).shape)
+    if start.size > 1:
+        given = start.values.keys() - set(layer.outputs)
+        whole = make_plan(model, given, layer.outputs, model.preset(like), start.size)
+        part = next(part for part in whole.parts(1) if index[0] // y.shape[0] in part)
+        start = Batch({i: start.values[i][whole.rows(i, part)] for i in given}, len(part))
+        within = (index[0] - part.start * y.shape[0], *index[1:])
+    subject = Subject.of(model, number, operands_of(model, start, number, like), like)
+    return _of_layer(subject, within, f"Element {list(index)} of {name}")
 
 
 def _of_product(
@@ -230,7 +227,7 @@ def _of_product(
     if to is not None:
         scales = (_scale("a", a, (*batch, i, 0), -1), _scale("b", b, (*batch, 0, j), -2), to)
         stage = output_stage(*scales, like=like, activation=activation)
-    sums = _sums(x, w, *map(int, (*zeros, added)))
+    sums = working.products(x, w, int(zeros[0]), int(zeros[1]), ("bias", int(added), ""))
     title = f"Element {list(index)} of the product"
     return _explain(title, sums, stage and stage_at(stage, j), scales)
 
@@ -250,7 +247,8 @@ def explain(
     index: Any,
     *,
     layer: int = -1,
-    like: Like = "tflite-micro",
+    like: Like = OWN,
+    given: Mapping[int, Any] | None = None,
     operator: str | None = None,
     bias: Any = None,
     to: QParams | None = None,
@@ -261,7 +259,9 @@ def explain(
 
     explain(a, b, index, bias=..., stage=...) follows matmul; `to` and `like` may replace `stage`.
     explain(x, w, index, operator="conv2d", to=..., padding=...) follows a layer's function.
-    explain(model, x, index, layer=3) follows a model's layer; x is as in identify_layer.
+    The operator may also be "add", "subtract", "multiply", or with w None, "pool2d" or "mean".
+    explain(model, x, index, layer=3) follows a model's layer, with x and `given` as in
+    identify_layer. Only the sample that holds the element is computed.
 
     >>> from lowpcl import QArray
     >>> a, b = QArray(np.int8([[5]]), 0.5), QArray(np.int8([[1]]), 0.5)
@@ -271,7 +271,10 @@ def explain(
     """
     if isinstance(source, Model):
         refuse_with_model(operator=operator, bias=bias, to=to, stage=stage, **options)
-        return _of_model(source, operand, index, check_layer(source, layer), like)
+        start = starting_point(source, operand, given)
+        return _of_model(source, start, index, check_layer(source, layer), like)
+    refuse_without_model(given)
+    checks.check_choice("operator", operator, (None, "matmul", *EXPLAINED))
     is_product = operator in (None, "matmul")
     if stage is not None and (to is not None or options or not is_product):
         raise ValueError("stage is given, which is all that a product needs; or use `to` instead")
@@ -279,7 +282,12 @@ def explain(
         for name in options:
             checks.check_choice("an option of matmul", name, ["activation"])
         return _of_product(source, operand, index, bias, stage, to, like, **options)
-    plan = layer_of_operands(source, operand, operator, bias, to, like, options).weighted()
-    assert plan
-    index = _check_index(index, plan.shape)
-    return _of_layer(plan, index, f"Element {list(index)} of {operator}", to is not None)
+    if operator in WEIGHTED:
+        subject = layer_of_operands(source, operand, operator, bias, to, like, options)
+        if not subject.weighted():
+            raise ValueError("x has 16 bits, but explain covers 8-bit layers with weights")
+        index = _check_index(index, subject.y.shape)
+        return _of_layer(subject, index, f"Element {list(index)} of {operator}", to is not None)
+    x, others = as_operand("x", source), [as_operand("w", w) for w in [operand] if w is not None]
+    model = Model.start(x.shape, x.params).then(str(operator), *others, bias, to=to, **options)
+    return _of_model(model, Batch({0: on_host("x", x.values)}, 1), index, 0, like, str(operator))

@@ -1,13 +1,16 @@
+import re
 from fractions import Fraction
 
 import numpy as np
 import pytest
 from support import random_operand, random_stage, random_values
 
-from lowpcl import FixedPoint, QArray, QParams, reference
+from lowpcl import PRESETS, FixedPoint, Model, QArray, QParams, reference
+from lowpcl.core.presets import NoRule
 from lowpcl.core.stages import ROUNDINGS
 from lowpcl.diagnose.explain import explain
 from lowpcl.models.examples import digits_model
+from lowpcl.operators.weighted import WeightedSum
 
 
 def test_every_step_by_hand():
@@ -97,6 +100,100 @@ def test_overflows_are_pointed_out():
         assert why.steps["left shift"] == held and f"which {word} in int32" in repr(why)
 
 
+def test_a_sum_by_hand():
+    a, b = QArray(np.int8([7]), 0.5, 2), QArray(np.int8([-3]), 0.25, -4)
+    why = explain(a, b, 0, operator="add", to=QParams(0.5, 10))
+    assert (why.steps["a less zero point"], why.steps["b less zero point"]) == (5, 1)
+    assert (why.steps["a rescaled"], why.steps["b rescaled"]) == (5 << 19, 1 << 18)
+    assert (why.steps["sum"], why.exact, why.result) == (11 << 18, Fraction(31, 2), 16)
+    assert why.others["fused"] == 16 and why.others["float32"] == 16
+
+
+def test_a_product_by_hand():
+    a, b = QArray(np.int8([5, 10, -10, -6]), 0.5), QArray(np.int8([1]), 0.5)
+    whys = [explain(a, b, i, operator="multiply", to=QParams(1.0)) for i in range(4)]
+    assert [why.result for why in whys] == [2, 3, -3, -2]
+    assert [why.others["float32"] for why in whys] == [1, 2, -2, -2]
+    assert (whys[0].steps["high multiply"], whys[0].exact) == (3, Fraction(5, 4))
+
+
+def test_pooling_and_the_mean_by_hand():
+    x = QArray(np.int8([-10, -10, -11, -11]).reshape(1, 2, 2, 1), 1.0, -128)
+    why = explain(x, None, (0, 0, 0, 0), operator="pool2d", kind="average", size=2)
+    assert why.steps == {"count": 4, "sum": -42, "divide": -11, "clamp": -11}
+    assert (why.exact, why.others["centred"]) == (Fraction(-21, 2), -10)
+    corner = {"operator": "pool2d", "kind": "max", "size": 2, "stride": 1, "padding": "same"}
+    assert explain(x, None, (0, 1, 0, 0), **corner).steps["count"] == 2
+    why = explain(x, None, (0, 0), operator="mean", axis=(1, 2), to=QParams(2.0))
+    assert (why.steps["accumulator"], why.exact, why.result) == (470, Fraction(235, 4), 59)
+
+
+WITHOUT_WEIGHTS = {
+    "add": {"activation": "relu"},
+    "subtract": {},
+    "multiply": {},
+    "pool2d": {"kind": "average", "size": 3, "stride": 2, "padding": "same"},
+    "mean": {"axis": (1, 2), "keepdims": True},
+    "sum": {"axis": 1},
+}
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16"])
+@pytest.mark.parametrize("operator", WITHOUT_WEIGHTS)
+def test_the_steps_lead_to_the_result_under_every_preset(rng, operator, dtype):
+    zero, shape, tried = {"int8": -3, "uint8": 120, "int16": 0}[dtype], (1, 3, 4, 19), set()
+    x, given = random_values(rng, shape, dtype), QParams(0.5, zero, dtype)
+    other = QArray(random_values(rng, shape[3:], dtype), 0.1875, zero)
+    operands = [other] if operator in ("add", "subtract", "multiply") else []
+    scale = {"pool2d": 0.5, "multiply": 4.0 ** (4 * x.itemsize - 2)}.get(operator, 0.75)
+    options = {"to": QParams(scale, zero, dtype), **WITHOUT_WEIGHTS[operator]}
+    model = Model.start(shape, given).then(operator, *operands, **options)
+    for like in PRESETS:
+        try:
+            y = reference.run(model, x, like=like)
+        except NoRule:
+            continue
+        for flat in [*rng.choice(y.size, 2), y.size - 1] * (y.tobytes() not in tried):
+            index = np.unravel_index(flat, y.shape)
+            why = explain(model, x, index, like=like)
+            *_, (_, last, _), (_, _, limits) = why.rows
+            unrounded = np.clip(last, *map(int, re.findall(r"-?\d+", limits)))
+            assert why.result == y[index] and abs(last - why.exact) < 1.5
+            assert abs(unrounded - y[index]) <= (0 if isinstance(last, int) else 0.501)
+        tried.add(y.tobytes())
+    assert tried
+
+
+def test_only_the_sample_is_computed(rng, monkeypatch):
+    model, x = digits_model(), random_values(rng, (300, 8, 8, 1), np.int8)
+    y, sizes, usual = reference.trace(model, x)[13].values, [], WeightedSum.accumulators
+    monkeypatch.setattr(
+        WeightedSum, "accumulators", lambda s, x, *w: sizes.append(len(x)) or usual(s, x, *w)
+    )
+    assert explain(model, x, (217, 3), layer=4).result == y[217, 3]
+    assert sizes == [1, 1, 1]
+
+
+@pytest.mark.parametrize("like", ["torch-fbgemm", "torch-onednn", "torch-qnnpack", "xnnpack"])
+def test_a_float_bias(like):
+    x, w = QArray(np.uint8([[13]]), 0.5, 3), QArray(np.int8([[1], [2]]), 0.5)
+    options = {"operator": "fully_connected", "bias": np.float32([0, 0.6]), "to": x.params}
+    why = explain(x, w, (0, 1), like=like, **options)
+    *_, before_clamp, _ = why.steps.values()
+    assert why.result == before_clamp == why.others["double"] == 14  # (5 + 0.6) / 0.5 + 3
+    if like in ("torch-qnnpack", "xnnpack"):  # these round it: 0.6 / 0.25 becomes 2
+        assert (why.steps["bias"], why.exact) == (2, 14)
+    else:
+        assert "bias" not in why.steps and float(why.exact) == pytest.approx(14.2)
+
+
+def test_saturation_is_a_step():
+    x, w = np.uint8([[211, 171]]), np.int8([[71, 107]])
+    why = explain(x, w, (0, 0), operator="fully_connected", like="onnxruntime-no-vnni")
+    assert (why.steps["raw sum"], why.steps["saturation"], why.result) == (33278, -511, 32767)
+
+
 def test_bad_arguments():
     a, model, x = np.ones((2, 2), np.int8), digits_model(), np.zeros((1, 8, 8, 1), np.int8)
     along_k = QArray(a, [1, 2], axis=1)
@@ -106,7 +203,7 @@ def test_bad_arguments():
         ((a, a, (0, 0)), {"to": QParams(1.0), "stage": FixedPoint(1, 1)}, "stage is given"),
         ((a, a, (0, 0)), {"padding": 1}, "an option of matmul is 'padding'"),
         ((along_k, a, (0, 0)), {"to": QParams(1.0)}, "vary along the summed axis"),
-        ((model, x, (0, 0)), {}, r"SOFTMAX, has no weights; choose a layer out of \[0, 1, 2, 4\]"),
+        ((model, x, (0, 0)), {}, r"SOFTMAX, has no steps .* choose from layers 0 to 2, 4"),
     ]:
         with pytest.raises(ValueError, match=message):
             explain(*arguments, **options)
