@@ -1,17 +1,18 @@
-"""Where two runtimes part on one model, layer by layer."""
+"""Where runtimes part on one model, layer by layer."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
-from ..core.presets import Like, as_preset
+from ..core.checks import Array
+from ..core.presets import Like, Preset
 from ..core.tables import Table, Tabular
-from ..models.graph import Model
-from ..models.inputs import Batch, check_inputs
-from ..models.on_reference import BACKEND
-from ..models.plans import reachable
-from .subjects import Subject
+from ..models.graph import OWN, RIVAL, Model
+from ..models.inputs import Batch
+from .accuracy import Noise, noise_by_layer, scores_of, top_classes
+from .subjects import Subject, name_left_out, run_what_can, starting_point
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -27,17 +28,39 @@ class LayerDiff(NamedTuple):
     largest: float  # the largest propagated difference: in steps, or as a real number if float
 
 
+class Rival(NamedTuple):
+    """One runtime against the first."""
+
+    like: str
+    layers: tuple[LayerDiff, ...]
+    changed: int | None  # how many predictions differ; None if the model makes none that are known
+    verdict: str
+
+
 @dataclass(frozen=True, repr=False)
 class Diff(Tabular):
-    """What `diff` returns. In a notebook it shows as a table and a plot."""
+    """What `diff` returns. In a notebook it shows as a table and a plot.
 
-    likes: tuple[str, str]
+    `rivals` has each runtime after the first, and `layers` the highest counts of any of them.
+    `left_out` says, by layer, why a row is missing.
+    """
+
+    likes: tuple[str, ...]
     layers: tuple[LayerDiff, ...]
+    rivals: tuple[Rival, ...] = ()
+    noise: tuple[Noise, ...] = ()
+    left_out: Mapping[int, str] = field(default_factory=dict, hash=False)
+
+    @property
+    def prediction_changed(self) -> bool | None:
+        """Whether any runtime has another top class than the first. None if that is unknown."""
+        counts = [rival.changed for rival in self.rivals]
+        return any(counts) or (None if None in counts else False)
 
     @property
     def first(self) -> LayerDiff | None:
         """The first layer whose results differ, if any does."""
-        return next((layer for layer in self.layers if layer.propagated), None)
+        return next((layer for layer in self.layers if layer.propagated or layer.alone), None)
 
     def plot(self) -> "Figure":
         """A matplotlib figure of the share of each layer's values that differ."""
@@ -46,46 +69,130 @@ class Diff(Tabular):
         return plot_diff(self)
 
     def _table(self) -> Table:
-        pair, first = " and ".join(self.likes), self.first
-        verdict = f"{pair} agree on every byte"
-        if first is not None:
-            verdict = f"{pair} first diverge at layer {first.layer}, {first.operator}"
-        header = ("layer", "operator", "tensor", "bytes", "differ alone", "propagated", "largest")
-        return Table(header, [(*row[:-1], f"{row.largest:g}") for row in self.layers], verdict)
+        header = ["layer", "operator", "tensor", "bytes"]
+        rows: dict[int, list[object]] = {row.layer: list(row[:4]) for row in self.layers}
+        for rival in self.rivals:
+            alone = f"{rival.like}: alone" if len(self.rivals) > 1 else "differ alone"
+            header += [alone, "propagated", "largest"]
+            cells = {r.layer: (r.alone, r.propagated, f"{r.largest:g}") for r in rival.layers}
+            for number, row in rows.items():
+                row += cells.get(number, ("", "", ""))
+        if self.noise:
+            header += ["SNR (dB)", "clipped"]
+            shown = {n.layer: (f"{n.snr:.1f}", f"{n.clipped:.2%}") for n in self.noise}
+            for number, row in rows.items():
+                row += shown.get(number, ("", ""))
+        lines = [rival.verdict for rival in self.rivals]
+        if self.noise:
+            worst = min(self.noise, key=lambda n: n.snr)
+            lines.append(
+                f"Against the float model, {self.likes[0]} has its lowest SNR, "
+                f"{worst.snr:.1f} dB, at layer {worst.layer}."
+            )
+        return Table(header, list(rows.values()), "\n".join(lines + name_left_out(self.left_out)))
 
     def _ipython_display_(self) -> None:
         from IPython.display import publish_display_data
 
         publish: Any = publish_display_data
         publish({"text/plain": repr(self), "text/html": self._repr_html_()})
-        publish({"text/plain": "<Figure>", "image/png": cast(Any, self.plot())._repr_png_()})
+        if self.rivals:
+            publish({"text/plain": "<Figure>", "image/png": cast(Any, self.plot())._repr_png_()})
 
 
-def diff(model: Model, x: Any, like: tuple[Like, Like] = ("tflite-micro", "xnnpack")) -> Diff:
-    """Run a model under two presets, and count each layer's differing bytes. Needs no OpenCL.
+class _Run(NamedTuple):
+    """All that one preset can compute."""
+
+    preset: Preset
+    known: Batch
+    left_out: dict[int, str]
+
+
+def _row(model: Model, number: int, start: Batch, first: _Run, other: _Run) -> LayerDiff:
+    layer = model.layers[number]
+
+    def flat(values: Mapping[int, Array]) -> Array:
+        return np.concatenate([values[i].ravel() for i in layer.outputs], dtype=np.float64)
+
+    def on_first_inputs(run: _Run) -> Array:
+        if run is first and start.values.keys().isdisjoint(layer.outputs):
+            return flat(first.known.values)
+        return flat(Subject.of(model, number, first.known, run.preset).results())
+
+    alone = int(np.count_nonzero(on_first_inputs(other) != on_first_inputs(first)))
+    gaps = np.abs(flat(other.known.values) - flat(first.known.values))
+    counts = gaps.size, alone, int(np.count_nonzero(gaps))
+    return LayerDiff(number, layer.opcode, layer.output, *counts, float(gaps.max(initial=0)))
+
+
+def _rows(model: Model, start: Batch, first: _Run, other: _Run) -> tuple[LayerDiff, ...]:
+    numbers = (n for n in range(len(model.layers)) if n not in first.left_out | other.left_out)
+    return tuple(_row(model, number, start, first, other) for number in numbers)
+
+
+def _predictions(model: Model, first: _Run, other: _Run) -> tuple[int | None, list[str]]:
+    """How many differ, and a sentence on them."""
+    index = scores_of(model, first.known.values.keys() & other.known.values.keys())
+    if index is None:
+        return None, []
+    a, b = (top_classes(model, index, run.known.values[index]) for run in (first, other))
+    if a is None or b is None:
+        return None, []
+    changed, where = int(np.count_nonzero(a != b)), f"(the top class in tensor {index})"
+    if a.size != 1:
+        return changed, [f"{changed or 'None'} of the {a.size} predictions changed {where}."]
+    outcome = f"changed from {a[0]} to {b[0]}" if changed else f"did not change: it is {a[0]}"
+    return changed, [f"The prediction {outcome} {where}."]
+
+
+def _rival(model: Model, start: Batch, first: _Run, other: _Run) -> Rival:
+    rows, pair = _rows(model, start, first, other), (first.preset.name, other.preset.name)
+    if model.layers and not rows:
+        reasons = name_left_out(first.left_out | other.left_out)
+        raise ValueError(" ".join([f"{' and '.join(pair)} have no layer to compare.", *reasons]))
+    outcome = "agree on every byte" + " that was compared" * (len(rows) < len(model.layers))
+    if row := next((row for row in rows if row.propagated or row.alone), None):
+        outcome = f"first diverge at layer {row.layer}, {row.operator}"
+    changed, sentences = _predictions(model, first, other)
+    return Rival(pair[1], rows, changed, "\n".join([f"{' and '.join(pair)} {outcome}", *sentences]))
+
+
+def diff(
+    model: Model,
+    x: Any,
+    like: Sequence[Like] = (OWN, RIVAL),
+    *,
+    given: Mapping[int, Any] | None = None,
+    floats: Mapping[Any, Any] | None = None,
+) -> Diff:
+    """Run a model under some presets, and count the bytes that differ from the first one's.
+
+    `floats` holds the float model's tensors by name, and adds each layer's signal-to-noise ratio
+    and share of clipped values. Layers that cannot run are left out; `given` is as in trace.
 
     >>> from lowpcl import QArray, QParams
     >>> w = QArray(np.int8([[5], [8]]), 0.25)
     >>> model = Model.start((1, 1), QParams(1.0)).then("fully_connected", w, to=QParams(1.0))
     >>> diff(model, np.int8([[1]]), like=("tflite-micro", "xnnpack"))
     tflite-micro and xnnpack first diverge at layer 0, FULLY_CONNECTED
+    The prediction changed from 0 to 1 (the top class in tensor 2).
     layer  operator         tensor  bytes  differ alone  propagated  largest
     0      FULLY_CONNECTED  2       2      1             1           1
     """
-    if not isinstance(like, tuple | list) or len(like) != 2:
-        raise ValueError(f"like is {like!r}; pass two presets, such as ('tflite-micro', 'xnnpack')")
-    a, b = map(as_preset, like)
-    start, rows = check_inputs(model, x), []
-    traces = [BACKEND.compute(model, start, reachable(model, start.values), p) for p in (a, b)]
-    for number, layer in enumerate(model.layers):
-        own = Subject.of(model, number, Batch(traces[0], start.size), b).results()
-        base, whole, alone = (
-            np.concatenate([values[i].ravel() for i in layer.outputs], dtype=np.float64)
-            for values in (*traces, own)
+    if not isinstance(like, tuple | list) or len(like) < (2 if floats is None else 1):
+        raise ValueError(
+            f"like is {like!r}; pass two presets or more, such as ('tflite-micro', 'xnnpack')"
         )
-        counts = (int(np.count_nonzero(y != base)) for y in (alone, whole))
-        largest = float(np.abs(whole - base).max(initial=0))
-        rows.append(
-            LayerDiff._make((number, layer.opcode, layer.output, base.size, *counts, largest))
-        )
-    return Diff((a.name, b.name), tuple(rows))
+    start, presets = starting_point(model, x, given), [model.preset(each) for each in like]
+    runs = (_Run(preset, *run_what_can(model, start, preset)) for preset in presets)
+    first, rivals = next(runs), []
+    noise = () if floats is None else noise_by_layer(model, first.known.values, floats)
+    left_out = dict(first.left_out)
+    for other in runs:  # one at a time, as each holds every tensor
+        rivals.append(_rival(model, start, first, other))
+        left_out = other.left_out | left_out
+    highest = {row.layer: row for row in _rows(model, start, first, first)} if noise else {}
+    for row in (row for rival in rivals for row in rival.layers):
+        highest[row.layer] = LayerDiff._make(map(max, row, highest.get(row.layer, row)))
+    names, layers = tuple(preset.name for preset in presets), tuple(sorted(highest.values()))
+    return Diff(names, layers, tuple(rivals), noise, dict(sorted(left_out.items())))

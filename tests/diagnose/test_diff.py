@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from oracles import live_tensors
@@ -36,6 +38,50 @@ def test_the_counts_are_those_of_the_live_runtimes(rng):
     expected = [np.sum(left != right) for left, right in zip(a, b, strict=True)]
     assert [row.propagated for row in lowpcl.diff(model, x, likes).layers] == expected
     assert any(expected)
+
+
+def test_any_number_of_runtimes_and_their_predictions():
+    model = Model.start((1, 1), QParams(1.0)).then("fully_connected", QUARTER)
+    result = lowpcl.diff(model, np.int8([[1], [4]]), ("tflite-micro", "cmsis-nn", "xnnpack"))
+    assert [(r.like, r.changed, r.layers[0].alone) for r in result.rivals] == [
+        ("cmsis-nn", 0, 0),
+        ("xnnpack", 1, 1),  # 2 2 against 1 2
+    ]
+    assert result.prediction_changed and result.first.layer == 0
+    assert "1 of the 2 predictions changed" in repr(result) and "xnnpack: alone" in repr(result)
+    assert lowpcl.diff(model, np.int8([[4]])).prediction_changed is False
+    assert lowpcl.diff(MODEL, np.int8([[1]])).prediction_changed is None  # one score is no class
+
+
+def test_noise_and_clipping_against_the_float_model():
+    model = Model.start((1, 4)).then("quantize", to=QParams(1.0)).then("dequantize")
+    x = np.float32([[0.25, 3, -100, 227]])
+    result = lowpcl.diff(model, x, ["tflite-micro"], floats={"quantize_0": x, "other": [1]})
+    ((layer, tensor, snr, clipped),) = result.noise
+    assert (layer, tensor, clipped) == (0, 1, 0.25)
+    assert snr == pytest.approx(10 * np.log10((0.0625 + 9 + 100**2 + 227**2) / (0.0625 + 100**2)))
+    assert repr(result).splitlines()[-2].split()[-2:] == ["7.9", "25.00%"]
+    for floats, message in [({"other": x}, "none is a layer's"), ({1: x[:, 1:]}, "pass shape")]:
+        with pytest.raises(ValueError, match=message):
+            lowpcl.diff(model, x, floats=floats)
+
+
+def test_a_preset_that_lacks_a_rule_gives_a_partial_table(rng):
+    x = random_values(rng, (1, 8, 8, 1), "int8")
+    result = lowpcl.diff(lowpcl.digits_model(), x, ("tflite-micro", "gemmlowp"))
+    assert [row.layer for row in result.layers] == [0, 1, 2, 3, 4]
+    assert "Left out: layer 5: gemmlowp has no rule for it." in repr(result)
+    assert "top class in tensor 13" in repr(result)  # the logits
+
+
+def test_it_goes_past_an_unsupported_layer_whose_result_is_given():
+    first, second, third = MODEL.layers
+    model = replace(MODEL, layers=(first, replace(second, problem="it is custom"), third))
+    result = lowpcl.diff(model, np.int8([[1]]))
+    assert [row.layer for row in result.layers] == [0] and list(result.left_out) == [1, 2]
+    assert "agree on every byte that was compared" in repr(result)
+    result = lowpcl.diff(model, np.int8([[1]]), given={second.output: np.int8([[1, 2]])})
+    assert [row.layer for row in result.layers] == [0, 2] and result.left_out == {1: "it is custom"}
 
 
 def test_a_notebook_gets_a_table_and_a_plot(monkeypatch):
