@@ -1,6 +1,8 @@
 """Test vectors, read back by numpy, a C compiler and a Verilog simulator."""
 
+import itertools
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -14,7 +16,7 @@ from support import assert_same, random_values
 
 import lowpcl
 from lowpcl import FixedPoint, FloatScale, Model, QArray, QParams, export, reference
-from lowpcl.diagnose.dumps import read_dump
+from lowpcl.diagnose.dumps import Dump
 from lowpcl.models.tflite.write import to_bytes
 
 DIGITS = lowpcl.digits_model()
@@ -120,9 +122,10 @@ def test_a_compiled_header_holds_the_same_bytes(tmp_path, rng, compiler, standar
     manifest, arrays = read_npz(tmp_path / "a.npz")
     assert {a.dtype.name for a in arrays.values()} >= {"uint8", "int8", "float32", "float64"}
     arrays |= {f"{name}_shape": np.int32(a.shape) for name, a in arrays.items() if a.ndim > 1}
+    size = f"typedef char sized[V2_ODD_LAYER1_OUTPUT_SIZE == {2 * 3 * 3 * 10} ? 1 : -1];"
     writes = [f"fwrite(&v2_odd_{name}, sizeof v2_odd_{name}, 1, stdout);" for name in arrays]
     includes = ["<stdio.h>", '"2 odd-é.h"', '"other.h"', '"other.h"']
-    source = [*(f"#include {name}" for name in includes), "int main(void) {", *writes, "}\n"]
+    source = [*(f"#include {name}" for name in includes), size, "int main(void) {", *writes, "}\n"]
     (tmp_path / "main.c").write_text("\n".join(source), "utf-8")
     flags = (f"-std={standard}", "-Wall", "-Wextra", "-pedantic", "-Werror")
     tool(compiler, *flags, "-x", standard.rstrip("19"), "main.c", "-o", "main", cwd=tmp_path)
@@ -148,32 +151,92 @@ def test_hex_files_hold_the_same_values(tmp_path, rng):
         bits = np.array([int(word, 16) for word in words], f"u{array.itemsize}")
         assert_same(bits.view(array.dtype).reshape(array.shape), array)
         if array.dtype != np.float64:
-            assert_same(read_dump(path, array.dtype, array.shape), array)
+            assert_same(
+                Dump.read(path, array.dtype, array.size, None).shaped(array.dtype, array.shape),
+                array,
+            )
 
 
-def test_verilog_recomputes_a_layer_from_the_hex_files(tmp_path, x):
-    export(DIGITS, x[:1], tmp_path, layer=4)
-    (tmp_path / "bench.v").write_text("""
-        module bench;
-          reg signed [7:0] x[0:255], w[0:2559];
-          reg signed [31:0] bias[0:9], zero[0:0], acc;
-          integer n, k;
-          initial begin
-            $readmemh("layer4_input.hex", x);
-            $readmemh("layer4_input_zero_point.hex", zero);
-            $readmemh("layer4_weights.hex", w);
-            $readmemh("layer4_bias.hex", bias);
-            for (n = 0; n < 10; n = n + 1) begin
-              acc = bias[n];
-              for (k = 0; k < 256; k = k + 1) acc = acc + (x[k] - zero[0]) * w[256 * n + k];
-              $display("%h", acc);
-            end
-          end
-        endmodule
-    """)
-    tool("iverilog", "-o", "bench", "bench.v", cwd=tmp_path)
-    expected = (tmp_path / "layer4_accumulators.hex").read_bytes().splitlines()[2:]
-    assert tool("vvp", "bench", cwd=tmp_path).splitlines() == expected
+def rescaled(values, multiplier, shift, zero_point=0, dtype="int32", *limits):
+    return reference.requantize(
+        np.int32(values), FixedPoint(multiplier, shift, zero_point, dtype, *limits)
+    )
+
+
+@pytest.mark.parametrize("operator", ["add", "subtract", "multiply"])
+def test_the_constants_of_sums_and_products_give_the_live_runtimes_bytes(tmp_path, rng, operator):
+    x, b = random_values(rng, (2, 1, 999), "int8")
+    to = QParams(0.11 if operator == "multiply" else 0.043, -9)
+    model = Model.start(x.shape, QParams(0.031, 5))
+    model = model.then(operator, QArray(b, 0.047, -7), to=to, activation="relu6")
+    export(model, x, tmp_path / "a.npz", like="litert-reference")
+    a = {name[7:]: array for name, array in read_npz(tmp_path / "a.npz")[1].items()}
+    p, q = (a[role].astype(int) - a[f"{role}_zero_point"] for role in ("input", "input2"))
+    acc = p * q
+    if operator != "multiply":
+        p = rescaled(p << a["left_shift"], a["input_multiplier"], a["input_shift"])
+        q = rescaled(q << a["left_shift"], a["input2_multiplier"], a["input2_shift"])
+        acc = p + q if operator == "add" else p - q
+    y = rescaled(acc, a["multiplier"], a["shift"], -9, "int8", a["min"], a["max"])
+    assert_same(y, *live_tensors(to_bytes(model), "litert-reference", [x], model.outputs))
+
+
+def test_the_constants_of_softmax_by_hand(tmp_path):
+    model = Model.start((1, 2), QParams(0.1875)).then("softmax")
+    export(model, np.int8([[1, 2]]), tmp_path / "a.npz")
+    a = read_npz(tmp_path / "a.npz")[1]  # 0.1875 * 2**26 is 0.75 * 2**24
+    found = [a[f"layer0_{name}"] for name in ("multiplier", "shift", "diff_min")]
+    assert found == [0.75 * 2**31, -24, -31 * 2**26 // 2**24]
+
+
+def run_testbench(folder, language):
+    if language == "c":
+        flags = ("-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror")
+        tool("cc", *flags, "-o", "testbench", "my vectors_testbench.c", cwd=folder)
+        return subprocess.run([folder / "testbench"], capture_output=True)
+    tool("iverilog", "-g2012", "-o", "testbench", "testbench.v", cwd=folder)
+    return subprocess.run(["vvp", "testbench"], cwd=folder, capture_output=True)
+
+
+@pytest.mark.parametrize("like", ["tflite-micro", "cmsis-nn-single"])
+@pytest.mark.parametrize("language", ["c", "verilog"])
+def test_a_testbench_prints_what_verify_reads_and_notices_a_fault(tmp_path, rng, language, like):
+    model, x = Model.start((1, 5, 6, 4), QParams(0.1, 7)), random_values(rng, (2, 5, 6, 4), "int8")
+    for operator, shape, scale, options in [
+        ("conv2d", (6, 3, 2, 2), 2**-8, {"stride": (2, 1), "padding": "same"}),
+        ("depthwise_conv2d", (1, 2, 2, 12), 2**-7, {"dilation": (1, 2), "activation": "relu"}),
+        ("fully_connected", (3, 96), 0.001, {}),
+    ]:
+        w = QArray(random_values(rng, shape, "int8"), scale)
+        bias = None if "dilation" in options else rng.integers(-999, 999, shape[0], np.int32)
+        model = model.then(operator, w, bias, **options)
+    model = model.then("fully_connected", QArray(np.int8([[1, 0, -1]]), 1.5))  # shifts left
+    path = tmp_path / ("my vectors.h" if language == "c" else "")
+    export(model, x, path, like=like, testbench=True)
+    done = run_testbench(tmp_path, language)
+    assert done.returncode == 0 and b"PASS" in done.stdout
+    (tmp_path / "board.log").write_bytes(done.stdout)
+    report = lowpcl.verify(model, x, tmp_path / "board.log", like=like)
+    assert report.ok and [row.checked for row in report.layers] == [216, 192, 6, 2]
+
+    source = tmp_path / ("my vectors_testbench.c" if language == "c" else "testbench.v")
+    source.write_text(re.sub(r"l->bias \?|HAS_BIAS \?", "0 ?", source.read_text()))
+    done = run_testbench(tmp_path, language)
+    (tmp_path / "board.log").write_bytes(done.stdout)
+    report = lowpcl.verify(model, x, tmp_path / "board.log")
+    assert done.returncode and (report.first, report.cause) == (0, "missing_bias")
+
+
+def test_unsupported_layers_are_left_out_and_named(tmp_path, x):
+    layers = [*DIGITS.layers]
+    layers[3] = replace(layers[3], problem="it is custom")
+    model, flat = replace(DIGITS, layers=tuple(layers)), reference.trace(DIGITS, x)[10]
+    with pytest.warns(UserWarning, match="layer 3: it is custom.* layers 4 to 5"):
+        export(model, x, tmp_path / "a.npz")
+    assert list(read_npz(tmp_path / "a.npz")[0]["left_out"]) == ["3", "4", "5"]
+    with pytest.warns(UserWarning, match=r"layer 3: it is custom\.$"):
+        export(model, x, tmp_path / "b.npz", given={10: flat})
+    assert_same(read_npz(tmp_path / "b.npz")[1]["layer5_output"], reference.run(DIGITS, x))
 
 
 def contents(folder):
@@ -202,12 +265,49 @@ def test_a_file_is_replaced_whole_and_only_when_asked(tmp_path, monkeypatch, x, 
     assert {*contents(tmp_path)} == {*files} and (tmp_path / mine).read_bytes() != b"mine"
 
 
+def test_a_folder_is_replaced_all_or_nothing(tmp_path, monkeypatch, x):
+    export(DIGITS, x, tmp_path, testbench=True)
+    (tmp_path / "layer2_board.hex").write_text("mine")
+    before, usual = contents(tmp_path), Path.replace
+    for failing in (1, 20, len(before) + 5):  # while old files go, and while new ones come
+        calls = itertools.count(1)
+
+        def replace_or_fail(path, target, calls=calls, failing=failing):
+            if next(calls) == failing:
+                raise OSError("Input/output error")
+            return usual(path, target)
+
+        with monkeypatch.context() as patch, pytest.raises(OSError, match="Input/output"):
+            patch.setattr(Path, "replace", replace_or_fail)
+            export(DIGITS, x[:1], tmp_path, layer=1, overwrite=True)
+        assert contents(tmp_path) == before
+    files = export(DIGITS, x[:1], tmp_path, layer=1, overwrite=True)
+    assert {*contents(tmp_path)} == {*files, tmp_path / "layer2_board.hex"}
+
+
+@pytest.mark.skipif(os.name != "posix", reason="links and modes are POSIX's")
+def test_links_modes_and_names_are_respected(tmp_path, x):
+    for link, target in (("A.NPZ", "private"), ("run.v2", "elsewhere")):
+        (tmp_path / link).symlink_to(target)
+    (tmp_path / "private").touch(0o600)
+    for name in ("A.NPZ", "run.v2", "run.v2", "B.H", "my.hex/"):
+        export(DIGITS, x, f"{tmp_path}/{name}", layer=5, overwrite=True)
+    assert (tmp_path / "A.NPZ").is_symlink() and (tmp_path / "run.v2").is_symlink()
+    assert (tmp_path / "private").stat().st_mode & 0o777 == 0o600
+    assert (
+        read_npz(tmp_path / "private")[0]["layer5"] and "B_layer5" in (tmp_path / "B.H").read_text()
+    )
+    assert all((tmp_path / name / "manifest.json").exists() for name in ("elsewhere", "my.hex"))
+
+
 def test_mistakes_leave_nothing_behind(tmp_path, x):
     for given, out, options, message in [
         (x, "a.txt", {}, r"end it in \.npz or \.h"),
         (x, "no/a.h", {}, "does not exist; create it first"),
         (x[:0], "hex", {}, "is empty; pass at least one input"),
         (x[0], "hex", {}, r"pass shape \(1, 8, 8, 1\)"),
+        (x, "a.npz", {"testbench": True}, "a testbench goes with"),
+        (x, "hex", {"testbench": True, "like": "xnnpack"}, "there is none"),
         (x, "hex", {"layer": 6}, "use -6 to 5"),
         (x, "hex", {"like": "gemmlowp"}, "has no rule for softmax"),
     ]:
