@@ -2,13 +2,19 @@
 
 import argparse
 import sys
+import traceback
+import warnings
 from collections.abc import Sequence
 from importlib import metadata
 
 from ..opencl.runtime.devices import DeviceError
-from . import bench, diff, doctor, export, grade, identify, notebooks
+from . import bench, diff, doctor, export, grade, identify, info, notebooks, run, verify
 
-_COMMANDS = (doctor, notebooks, grade, diff, identify, export, bench)
+_COMMANDS = (info, run, diff, verify, identify, export, doctor, notebooks, grade, bench)
+
+
+def _format_warning(message: object, *place: object, **more: object) -> str:
+    return f"lowpcl: warning: {message}\n"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -20,8 +26,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     for command in _COMMANDS:
         command.register(commands)
     args = parser.parse_args(argv)
+    usual_form, warnings.formatwarning = warnings.formatwarning, _format_warning
     try:
         return args.run(args) or 0
-    except (ValueError, TypeError, OverflowError, OSError, DeviceError) as error:
+    except (ValueError, TypeError, OverflowError, OSError, ImportError, DeviceError) as error:
         print(f"lowpcl: {error}", file=sys.stderr)
-        return 2
+    except MemoryError as error:
+        print(f"lowpcl: out of memory; use a smaller batch or file. {error}", file=sys.stderr)
+    except Exception:  # Python would exit with 1, which is a verdict here
+        traceback.print_exc()
+    finally:
+        warnings.formatwarning = usual_form
+    return 2

@@ -1,38 +1,54 @@
 """`lowpcl identify`: name the arithmetic behind a dump of output bytes."""
 
 import argparse
+import math
 from typing import Any
 
-from ..core.checks import INT32
+from ..core.checks import INT32, Array, DType, Shape
 from ..core.values import QParams
-from ..diagnose.dumps import FORMATS, read_dump
+from ..diagnose.dumps import FORMATS, Dump
 from ..diagnose.findings import Identification
 from ..diagnose.identify import identify, identify_layer
-from ..diagnose.subjects import layer_of_model, starting_point
-from ..models.tflite.read import load_tflite
-from .inputs import add_input_options, chosen_inputs
+from ..diagnose.subjects import check_layer
+from ..models.plans import batched
+from .inputs import (
+    INPUT_OPTIONS,
+    MODEL_HELP,
+    add_input_options,
+    add_like_option,
+    open_model,
+    read_inputs,
+)
 
-_WITH_MODEL = ("layer", "input", "layer_input")
+_WITH_MODEL = ("layer", *INPUT_OPTIONS)
 _SCALES = ("a_scale", "b_scale", "out_scale")
 _WITH_ACC = (*_SCALES, "zero_point", "dtype", "min", "max")
 
 
+def _read(path: str, dtype: DType, shape: Shape | None, format: str | None = None) -> Array:
+    dump = Dump.read(path, dtype, None if shape is None else math.prod(shape), format)
+    values = dump.shaped(dtype, shape)
+    print(f"Read {path} {dump.note}: {dtype} of shape {values.shape}.")
+    return values
+
+
 def _from_model(args: argparse.Namespace) -> Identification:
-    model, number = load_tflite(args.model), -1 if args.layer is None else args.layer
-    x = chosen_inputs(model, args)
-    subject = layer_of_model(model, starting_point(model, x), number, args.like)
-    layer = model.layers[number]
-    usual = subject.plan.tensors[layer.output]
-    print(f"Layer {model.layers.index(layer)}, {layer.opcode}, gives shape {usual.shape}.")
-    observed = read_dump(args.observed, usual.dtype, usual.shape, args.format)
-    return identify_layer(model, x, observed, layer=number, like=args.like)
+    model = open_model(args.model)
+    number = check_layer(model, -1 if args.layer is None else args.layer)
+    if not (args.input or args.layer_input or args.seed is not None):
+        raise ValueError("give the model's --input, its --seed, or a --layer and its --layer-input")
+    start, layer = read_inputs(model, args), model.layers[number]
+    y = batched(model.tensors[layer.output], start.size)
+    print(f"Layer {number}, {layer.opcode}, gives shape {y.shape}.")
+    observed = _read(args.observed, y.dtype, y.shape, args.format)
+    return identify_layer(model, start.values, observed, layer=number, like=model.preset(args.like))
 
 
 def _from_accumulators(args: argparse.Namespace) -> Identification:
     if any(getattr(args, name) is None for name in _SCALES):
         raise ValueError("--acc needs --a-scale, --b-scale and --out-scale")
     to = QParams(args.out_scale, args.zero_point or 0, args.dtype or "int8")
-    acc, channels = read_dump(args.acc, INT32), len(args.b_scale)
+    acc, channels = _read(args.acc, INT32, None), len(args.b_scale)
     if acc.ndim == 1 and channels > 1 and acc.size % channels == 0:
         acc = acc.reshape(-1, channels)
     if channels > 1 and acc.shape[-1:] != (channels,):
@@ -40,8 +56,7 @@ def _from_accumulators(args: argparse.Namespace) -> Identification:
             f"{args.acc} has shape {acc.shape}, but --b-scale has {channels} values; "
             "give one scale, or one for each channel of the last axis"
         )
-    print(f"The accumulators in {args.acc} have shape {acc.shape}.")
-    observed = read_dump(args.observed, to.dtype, acc.shape, args.format)
+    observed = _read(args.observed, to.dtype, acc.shape, args.format)
     scales = {"a_scale": args.a_scale, "b_scale": args.b_scale}
     return identify(acc, observed, **scales, to=to, min=args.min, max=args.max)
 
@@ -65,12 +80,13 @@ def register(commands: Any) -> None:
         "--format", choices=FORMATS, help="of OBSERVED, if its name does not say; hex needs no 0x"
     )
     source = parser.add_mutually_exclusive_group(required=True)
-    source.add_argument("--model", help="a quantized .tflite file")
+    source.add_argument("--model", help=MODEL_HELP)
     source.add_argument("--acc", help="a file of int32 accumulators, bias included")
 
     model = parser.add_argument_group("with --model")
     model.add_argument("--layer", type=int, metavar="N", help="counted from 0 (default: the last)")
-    add_input_options(model)
+    add_input_options(model, layer_input=True)
+    add_like_option(model)
 
     acc = parser.add_argument_group("with --acc")
     acc.add_argument("--a-scale", type=float, metavar="S", help="the input's scale")

@@ -1,58 +1,123 @@
 """The options that give a model its input, shared by the commands that run one."""
 
 import argparse
+import math
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
+from ..core import checks
 from ..core.checks import Array
 from ..core.presets import PRESETS
-from ..diagnose.dumps import read_dump
-from ..diagnose.subjects import check_layer
+from ..diagnose import samples
+from ..diagnose.logs import Dumps
+from ..diagnose.subjects import check_layer, starting_point
+from ..models.formats import load_model
 from ..models.graph import Model
+from ..models.inputs import Batch
+from ..models.plans import batched
 
-INPUT_HELP = "the model's input or a batch, as .npy, .bin, .hex or text; repeat it for several"
+MODEL_HELP = "a quantized .tflite or .onnx file"
+PRESET_NAMES = ", ".join(PRESETS)
+INPUT_OPTIONS = ("input", "layer_input", "real", "range", "seed", "given")
 
 
-def add_input_options(parser: Any) -> None:
-    given = parser.add_mutually_exclusive_group()
-    given.add_argument("--input", action="append", metavar="X", help=INPUT_HELP)
-    given.add_argument(
-        "--layer-input", action="append", metavar="X", help="the layer's own input instead"
+def open_model(path: str) -> Model:
+    """Layers that lowpcl cannot run stay in it, and each command says what it left out."""
+    return load_model(path, strict=False)
+
+
+def add_input_options(parser: Any, layer_input: bool = False) -> None:
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument(
+        "--input",
+        action="append",
+        metavar="X",
+        help="the model's input or a batch: .npy, .bin, .hex, text, PNG or JPEG. Repeat it for "
+        "several inputs. Without it, the input is random",
+    )
+    if layer_input:
+        source.add_argument(
+            "--layer-input", action="append", metavar="X", help="the layer's own input instead"
+        )
+    source.add_argument("--seed", type=int, metavar="N", help="of the random input (default: 0)")
+    parser.add_argument(
+        "--real",
+        action="store_const",
+        const=True,
+        help="X holds real values to quantize, even if they are whole; a .bin holds float32",
     )
     parser.add_argument(
+        "--range",
+        type=float,
+        nargs=2,
+        metavar=("BLACK", "WHITE"),
+        help="the real values of a picture's 0 and 255 (default: the ends of a quantized input's "
+        "range, or else 0 and 1)",
+    )
+    parser.add_argument(
+        "--given",
+        metavar="DUMPS",
+        help="results of layers that lowpcl cannot run: a log, a folder or an .npz file",
+    )
+    parser.set_defaults(layer_input=None)
+
+
+def add_like_option(parser: Any, default: str = "tflite-micro, or onnxruntime for .onnx") -> None:
+    parser.add_argument(
         "--like",
-        default="tflite-micro",
         choices=PRESETS,
         metavar="PRESET",
-        help=f"whose arithmetic runs the model: {', '.join(PRESETS)} (default: %(default)s)",
+        help=f"whose arithmetic runs the model: {PRESET_NAMES} (default: {default})",
     )
 
 
-def _read(
-    model: Model, indices: Sequence[int], option: str, paths: Sequence[str]
-) -> dict[int, Array]:
-    tensors = [model.tensors[index] for index in indices]
-    if len(paths) != len(tensors):
+def _read(model: Model, indices: Sequence[int], args: argparse.Namespace) -> dict[int, Array]:
+    tensors, values = [model.tensors[index] for index in indices], {}
+    paths = [Path(name) for name in args.input or args.layer_input or ()]
+    if paths and len(paths) != len(tensors):
+        option = "--input" if args.input else "--layer-input"
         wanted = " and ".join(f"{t.dtype} {t.shape}" for t in tensors)
         raise ValueError(f"{option} is given {len(paths)} times; give it once each for {wanted}")
+    are_pictures = [path.suffix.lower() in samples.PICTURES for path in paths]
+    if args.range and not (any(are_pictures) and math.isfinite(sum(args.range))):
+        raise ValueError("--range takes two finite numbers, and an --input that is a picture")
+    seed = checks.as_integer("--seed", args.seed or 0, 0)
+    for position, (index, tensor) in enumerate(zip(indices, tensors, strict=True)):
+        if not paths:
+            values[index], note = samples.seeded(tensor, seed + position)
+        elif are_pictures[position]:
+            values[index], note = samples.from_picture(paths[position], tensor, args.range)
+        else:
+            values[index], note = samples.from_numbers(paths[position], tensor, bool(args.real))
+        print(note)
+    return values
+
+
+def whole_tensors(model: Model, dumps: Dumps, batch: int) -> dict[int, Array]:
+    """Those of which every value was dumped, in their shapes."""
+    tensors = {index: batched(model.tensors[index], batch) for index in dumps.values}
     return {
-        index: read_dump(path, t.dtype, t.shape, batched=t.shape[:1] == (1,))
-        for index, t, path in zip(indices, tensors, paths, strict=True)
+        i: x.reshape(tensors[i].shape) for i, x in dumps.values.items() if x.size == tensors[i].size
     }
 
 
-def model_inputs(model: Model, paths: Sequence[str]) -> Any:
-    """x as `run` takes it."""
-    first, *others = _read(model, model.inputs, "--input", paths).values()
-    return [first, *others] if others else first
-
-
-def chosen_inputs(model: Model, args: argparse.Namespace) -> Any:
-    """The model's input, or else the layer's own by tensor index."""
-    if args.input:
-        return model_inputs(model, args.input)
-    if not args.layer_input or args.layer is None:
-        raise ValueError("give the model's --input, or a --layer and its --layer-input")
-    reads = model.layers[check_layer(model, args.layer)].inputs
-    indices = tuple(dict.fromkeys(i for i in reads if model.tensors[i].data is None))
-    return _read(model, indices, "--layer-input", args.layer_input)
+def read_inputs(
+    model: Model, args: argparse.Namespace, known: dict[int, Array] | None = None
+) -> Batch:
+    """The model's inputs or a layer's own, with what --given adds. Prints what it read."""
+    indices = model.inputs
+    if args.layer_input:
+        if args.layer is None:
+            raise ValueError("give the model's --input, or a --layer and its --layer-input")
+        reads = model.layers[check_layer(model, args.layer)].inputs
+        indices = tuple(dict.fromkeys(i for i in reads if model.tensors[i].data is None))
+    start = starting_point(model, known or _read(model, indices, args))
+    if args.given is None:
+        return start
+    dumps = Dumps(model, args.given, start.size)
+    print(*dumps.notes, sep="\n")
+    given = whole_tensors(model, dumps, start.size)
+    if short := dumps.values.keys() - given.keys():
+        raise ValueError(f"{args.given} has only part of tensor {min(short)}; --given takes all")
+    return starting_point(model, start.values, given)

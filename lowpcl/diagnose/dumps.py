@@ -49,30 +49,28 @@ def _from_npy(path: Path) -> Array:
         raise ValueError(f"{path} is not an array written by numpy.save: {error}") from None
 
 
+def _looks_like(data: bytes, kind: DType) -> bool:
+    values = np.frombuffer(data, kind, len(data) // kind.itemsize)
+    if kind.kind == "i":
+        return bool(values.any() and values.min() >= -128 and values.max() <= 255)
+    if kind == FLOAT32 and not values[::2].any():  # as with whole numbers in float64
+        return False
+    with np.errstate(invalid="ignore"):
+        sizes = np.abs(values[values != 0])
+        return bool(sizes.size and np.all((sizes > 1e-12) & (sizes < 1e6)))
+
+
 def _wider_type(data: bytes, dtype: DType, size: int) -> str:
     """The type of which raw bytes look like whole samples, when they could be a batch too."""
-
-    def plausible(kind: DType) -> bool:
-        values = np.frombuffer(data, kind, len(data) // kind.itemsize)
-        if kind.kind == "i":
-            return bool(values.any() and values.min() >= -128 and values.max() <= 255)
-        with np.errstate(invalid="ignore"):
-            sizes = np.abs(values[values != 0])
-            return bool(sizes.size and np.all((sizes > 1e-12) & (sizes < 1e6)))
-
     if len(data) > 8 and re.fullmatch(rb"[-\d.,\s]*\d[,\s][-\d.,\s]*", data[:4096]):
         return "text"
-    if (
-        dtype == FLOAT32
-        and plausible(dtype)
-        and np.frombuffer(data, dtype, len(data) // 4)[::2].any()
-    ):
-        return ""  # whole numbers in float64 would have every other word 0
-    kinds = map(np.dtype, ("int64", "int32", "int16", "float32", "float64"))
-    wider = (
-        k for k in kinds if k.itemsize > dtype.itemsize and not len(data) % (size * k.itemsize)
-    )
-    return next((kind.name for kind in wider if plausible(kind)), "")
+    if dtype == FLOAT32 and _looks_like(data, dtype):
+        return ""
+    for kind in map(np.dtype, ("int64", "int32", "int16", "float32", "float64")):
+        is_whole = kind.itemsize > dtype.itemsize and len(data) % (size * kind.itemsize) == 0
+        if is_whole and _looks_like(data, kind):
+            return kind.name
+    return ""
 
 
 class Dump(NamedTuple):
@@ -105,6 +103,7 @@ class Dump(NamedTuple):
                 raise ValueError(
                     f"{path} looks like {kind}, and not like raw {dtype} values; "
                     + ("name it .txt" if kind == "text" else "save it as .npy, which has a type")
+                    + ", or pass --real" * (kind == "float32")
                 )
             return Dump(path, format, from_bytes(path, data, dtype), None)
         text = Printout(path, size, format == "hex")
@@ -136,14 +135,3 @@ class Dump(NamedTuple):
             )
         check_same_order(str(self.path), values.shape, shape)
         return values.astype(dtype).reshape(shape)
-
-
-def read_dump(
-    path: PathLike,
-    dtype: DType,
-    shape: Shape | None = None,
-    format: str | None = None,
-    batched: bool = False,
-) -> Array:
-    size = None if shape is None else math.prod(shape)
-    return Dump.read(path, dtype, size, format).shaped(dtype, shape, batched)

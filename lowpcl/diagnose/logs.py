@@ -27,15 +27,14 @@ _PARAMETER = re.compile(
 _HOW = "name it 'layer N', 'tensor N' or as the model does"
 
 
-def read_npz(path: Path) -> Iterator[tuple[str, Array]]:
+def read_npz(path: Path) -> dict[str, Array]:
     try:
         with zipfile.ZipFile(path) as archive:
             check_size("unpacked, it", sum(entry.file_size for entry in archive.infolist()))
         with np.load(path) as file:
-            arrays = dict(file)
+            return dict(file)
     except (ValueError, zipfile.BadZipFile, zlib.error, EOFError, MemoryError) as error:
         raise ValueError(f"cannot read {path} as arrays written by numpy.savez: {error}") from None
-    return iter(arrays.items())
 
 
 class Dumps:
@@ -62,7 +61,7 @@ class Dumps:
         elif (path := Path(source)).is_dir():
             self._from_folder(path)
         elif path.suffix.lower() == ".npz":
-            self._from_mapping(dict(read_npz(path)), path)
+            self._from_mapping(read_npz(path), path)
         else:
             self._from_log(path)
         self._sum_up("dumps" if isinstance(source, Mapping) else str(source))

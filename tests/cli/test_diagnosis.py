@@ -1,13 +1,15 @@
-"""`lowpcl identify`, `export` and `diff`, as they are typed."""
+"""The commands that take a model, as they are typed."""
 
 import shlex
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 from oracles import live_tensors
+from PIL import Image
 from support import assert_same, random_values
 
 import lowpcl
@@ -62,7 +64,12 @@ def test_arrays_with_shapes_go_with_flat_dumps(command, acc, observed, b_scale):
 @pytest.mark.parametrize("given", ["--input x.txt", "--layer 1 --layer-input x.txt"])
 def test_identify_from_a_model(command, given):
     printed = command(f"identify y.csv --model 'my model.tflite' {given}")
-    assert printed.startswith("Layer 1, FULLY_CONNECTED, gives shape (1, 4).\nRounding double_up ")
+    assert printed.splitlines()[:4] == [
+        "Read x.txt as text: int8 of shape (1, 1).",
+        "Layer 1, FULLY_CONNECTED, gives shape (1, 4).",
+        "Read y.csv as text: int8 of shape (1, 4).",
+        "Rounding double_up fits all 4 values.",
+    ]
 
 
 def test_identify_a_live_runtime_from_its_logits(command, rng):
@@ -78,7 +85,7 @@ def test_identify_a_live_runtime_from_its_logits(command, rng):
 
 def test_export_and_identify_what_was_exported(command):
     line = "export 'my model.tflite' {} --input x.txt --like xnnpack"
-    assert command(line.format("v.npz")) == "wrote v.npz\n"
+    assert command(line.format("v.npz")).endswith("\nwrote v.npz\n")
     with np.load("v.npz") as file:
         assert_same(file["layer1_output"], np.int8([[1, 2, -2, -2]]))
     assert "v.npz exists" in command(line.format("v.npz"), status=2)
@@ -97,10 +104,123 @@ def test_export_and_identify_what_was_exported(command):
 def test_diff(command, x):
     np.save("x.npy", np.int8([[1]]))
     printed = command(f"diff 'my model.tflite' --input {x} --like tflite-micro xnnpack")
-    verdict, _, first, second = printed.splitlines()
+    _, verdict, prediction, _, first, second = printed.splitlines()
     assert verdict == "tflite-micro and xnnpack first diverge at layer 1, FULLY_CONNECTED"
+    assert prediction.startswith("The prediction did not change: it is 1 ")
     assert first.split()[-4:] == ["1", "0", "0", "0"]
     assert second.split()[-4:] == ["4", "3", "3", "1"]  # 2 3 -3 -2 against 1 2 -2 -2
+
+
+def test_diff_of_many_runtimes_and_its_exit_status(command):
+    line = "diff --like tflite-micro cmsis-nn {} 'my model.tflite' --input x.txt --exit-code"
+    assert "agree on every byte" in command(line.format(""))
+    assert "xnnpack first diverge at layer 1" in command(line.format("xnnpack"), status=1)
+    np.savez("floats.npz", fully_connected_1=np.float32([[1.25, 2.5, -2.5, -1.5]]))
+    printed = command("diff 'my model.tflite' --input x.txt --floats floats.npz")
+    assert "lowest SNR, 10.9 dB, at layer 1" in printed  # 16.3125 over 1.3125
+
+
+def test_verify(command):
+    Path("good.log").write_text("booting\nlayer 1\n2 3 -3 -2\n")
+    Path("bad.log").write_text("tensor 0: 1\nlayer 1\n-126 -125 125 126\n")
+    assert "are right" in command("verify 'my model.tflite' good.log --input x.txt")
+    assert "name it with --input" in command("verify 'my model.tflite' good.log", status=1)
+    printed = command("verify 'my model.tflite' bad.log", status=1)
+    assert "The input is the one in the dumps" in printed and "Cause: signedness" in printed
+
+
+def test_run_and_verify_share_the_seeded_input(command):
+    printed = command("run 'my model.tflite' --seed 3 --like xnnpack --out y.npz")
+    x = np.random.RandomState(3).randint(-128, 128)
+    assert "random, from seed 3" in printed
+    assert_same(
+        np.load("y.npz")["tensor3"],
+        np.int8(np.clip(np.rint([[5, 10, -10, -6]] * np.array(x / 4)), -128, 127)),
+    )
+    Path("run.log").write_text(printed.partition("wrote")[0])
+    for dumps in ("run.log", "y.npz"):
+        assert "xnnpack" in command(f"verify 'my model.tflite' {dumps} --seed 3")
+
+
+@pytest.fixture
+def echo(command):
+    """What a model with this input gets for some options, and what is printed."""
+
+    def run(shape, params, options, status=0):
+        model = Model.start(shape, params).then("reshape", shape=shape)
+        lowpcl.save_tflite(model, "echo.tflite", overwrite=True)
+        printed = command(f"run echo.tflite --out y.npy --overwrite {options}", status)
+        return printed if status else (np.load("y.npy"), printed)
+
+    return run
+
+
+def test_a_picture_as_the_input(echo, rng):
+    pixels = random_values(rng, (4, 6, 3), "uint8")
+    Image.fromarray(pixels).save("a.PNG")
+    y, printed = echo((1, 4, 6, 3), QParams(2 / 255, -1), "--input a.PNG")
+    assert_same(y[0], np.int8(pixels.astype(int) - 128))
+    assert "a 6x4 PNG in mode RGB" in printed and "stand for -0.996078 to 1.00392" in printed
+    y, printed = echo((1, 3, 4, 6), None, "--input a.PNG --range -1 1")
+    assert_same(y[0], np.float32(pixels.transpose(2, 0, 1) / 255 * 2 - 1))
+
+    Image.fromarray(np.uint16([[257 * 40] * 8] * 8)).save("deep.png")
+    y, printed = echo((1, 2, 2), QParams(1.0, 0, "uint8"), "--input deep.png")
+    assert (y == 40).all() and "resized to 2x2 (bilinear" in printed
+    turned, exif = np.uint8([[0] * 8 + [255] * 8] * 8), Image.Exif()
+    exif[274] = 6  # a phone's note that the left edge is the top
+    Image.fromarray(turned).save("a.jpg", exif=exif)
+    y, _ = echo((1, 16, 8, 1), QParams(1.0, 0, "uint8"), "--input a.jpg")
+    assert y[0, :8].max() < 5 and y[0, 8:].min() > 250
+    Path("cut.png").write_bytes(Path("a.PNG").read_bytes()[:60])
+    assert "is no PNG or JPEG" in echo((1, 4, 6, 3), None, "--input cut.png", status=2)
+
+
+def test_real_values_as_the_input(echo):
+    real, params = np.float32([[0.5, -1.25, 3, 99]]), QParams(0.25, 1)
+    np.save("real.npy", real)
+    np.savetxt("real.csv", real, delimiter=",")
+    real.tofile("real.bin")
+    for options in ("real.npy", "real.csv", "real.bin --real"):
+        y, printed = echo((1, 4), params, f"--input {options}")
+        assert y.tolist() == [[3, -4, 13, 127]] and "(25.0% clipped)" in printed
+    assert echo((1, 4), params, "--input acc.txt --real")[0].tolist() == [[21, 41, -39, -23]]
+    np.save("whole.npy", real.round())
+    assert "may be stored or real" in echo((1, 4), params, "--input whole.npy", status=2)
+
+
+def test_a_wrong_file_is_not_taken_for_a_batch(echo, rng):
+    x = random_values(rng, (1, 16), "int8")
+    for kind in ("float32", "int64", "int32", "int16", "float64"):
+        x.astype(kind).tofile("wide.bin")
+        assert f"looks like {kind}" in echo((1, 16), QParams(1.0), "--input wide.bin", status=2)
+    np.savetxt("header.csv", [np.arange(16), x[0]], "%d", ",")
+    assert "it numbers the columns" in echo((1, 16), QParams(1.0), "--input header.csv", status=2)
+    np.save("x.npy", x)
+    Path("x.npy").rename("x.bin")
+    y, printed = echo((1, 16), QParams(1.0), "--input x.bin")
+    assert (y == x).all() and "Read x.bin as npy: int8 of shape (1, 16)." in printed
+    random_values(rng, (8, 16), "int8").tofile("batch.bin")
+    assert "(8, 16), a batch of 8" in echo((1, 16), QParams(1.0), "--input batch.bin")[1]
+
+
+def test_the_commands_say_what_they_left_out(command, monkeypatch):
+    model = MODEL.then("relu")
+    layers = (model.layers[0], replace(model.layers[1], problem="it is custom"), model.layers[2])
+    monkeypatch.setattr(
+        "lowpcl.cli.inputs.load_model", lambda *_, strict: replace(model, layers=layers)
+    )
+    assert "Cannot run: layer 1: it is custom." in command("info MODEL")
+    Path("given.log").write_text("layer 1: 4 -4 5 -5")
+    for line in ("run MODEL", "diff MODEL", "export MODEL v.npz --overwrite"):
+        assert "layer 1: it is custom.\nLeft out: layer 2: an operand" in command(line)
+        assert "Left out: layer 2" not in command(f"{line} --given given.log")
+    assert "[[4 0 5 0]]" in command("run MODEL --given given.log")
+
+
+def test_running_out_of_memory_is_no_verdict(command, monkeypatch):
+    monkeypatch.setattr("lowpcl.cli.identify.identify", lambda *_, **__: np.empty(2**60, np.int8))
+    assert "out of memory" in command(f"identify y.csv --acc acc.txt {SCALES}", status=2)
 
 
 @pytest.mark.parametrize(
@@ -119,11 +239,17 @@ def test_diff(command, x):
         ("identify y.csv --model x.txt --input x.txt", "x.txt is not a .tflite model"),
         ("export MODEL v.c --input x.txt", "end it in .npz or .h"),
         ("export MODEL v.h --input x.txt --input x.txt", "--input is given 2 times"),
-        ("diff MODEL --input real.npy --like acl xnnpack", "real.npy holds float64; save int8"),
+        ("diff MODEL --like acl", "name two or more"),
+        ("diff MODEL --like acl xnpack", "'xnpack'"),
+        ("diff --like acl xnnpack", "No such file"),
+        ("run MODEL --input x.txt --range 0 1", "an --input that is a picture"),
+        ("run MODEL --input x.png", "which is no grey or RGB image"),
+        ("run MODEL --out y.txt", "end it in .npz or .npy"),
+        ("run MODEL --out y.csv", "y.csv exists"),
+        ("verify MODEL y.csv", "has no values of a tensor"),
     ],
 )
 def test_mistakes_get_a_message(command, line, message):
-    np.save("real.npy", np.full((1, 1), 0.5))
     assert message in command(line.replace("MODEL", "'my model.tflite'"), status=2)
 
 

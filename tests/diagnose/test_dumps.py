@@ -1,6 +1,7 @@
 """Observed values, as people dump them."""
 
 import io
+import math
 import re
 import tracemalloc
 
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 from support import assert_same
 
-from lowpcl.diagnose.dumps import read_dump
+from lowpcl.diagnose.dumps import Dump
 
 VALUES = np.int8([[2, -3, 127], [-128, 0, 16]])
 
@@ -20,9 +21,10 @@ def npy(array):
 
 @pytest.fixture
 def read(tmp_path):
-    def from_content(name, content, dtype="int8", shape=VALUES.shape, **options):
+    def from_content(name, content, dtype="int8", shape=VALUES.shape, format=None, batched=False):
         (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_dump(tmp_path / name, np.dtype(dtype), shape, **options)
+        dump = Dump.read(tmp_path / name, np.dtype(dtype), shape and math.prod(shape), format)
+        return dump.shaped(np.dtype(dtype), shape, batched)
 
     return from_content
 
