@@ -53,9 +53,9 @@ def _looks_like(data: bytes, kind: DType) -> bool:
     values = np.frombuffer(data, kind, len(data) // kind.itemsize)
     if kind.kind == "i":
         return bool(values.any() and values.min() >= -128 and values.max() <= 255)
-    if kind == FLOAT32 and not values[::2].any():  # as with whole numbers in float64
-        return False
     with np.errstate(invalid="ignore"):
+        if kind == FLOAT32 and not values[::2].any():  # as with whole numbers in float64
+            return False
         sizes = np.abs(values[values != 0])
         return bool(sizes.size and np.all((sizes > 1e-12) & (sizes < 1e6)))
 
