@@ -29,11 +29,11 @@ def on_device(x: object) -> bool:
     return hasattr(x, "base_data")
 
 
-def detached(x: Any) -> Any:
-    """A PyTorch tensor in a form that numpy reads: without its gradient, or its scale."""
-    if not hasattr(x, "is_quantized"):
-        return x
-    return x.int_repr() if x.is_quantized else x.detach()
+def detached(name: str, x: Any) -> Any:
+    """A PyTorch tensor without its gradient, so that numpy reads it."""
+    if getattr(x, "is_quantized", False):
+        raise TypeError(f"{name} is a quantized tensor; pass its .int_repr() or its .dequantize()")
+    return x.detach() if hasattr(x, "is_quantized") else x
 
 
 def either(choices: Collection[object]) -> str:
@@ -72,7 +72,7 @@ def as_tensor(name: str, x: Any, allowed: Collection[DType], min_rank: int = 0) 
     if not on_device(x):
         if INT32 in allowed and isinstance(x, list | tuple):
             x = as_integers(name, x, INT32_MIN, INT32_MAX)
-        x = np.asarray(detached(x))
+        x = np.asarray(detached(name, x))
         if not x.dtype.isnative:
             x = x.astype(x.dtype.newbyteorder("="))
     if x.dtype not in allowed:
@@ -92,7 +92,7 @@ def require_all(name: str, values: Array, good: Any, remedy: str) -> None:
 
 def as_integers(name: str, value: Any, low: int, high: int) -> Array:
     """Whole numbers in [low, high], of any shape, as a new int32 array."""
-    values = np.asarray(detached(value) if not on_device(value) else None)
+    values = np.asarray(detached(name, value) if not on_device(value) else None)
     if values.size and values.dtype.kind not in "iu" and type(value) is not int:
         raise TypeError(f"{name} is {value!r}; pass integers from {low} to {high}, on the host")
     require_all(name, values, (values >= low) & (values <= high), f"use {low} to {high}")
@@ -111,7 +111,7 @@ def as_integer(name: str, value: Any, low: int = INT32_MIN, high: int = INT32_MA
 
 def as_reals(name: str, value: Any, dtype: DType = FLOAT32) -> Array:
     """Real numbers of any shape, rounded to `dtype`, and finite there."""
-    given = np.asarray(detached(value) if not on_device(value) else None)
+    given = np.asarray(detached(name, value) if not on_device(value) else None)
     if given.dtype.kind not in "fiu":
         raise TypeError(f"{name} is {value!r}; pass real numbers, on the host")
     with np.errstate(over="ignore"):
@@ -187,4 +187,4 @@ def on_host(name: str, x: Tensor) -> Array:
     """The reference opens no device, so it cannot read a device array."""
     if on_device(x):
         raise TypeError(f"{name} is on a device, but the reference takes numpy arrays; use .get()")
-    return np.asarray(detached(x))
+    return np.asarray(detached(name, x))

@@ -188,10 +188,9 @@ def adopted(x: Any) -> Any:
     if not getattr(x, "is_quantized", False):
         return x
     if "per_channel" in str(x.qscheme()):
-        return QArray(
-            x, x.q_per_channel_scales(), x.q_per_channel_zero_points(), x.q_per_channel_axis()
-        )
-    return QArray(x, x.q_scale(), x.q_zero_point())
+        scales, zero_points = x.q_per_channel_scales(), x.q_per_channel_zero_points()
+        return QArray(x.int_repr(), scales, zero_points, x.q_per_channel_axis())
+    return QArray(x.int_repr(), x.q_scale(), x.q_zero_point())
 
 
 def as_qarray(name: str, x: Any) -> QArray:

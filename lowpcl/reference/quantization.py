@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ..core.checks import Array, check_instance, on_host
+from ..core.checks import Array, on_host
 from ..core.presets import Like
 from ..core.products import check_compare, check_vector_size
-from ..core.values import QArray, QParams, broadcastable, with_params
+from ..core.values import QArray, QParams, as_qarray, broadcastable, with_params
 from ..operators.conversions import plan_quantize
 
 
@@ -43,7 +43,7 @@ def dequantize(q: QArray) -> Array:
     >>> dequantize(QArray(np.array([130, 126], np.uint8), 0.5, 128)).tolist()
     [1.0, -1.0]
     """
-    check_instance("q", q, QArray)
+    q = as_qarray("q", q)
     scale, zero_point = broadcastable(q.params, len(q.shape))
     with np.errstate(over="ignore"):
         return np.asarray((on_host("q", q.values) - zero_point).astype(np.float32) * scale)

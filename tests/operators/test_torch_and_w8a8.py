@@ -77,6 +77,8 @@ def test_tensors_are_operands_without_torch(ops):
     bias = Tensor(np.float32([0.75]))
     assert ops.fully_connected(x, w, bias, to=QParams(0.125)).values.item() == 2 + 8 + 6
     assert ops.matmul(x, Tensor(np.int8([[1], [1]]))).item() == 6
+    with pytest.raises(TypeError, match="x is a quantized tensor"):
+        reference.quantize(x)
 
 
 @pytest.mark.parametrize("like", ["tflite-micro", "xnnpack", *(f"torch-{e}" for e in ENGINES)])
