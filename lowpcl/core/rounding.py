@@ -1,4 +1,4 @@
-"""From int32 accumulators to stored integers: the nine rounding rules."""
+"""From int32 accumulators to stored integers: the rounding rules."""
 
 from typing import Any
 
