@@ -39,7 +39,6 @@ INLINE Epilogue epilogue_of(EPILOGUE_PARAMETERS, long z) {
         a_zero_points, b_zero_points, multipliers, shifts, row_scales, scalars};
     return epilogue;
 }
-#define DECLARE_EPILOGUE(z) const Epilogue epilogue = epilogue_of(EPILOGUE_ARGUMENTS, z)
 
 typedef struct {
     VEC(uint) common;  // all the terms that are the same in every row

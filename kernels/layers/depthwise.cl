@@ -18,8 +18,11 @@
 KERNEL depthwise(__global OUT_TYPE *out, Image out_at, __global const X_TYPE *image, Image image_at,
                  __global const W_TYPE *w, Image w_at, Window window, long zero_point,
                  EPILOGUE_PARAMETERS) {
-    LOCATE_CHANNELS;
-    DECLARE_EPILOGUE(0);
+    long item = get_global_id(0);
+    const Span span = take_channels(&item, &window);
+    const Site site = locate_site(&window, item);
+    if (site.n >= window.batch) return;
+    const Epilogue epilogue = epilogue_of(EPILOGUE_ARGUMENTS, 0);
     const Columns columns = load_columns(&epilogue, span.start, span.loads);
     VEC(uint) sums = 0;
     for (long ky = 0; ky < window.size[0]; ky++) {

@@ -21,7 +21,10 @@
 
 KERNEL NAME(__global X_TYPE *out, Image out_at, __global const X_TYPE *image, Image image_at,
             Window window, long low, long high, long centre) {
-    LOCATE_CHANNELS;
+    long item = get_global_id(0);
+    const Span span = take_channels(&item, &window);
+    const Site site = locate_site(&window, item);
+    if (site.n >= window.batch) return;
     const long top = AT_LEAST(site.top, 0), bottom = AT_MOST(site.top + window.size[0], window.image[0]);
     const long left = AT_LEAST(site.left, 0), right = AT_MOST(site.left + window.size[1], window.image[1]);
     VEC(int) sum = 0, pooled = -128;

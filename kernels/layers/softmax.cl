@@ -12,19 +12,21 @@
 #error "build with -DX_TYPE=<uchar or char> and -DVECTOR_SIZE=1"
 #endif
 
-#define LOCATE_ROW                                 \
-    if ((long)get_global_id(0) >= rows) return;    \
-    x += offset + (long)get_global_id(0) * n;      \
-    y += (long)get_global_id(0) * n;               \
-    int most = x[0];                               \
-    for (long i = 1; i < n; i++) most = AT_LEAST(most, x[i])
+INLINE int largest(__global const X_TYPE *x, long n) {
+    int most = x[0];
+    for (long i = 1; i < n; i++) most = AT_LEAST(most, x[i]);
+    return most;
+}
 
 INLINE X_TYPE stored(int steps) { return bound_int(steps, 0, 255) - ((X_TYPE)-1 < 0 ? 128 : 0); }
 
 #ifdef SOFTMAX_FLOAT32
 KERNEL softmax_float32(__global X_TYPE *y, __global const X_TYPE *x, long offset, long rows, long n,
                        __global const float *powers, float scale) {
-    LOCATE_ROW;
+    const long row = get_global_id(0);
+    if (row >= rows) return;
+    x += offset + row * n, y += row * n;
+    const int most = largest(x, n);
     float total = 0;
     for (long i = 0; i < n; i++) total += powers[most - x[i]];
     const float unit = divide(1.0f, total * scale);
@@ -61,7 +63,10 @@ INLINE int reciprocal(int d) {
 
 KERNEL softmax_fixed_point(__global X_TYPE *y, __global const X_TYPE *x, long offset, long rows,
                            long n, long multiplier, long left, long reach) {
-    LOCATE_ROW;
+    const long row = get_global_id(0);
+    if (row >= rows) return;
+    x += offset + row * n, y += row * n;
+    const int most = largest(x, n);
     long sum = 0;  // in Q12. From 512 up, every share rounds to 0.
     for (long i = 0; i < n; i++) sum += rounding_shift(POWER(most - x[i]), 12);
     const int total = AT_MOST(sum, 1 << 28), bits = 32 - clz(total);

@@ -32,13 +32,11 @@ INLINE Site locate_site(const Window *window, long index) {
 
 INLINE bool inside(long at, long size) { return at >= 0 && at < size; }
 
-// One work-item takes VECTOR_SIZE channels of one output pixel, with the first block shifted.
-#define LOCATE_CHANNELS                                                                    \
-    long item = get_global_id(0);                                                          \
-    const long block = take_digit(&item, cdiv(window.channels, VECTOR_SIZE));              \
-    const Span span = shifted_block(block, VECTOR_SIZE, window.channels);                  \
-    const Site site = locate_site(&window, item);                                          \
-    if (site.n >= window.batch) return
+// A work-item takes VECTOR_SIZE channels of one output pixel, with the first block shifted. This
+// takes those off its number, and leaves that of the pixel.
+INLINE Span take_channels(long *item, const Window *window) {
+    return shifted_block(take_digit(item, cdiv(window->channels, VECTOR_SIZE)), VECTOR_SIZE, window->channels);
+}
 
 #define GET_CHANNELS(type, name, batch, row, column) \
     CONVERT(int, JOIN(load_, type)(PIXEL(name, batch, row, column, span.start), name##_at.c, span.loads))

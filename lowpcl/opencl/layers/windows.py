@@ -21,7 +21,7 @@ def window_arg(window: Window, batch: int, channels: int) -> bytes:
 
 
 def slide(call: Call, kernel: Variant, window: Window, images: list[View], *scalars: Any) -> None:
-    """Launch a kernel that uses LOCATE_CHANNELS. `images` are NHWC, with the output first."""
+    """Launch a kernel that uses take_channels. `images` are NHWC, with the output first."""
     batch, height, width, channels = images[0].shape
     size: Any = dict(kernel.defines)["VECTOR_SIZE"]
     args = [arg for image in images for arg in image_args(image)]
