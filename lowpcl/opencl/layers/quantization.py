@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from ...core.checks import FLOAT32, Tensor, as_tensor, check_instance, on_device
+from ...core.checks import FLOAT32, Tensor, as_tensor, on_device
 from ...core.presets import Like
 from ...core.products import check_compare, check_vector_size
-from ...core.values import QArray, QParams, broadcastable, with_params
+from ...core.values import QArray, QParams, as_qarray, broadcastable, with_params
 from ...operators.conversions import plan_quantize
 from ..runtime.calls import Call
 from ..runtime.programs import variant
@@ -57,7 +57,9 @@ def quantize(
     """
     check_room("x", x, FLOAT32.itemsize)
     resident = as_tensor("x", x, (FLOAT32,)) if on_device(x) else None
-    x, step = plan_quantize(to_host(x), to, dtype, symmetric, axis, ties, like)
+    x, step = plan_quantize(
+        x if resident is None else to_host(x), to, dtype, symmetric, axis, ties, like
+    )
     x, split = x if resident is None else resident, step.roundings
     with Call(x) as call:
         whole = [call.output(x.shape, step.to.dtype), call.read("x", x)]
@@ -75,7 +77,7 @@ def dequantize(q: QArray) -> Tensor:
     >>> dequantize(QArray(np.uint8([130, 126]), 0.5, 128)).tolist()
     [1.0, -1.0]
     """
-    check_instance("q", q, QArray)
+    q = as_qarray("q", q)
     with Call(q.values) as call:
         size = call.vector_size(FLOAT32)
         kernel = variant(
