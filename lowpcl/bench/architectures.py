@@ -48,14 +48,24 @@ class Builder:
         shape = (1, 3, 3, self.depth())
         self._weighted("depthwise_conv2d", shape, True, stride=stride, padding="same")
 
+    def dense(self, outputs: int) -> None:
+        self._weighted("fully_connected", (outputs, self.depth()), False)
+
     def add(self, other: int, relu: bool) -> None:
         to, activation = (_POSITIVE, "relu") if relu else (_SIGNED, None)
         self.then("add", other, to=to, activation=activation)
 
     def classify(self, classes: int) -> Model:
         self.then("mean", axis=(1, 2))
-        self._weighted("fully_connected", (classes, self.depth()), False)
+        self.dense(classes)
         return self.model.then("softmax")
+
+
+def tiny_layers() -> Model:
+    net = Builder(16)
+    for _ in range(30):
+        net.dense(16)
+    return net.model
 
 
 def resnet8() -> Model:

@@ -2,6 +2,7 @@
 
 import importlib.util
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -12,6 +13,9 @@ from ..core.files import PathLike
 from ..models import on_opencl, on_reference
 from ..models.graph import Model
 from ..models.tflite.read import load_tflite
+from ..opencl.runtime.devices import default_queue
+from ..opencl.runtime.recording import launches
+from ..opencl.runtime.transfers import to_device, to_host
 from . import architectures
 from .litert import RESOLVERS, litert
 from .timing import ROUNDS, Contender, Measurement, race
@@ -74,3 +78,24 @@ def network_suite(batches: Sequence[int] | None, rounds: int) -> Iterator[Measur
         model = build()
         for batch in batches or usual:
             yield from _race_model("networks", build.__name__, model, batch, ["xnnpack"], rounds)
+
+
+def launch_cost(rounds: int) -> Iterator[Measurement]:
+    """A repeated call of a Runner whose layers take no time, divided by its launches."""
+    model = architectures.tiny_layers()
+    x = np.arange(16, dtype=np.int8).reshape(1, 16)
+    runner, expected = on_opencl.Runner(model), on_reference.run(model, x)
+
+    def check(y: Array) -> bool:
+        return np.array_equal(to_host(y), expected)
+
+    contenders = [
+        Contender(name, partial(runner, values), check, default_queue().finish)
+        for name, values in (("device arrays", to_device(x)), ("numpy", x))
+    ]
+    runner(x)
+    with launches() as record:
+        runner(x)
+    for m in race("overhead", f"each of {len(record)} launches", 1, "launches", contenders, rounds):
+        times = {name: getattr(m, name) for name in ("median", "fastest", "slowest")}
+        yield replace(m, **{name: time and time / len(record) for name, time in times.items()})

@@ -12,7 +12,8 @@ from ..opencl.runtime.devices import default_queue
 from ..opencl.runtime.targets import target_of
 from .cudnn import convolution_suite, resnet50_suite
 from .memory import device_copy, memory_suite
-from .models import model_suite, network_suite
+from .models import launch_cost, model_suite, network_suite
+from .onnx_models import onnx_suite, race_onnx
 from .peers import installed_peers
 from .results import Benchmark, on_this_machine
 from .timing import ROUNDS, Measurement, race
@@ -21,7 +22,7 @@ from .workloads import Workload, check_shape, on_gpu
 Shapes = Sequence[tuple[int, int, int]]
 SUITES = (
     *("products", "ladder", "memory", "few_rows", "overhead"),
-    *("networks", "convolutions", "resnet50"),
+    *("networks", "convolutions", "resnet50", "onnx"),
 )
 
 
@@ -76,9 +77,10 @@ def _few_rows(shapes: Shapes | None, rounds: int) -> Iterator[Measurement]:
 
 
 def _overhead(rounds: int) -> Iterator[Measurement]:
-    """A product so small that asking for it is all of the time."""
+    """Work so small that asking for it is all of the time."""
     work = Workload((64, 64, 64), fused=True)
     yield from race("overhead", work.case, 1, "calls", [work.contender("lowpcl")], rounds)
+    yield from launch_cost(rounds)
 
 
 def _measurements(
@@ -90,7 +92,8 @@ def _measurements(
 ) -> Iterator[Measurement]:
     if model is not None:
         for batch in batches or [256]:
-            yield from model_suite(model, batch, rounds)
+            is_onnx = str(model).lower().endswith(".onnx")
+            yield from (race_onnx if is_onnx else model_suite)(model, batch, rounds)
     runners: dict[str, Callable[[], Iterable[Measurement]]] = {
         "products": lambda: _products(shapes, rounds),
         "ladder": lambda: _ladder(shapes, rounds),
@@ -100,6 +103,7 @@ def _measurements(
         "networks": lambda: network_suite(batches, rounds),
         "convolutions": lambda: convolution_suite(batches, rounds),
         "resnet50": lambda: resnet50_suite(batches, rounds),
+        "onnx": lambda: onnx_suite(batches, rounds),
     }
     for suite in suites:
         yield from runners[suite]()
@@ -117,10 +121,10 @@ def benchmark(
     """Check, then time, lowpcl and the installed peers on the default device.
 
     Suites: "products" (against peers), "ladder" (every strategy), "memory" (the streaming
-    kernels), "few_rows", "overhead", "networks" and, meant for a GPU, "convolutions" and
-    "resnet50". `shapes`, a list of (M, N, K), replaces the products' usual ones. `model` is a
-    .tflite file to time as well. `batches` replaces the usual batch sizes of that and of the last
-    three suites.
+    kernels), "few_rows", "overhead", "networks", "onnx" (it downloads a ResNet-18) and, meant for
+    a GPU, "convolutions" and "resnet50". `shapes`, a list of (M, N, K), replaces the products'
+    usual ones. `model` is a .tflite or .onnx file to time as well. `batches` replaces the usual
+    batch sizes of that and of the last four suites.
     """
     suites = [suites] if isinstance(suites, str) else list(suites)
     for suite in suites:

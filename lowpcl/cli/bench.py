@@ -44,7 +44,7 @@ def register(commands: Any) -> None:
     parser.add_argument(
         "--shape", type=_shape, action="append", metavar="MxNxK", help="may be given repeatedly"
     )
-    parser.add_argument("--model", metavar="FILE", help="time a .tflite model on a batch of 256")
+    parser.add_argument("--model", metavar="FILE", help="a .tflite or .onnx file, at batch 256")
     parser.add_argument(
         "--batch", type=int, action="append", help="for a model or the networks; may be repeated"
     )

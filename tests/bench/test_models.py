@@ -3,7 +3,7 @@ import pytest
 from oracles import require_x86
 
 import lowpcl
-from lowpcl.bench import architectures, models
+from lowpcl.bench import architectures, models, timing
 from lowpcl.bench.models import model_suite
 
 
@@ -37,3 +37,11 @@ def test_a_network_does_the_work_of_its_namesake(name, published_millions):
         y, w = model.tensors[layer.output].shape, model.tensors[layer.inputs[1]].shape
         products += np.prod(y[:-1]) * np.prod(w)
     assert products / 1e6 == pytest.approx(published_millions, rel=0.002)
+
+
+def test_the_cost_of_a_launch_is_that_of_a_call_shared_out(monkeypatch):
+    monkeypatch.setattr(timing, "_burst", lambda contender, calls: 0.003)
+    costs = list(models.launch_cost(rounds=1))
+    assert [m.contender for m in costs] == ["device arrays", "numpy"]
+    assert {m.case for m in costs} == {"each of 30 launches"}
+    assert [m.median for m in costs] == pytest.approx([0.0001] * 2)
