@@ -53,7 +53,8 @@ def prepare(b: Any, *, queue: cl.CommandQueue | None = None) -> Prepared:
 
 
 def _on_quickest_queue(b: Prepared, product: Product) -> Prepared:
-    work = math.prod(product.batch) * product.m * product.n * (product.k + 32)
+    rows = math.prod(product.batch) * product.m + 16  # fetching the weights costs as much as 16
+    work = rows * product.n * (product.k + 32)
     if (queue := quickest_queue(b.queue, work, 1)) is b.queue:
         return b
     if b._twin is None:
