@@ -1,11 +1,26 @@
-"""Layers that a neighbour's kernel can do on the way, which saves a pass over memory."""
+"""Quicker steps with the same bytes, which only a look at the model's graph can find."""
 
 from dataclasses import replace
 
+from ..opencl.layers.planes import SlopedLookup
 from ..operators.movement import Pad
+from ..operators.steps import Lookup
 from ..operators.weighted import WeightedSum
 from .layers import Layer
 from .plans import Plan, Planned
+
+_SIGNS = {"add": (1, 1), "subtract": (1, -1), "quantize": (1,)}  # of the linear operators' operands
+
+
+def _with_slopes(plan: Plan, planned: Planned) -> Planned:
+    _, layer, step, _ = planned
+    y, *operands = (plan.tensors[index] for index in (layer.output, *layer.inputs))
+    on_bytes = all(tensor.params and tensor.dtype.itemsize == 1 for tensor in (y, *operands))
+    if not (layer.operator in _SIGNS and isinstance(step, Lookup) and on_bytes):
+        return planned
+    signed = zip(_SIGNS[layer.operator], operands, strict=True)
+    slopes = tuple(sign * float(x.scale) / float(y.scale) for sign, x in signed)
+    return planned._replace(step=SlopedLookup(step.functions, step.dtypes, slopes))
 
 
 def _with_padding(plan: Plan, planned: Planned, pad: Layer) -> Planned:
@@ -36,4 +51,4 @@ def fused_steps(plan: Plan) -> list[Planned]:
         for planned in plan.steps
     ]
     unused = pads.keys() - {*plan.wanted, *(i for planned in steps for i in planned.layer.inputs)}
-    return [planned for planned in steps if planned.layer.output not in unused]
+    return [_with_slopes(plan, planned) for planned in steps if planned.layer.output not in unused]

@@ -13,6 +13,7 @@ import pyopencl as cl
 from ..core.checks import DType, Shape, Tensor, on_device
 from ..core.presets import Like
 from ..opencl.layers.launchers import launch
+from ..opencl.products.x86_chains import chained
 from ..opencl.runtime.calls import Call, find_queue
 from ..opencl.runtime.devices import quickest_queue
 from ..opencl.runtime.recorder import Recorder
@@ -29,6 +30,7 @@ from .progress import progress
 from .runners import Backend, BaseRunner, Program
 
 _works: WeakKeyDictionary[Model, int] = WeakKeyDictionary()
+_LAUNCHES_LEFT = 8  # of a usual network, once its layers are chained
 
 
 def _to_step(layer: Layer, index: int, x: Tensor) -> Tensor:
@@ -72,6 +74,7 @@ def _compile(plan: Plan, queue: cl.CommandQueue) -> Program:
             advance()
         results = [call.dense(views[index]) for index in plan.wanted]
         replay = call.finish([views[index] for index in plan.given], results)
+        replay.shorter = chained(call.target, replay.steps)
     in_place = call.features.shares_host_memory and all(view.size for view in results)
     return _Compiled(replay, [(tensors[i].shape, tensors[i].dtype) for i in plan.wanted], in_place)
 
@@ -109,7 +112,7 @@ def _find_queue(model: Model, batch: Batch, chosen: cl.CommandQueue | None) -> c
     if chosen is not None or any(map(on_device, given)):
         return queue
     work = _works.get(model) or _works.setdefault(model, _work(model))
-    return quickest_queue(queue, batch.size * work, len(model.layers))
+    return quickest_queue(queue, batch.size * work, min(len(model.layers), _LAUNCHES_LEFT))
 
 
 _BACKEND = Backend(_find_queue, _compile, to_host)

@@ -10,6 +10,7 @@ from support import assert_same, current_target, random_operand, random_values, 
 
 import lowpcl
 from lowpcl import QArray, QParams
+from lowpcl.bench.architectures import Builder
 
 BYTES = ("int8", "uint8")
 WINDOWS = (
@@ -51,6 +52,17 @@ def layers(rng):
     yield _layer(rng, "depthwise_conv2d", (2, 4, 5, 21), 42, (3, 3), optimized)
 
 
+def residual_network(*shape):
+    net = Builder(*shape)
+    for channels in 21, 40, 7:
+        net.conv(channels, 3, 2 if channels == 40 else 1)
+        start = net.last
+        net.depthwise()
+        net.conv(channels, 1, relu=False)
+        net.add(start, relu=False)
+    return net.model
+
+
 def run_between_dead_pages(isa):
     target, kept, rng = current_target(), [], np.random.default_rng(0)
     allowed = {isa, "avx512"} if isa == "vnni" else {isa}
@@ -78,3 +90,8 @@ def run_between_dead_pages(isa):
             assert record[-1].kernel == name
             seen |= set(record[-1].options)
     assert f"-DISA={isa.upper()}" in seen
+    model = residual_network(7, 9, 5)
+    for at_end, batch in itertools.product((False, True), (1, 3)):  # noqa: B007
+        x = random_values(rng, (batch, 7, 9, 5), "int8")
+        result = lowpcl.Runner(model, like="xnnpack")(lowpcl.to_device(x))
+        assert_same(result.get(), lowpcl.reference.run(model, x, like="xnnpack"))

@@ -1,12 +1,24 @@
-"""What the x86 kernels have of their own: convolutions, and a short way through the stages."""
+"""What the x86 kernels have of their own: convolutions, planes, chains and a short way."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import children
 import numpy as np
 import pytest
-from support import assert_matches_reference, current_target, random_operand
+from opencl.cases_x86 import residual_network
+from support import (
+    assert_matches_reference,
+    assert_same,
+    current_target,
+    random_operand,
+    random_values,
+)
 
 import lowpcl
 from lowpcl import FixedPoint, FloatScale, QArray, QParams
+from lowpcl.opencl.products import x86_chains
+from lowpcl.opencl.runtime import programs
 
 
 @pytest.fixture(params=["avx2", "avx512", "vnni"])
@@ -41,3 +53,72 @@ def test_a_window_too_large_for_the_stage_takes_patches(rng):
     with lowpcl.launches() as record:
         assert_matches_reference("conv2d", x, w, to=QParams(300.0), dilation=68)
     assert "patches" in [launch.kernel for launch in record]
+
+
+@pytest.fixture
+def target():
+    if "avx2" not in current_target().features.x86:
+        pytest.skip("the device cannot run the x86 kernels")
+    return current_target()
+
+
+def run_watched(target, model, x, like):
+    """The kernels that gave the reference's bytes."""
+    with lowpcl.launches() as record:
+        y = lowpcl.Runner(model, like=like, queue=target.queue)(x)
+    assert_same(y, lowpcl.reference.run(model, x, like=like))
+    return [launch.kernel for launch in record]
+
+
+@pytest.mark.filterwarnings("ignore:tflite-micro would refuse")
+@pytest.mark.parametrize("like", ["tflite-micro", "xnnpack", "onnxruntime", "cmsis-nn-single"])
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+def test_a_plane_gives_the_sum_of_every_pair(target, rng, like, dtype):
+    """Scales that are powers of two make many ties, and steep ones saturate nearly everywhere."""
+    a, b = (np.resize(v, (1, 65536 + 37)).astype(dtype) for v in np.indices((256, 256)))
+    usual = [*rng.uniform(0.3, 2, (6, 3)), (1, 1, 2), (1, 0.25, 1), (1, 1, 1)]
+    for number, scales in enumerate([*usual, (100, 0.01, 1), (0.002, 0.003, 1), (5000, 9, 1)]):
+        p, q, to = (QParams(s, random_values(rng, 1, dtype)[0] // 2, dtype) for s in scales)
+        operator = "subtract" if number % 2 and like in ("tflite-micro", "xnnpack") else "add"
+        options = {"to": to, "activation": "relu" if number % 3 == 0 else None}
+        model = lowpcl.Model.start(a.shape, p).then(
+            operator, QArray(b, q.scale, q.zero_point), **options
+        )
+        kernels = run_watched(target, model, a, like)
+        assert kernels == ["look_up_plane"] or number >= len(usual)
+
+
+def test_a_plane_requantizes(target):
+    x = np.resize(np.arange(256, dtype=np.uint8), (1, 777))
+    for scale in 0.5, 0.37, 1.0:
+        model = lowpcl.Model.start(x.shape, QParams(0.5, 100, "uint8"))
+        model = model.then("quantize", to=QParams(scale, -7, "int8"))
+        assert run_watched(target, model, x, "litert-reference") == ["look_up_plane"]
+
+
+@pytest.mark.parametrize("workers", [2, 3, 16])
+def test_a_chain_is_right_with_more_workers_than_threads(target, rng, monkeypatch, workers):
+    monkeypatch.setattr(target, "features", replace(target.features, compute_units=workers))
+    lengths, chain = [], x86_chains._chain
+    monkeypatch.setattr(x86_chains, "_chain", lambda *a: lengths.append(len(a[1])) or chain(*a))
+    model, xs = residual_network(19, 23, 3), random_values(rng, (8, 5, 19, 23, 3), "int8")
+    runner = lowpcl.Runner(model, like="xnnpack", queue=target.queue)
+    with ThreadPoolExecutor(2) as pool:
+        for x, y in zip(xs, pool.map(runner, xs), strict=True):
+            assert_same(y, lowpcl.reference.run(model, x, like="xnnpack"))
+    assert lengths == [10]  # all but the layers that touch the caller's arrays
+    with lowpcl.launches() as record:
+        runner(xs[0])
+    assert len(record) == 12
+
+
+def test_a_network_runs_if_its_chain_does_not_build(target, rng, monkeypatch):
+    source_of, kept = programs.source_of, target.kernels.items()
+    monkeypatch.setattr(target, "features", replace(target.features, compute_units=2))
+    monkeypatch.setattr(target, "kernels", {v: k for v, k in kept if v.name != "chain"})
+    monkeypatch.setattr(target, "rejected", {})
+    monkeypatch.setattr(programs, "source_of", lambda f: "#error" if "chain" in f else source_of(f))
+    model, x = residual_network(5, 5, 3), random_values(rng, (1, 5, 5, 3), "int8")
+    with pytest.warns(RuntimeWarning, match="slower way than its 'chain' kernel"):
+        y = lowpcl.Runner(model, like="xnnpack", queue=target.queue)(x)
+    assert_same(y, lowpcl.reference.run(model, x, like="xnnpack"))

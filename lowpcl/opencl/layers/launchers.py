@@ -26,7 +26,7 @@ from ..products.weights import Prepared
 from ..runtime.calls import Call
 from ..runtime.transfers import to_host
 from ..runtime.views import View
-from . import batched, convolutions, elementwise, selections
+from . import batched, convolutions, elementwise, planes, selections
 from . import reductions as reducing
 
 
@@ -55,6 +55,7 @@ def _after(step: composite.After, call: Call, out: View, *operands: Tensor) -> N
 _LAUNCHERS: dict[type[steps.Step], Callable[..., None]] = {
     steps.Formula: _in_numpy,
     steps.Lookup: elementwise.look_up,
+    planes.SlopedLookup: planes.look_up_sloped,
     steps.Copies: elementwise.copy_all,
     acl.OnReals: elementwise.on_reals,
     composite.After: _after,

@@ -1,15 +1,18 @@
 """Convolutions on x86 processors: kernels/x86/convolution.cl and filters.cl."""
 
 import struct
+import warnings
 from dataclasses import replace
 
 import numpy as np
 
 from ...core.blocks import cdiv
 from ...core.checks import INT8, INT32
+from ..errors import BuildError
 from ..layers.windows import image_args, window_arg
 from ..runtime.calls import Call
 from ..runtime.programs import Variant, variant
+from ..runtime.targets import Target
 from ..runtime.views import View, pieces
 from .epilogue import EpilogueArgs, vector_or_scalar
 from .strategy import Convolution
@@ -18,9 +21,20 @@ from .x86_boxes import BOX_PIXELS, STAGE_BYTES, plan_boxes
 _REGISTERS = {"VNNI": (16, 4), "AVX512": (16, 2), "AVX2": (8, 2)}  # lanes, and terms a lane
 
 
-def _kernel(file: str, name: str, isa: str, **defines: int | str) -> Variant:
+def x86_variant(file: str, name: str, isa: str, **defines: int | str) -> Variant:
     kernel = variant(f"x86/{file}", name, ISA=isa, VECTOR_SIZE=_REGISTERS[isa][0], **defines)
     return kernel._replace(local_size=1)
+
+
+def can_build(target: Target, kernel: Variant) -> bool:
+    """For a kernel that only saves time. Once any tuned one has failed, none of these is tried."""
+    try:
+        return not target.rejected and bool(target.kernel(kernel))
+    except BuildError as error:
+        target.rejected[kernel.name] = str(error)
+        message = f"lowpcl takes a slower way than its {kernel.name!r} kernel: {error}"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+        return False
 
 
 def _pack(conv: Convolution, isa: str, steps: int) -> View:
@@ -37,7 +51,7 @@ def _pack(conv: Convolution, isa: str, steps: int) -> View:
     packed = call.empty((steps + 1, length), INT32, "w")
     args = packed.buffer, steps * length, *runs.matrix_args(), *runs.shape, int(runs.dtype == INT8)
     zero_points = vector_or_scalar(call, conv.epilogue.b_zero_point)
-    kernel = _kernel("filters.cl", "pack_filters", isa)
+    kernel = x86_variant("filters.cl", "pack_filters", isa)
     call.launch(kernel, cdiv(outputs, lanes), *args, *zero_points)
     return packed
 
@@ -46,8 +60,11 @@ def convolve(call: Call, conv: Convolution, isa: str) -> bool:
     """Launch a convolution, or return False if it is of a kind that the kernel leaves alone."""
     out, image, window, weights, epilogue, depthwise = conv
     (rows,), *more_rows = pieces([out], out.shape[:3], 1)
-    if more_rows or not (image.size and image.has_adjacent_columns and out.has_adjacent_columns):
+    if more_rows or not (image.size and out.has_adjacent_columns):
         return False
+    if not image.has_adjacent_columns:  # such as NCHW. Vectors along the rows copy it fastest.
+        planar, image = image, call.empty(image.shape, image.dtype)
+        call.copy(image.transpose(0, 3, 1, 2), planar.transpose(0, 3, 1, 2))
     middle = 0 if weights.values.dtype == INT8 else 128
     if isa == "VNNI" and np.any(epilogue.b_zero_point != middle):
         isa = "AVX512"  # the weights less their zero point need nine bits
@@ -68,7 +85,7 @@ def convolve(call: Call, conv: Convolution, isa: str) -> bool:
     args, name = EpilogueArgs(call, staged), "depthwise_conv2d" if depthwise else "conv2d"
     largest = {"STAGE_BYTES": STAGE_BYTES, "BOX_PIXELS": BOX_PIXELS}
     call.launch(
-        _kernel("convolution.cl", name, isa, **largest, **args.defines),
+        x86_variant("convolution.cl", name, isa, **largest, **args.defines),
         count,
         *rows.with_axis(2).matrix_args(),
         *image_args(image),

@@ -27,22 +27,25 @@ class Replay:
     """Recorded steps, in which each call puts its own buffers in the place of the `changing`."""
 
     def __init__(self, target: Target, steps: Sequence[Step], changing: Sequence[object]) -> None:
-        self.target, self._steps = target, []
+        self.target = target
+        self.steps: list[Step] = []
         self._shortcuts: dict[Run, Callable[[], object]] = {}
         slots = {id(buffer): slot for slot, buffer in enumerate(changing)}
         for work, run in steps:
             fixed = [None if id(arg) in slots else arg for arg in run.args]
             places = [(at, slots[id(arg)]) for at, arg in enumerate(run.args) if id(arg) in slots]
-            self._steps.append((work, Run(run.items, fixed, places)))
+            self.steps.append((work, Run(run.items, fixed, places)))
+        self.shorter = self.steps  # or the same work in fewer launches, for when nobody watches
 
     @functools.cached_property
     def _own_steps(self) -> list[Step]:
         """With a kernel object for each launch, fixed arguments are set only once."""
-        return [(w.duplicate() if isinstance(w, Kernel) else w, run) for w, run in self._steps]
+        return [(w.duplicate() if isinstance(w, Kernel) else w, run) for w, run in self.shorter]
 
     def __call__(self, buffers: Sequence[Any], events: list[cl.Event]) -> list[cl.Event]:
         """Starts after `events`, and returns those that mark its end."""
-        steps, shortcuts = self._own_steps, self._shortcuts if self.target.only_enqueues else {}
+        quick = self.target.only_enqueues
+        steps, shortcuts = (self._own_steps, self._shortcuts) if quick else (self.steps, {})
         for work, run in steps:
             if shortcut := shortcuts.get(run):
                 shortcut()

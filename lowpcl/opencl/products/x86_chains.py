@@ -1,0 +1,83 @@
+"""Joining a network's launches, so that threads stay awake between them: kernels/x86/chain.cl."""
+
+import struct
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...core.checks import INT64
+from ..runtime.calls import Call
+from ..runtime.programs import Run, Variant
+from ..runtime.replay import Step
+from ..runtime.targets import Target
+from .x86_convolutions import can_build
+
+_KINDS = ("conv2d", "depthwise_conv2d", "look_up_plane")  # as enum Kind
+_LINK_BYTES, _COUNTER_BYTES = 512, 64
+_SHORTEST = 5  # fewer launches are not worth another build
+
+
+def _stretches(
+    steps: Sequence[Step], variants: dict[Any, Variant]
+) -> Iterator[tuple[list[Step], Any]]:
+    """Neighbours that one build can serve, with its options. Any other step comes alone."""
+    stretch: list[Step] = []
+    defines = None
+    for kernel, run in steps:
+        variant = variants.get(kernel)
+        joins = variant and variant.name in _KINDS and not run.slots  # whose addresses change
+        own = variant.defines if variant and variant.name.endswith("conv2d") else None
+        if not joins or (own and defines and own != defines):
+            yield stretch, defines
+            stretch, defines = [], None
+        if joins:
+            stretch.append((kernel, run))
+            defines = defines or own
+        else:
+            yield [(kernel, run)], None
+    yield stretch, defines
+
+
+def _addresses(target: Target, steps: Sequence[Step]) -> dict[int, int]:
+    """Of each buffer among the arguments, by its id."""
+    args = (arg for _, run in steps for arg in run.args)
+    buffers = {id(arg): arg for arg in args if not isinstance(arg, int | bytes | None)}
+    kernel = Variant("x86/chain.cl", "note_address", (), 1)
+    with Call(queue=target.queue) as call:
+        noted = call.empty((len(buffers),), INT64)
+        for at, buffer in enumerate(buffers.values()):
+            call.launch(kernel, 1, noted.buffer, at, buffer)
+        return dict(zip(buffers, call.download(noted).tolist(), strict=True))
+
+
+def _chain(target: Target, steps: Sequence[Step], variants: dict[Any, Variant]) -> Run:
+    addresses, workers = _addresses(target, steps), target.features.compute_units
+
+    def field(arg: Any) -> bytes:
+        """Each struct among the arguments is a whole number of longs, so none needs padding."""
+        return arg if isinstance(arg, bytes) else struct.pack("q", addresses.get(id(arg), arg or 0))
+
+    links = b""
+    for own, run in steps:
+        fields = _KINDS.index(variants[own].name), run.items, *run.args
+        links += b"".join(map(field, fields)).ljust(_LINK_BYTES, b"\0")
+    with Call(queue=target.queue) as call:
+        zeros = np.zeros((len(steps) * (workers + 1) + 1, _COUNTER_BYTES), np.uint8)
+        table, counters = (call.upload("a chain", x) for x in (np.frombuffer(links, INT64), zeros))
+    return Run(workers, [table.buffer, len(steps), counters.buffer])
+
+
+def chained(target: Target, steps: Sequence[Step]) -> list[Step]:
+    """The same work in fewer launches. The caller must keep `steps`, which own the buffers."""
+    if target.features.compute_units == 1:
+        return list(steps)
+    built = target.kernels.copy().items()
+    variants = {kernel: variant for variant, kernel in built if variant.file.startswith("x86/")}
+    shorter = []
+    for stretch, defines in _stretches(steps, variants):
+        kernel = Variant("x86/chain.cl", "chain", defines, 1)
+        if defines and len(stretch) >= _SHORTEST and can_build(target, kernel):
+            stretch = [(target.kernel(kernel), _chain(target, stretch, variants))]
+        shorter += stretch
+    return shorter
