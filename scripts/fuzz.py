@@ -2,8 +2,8 @@
 
     python scripts/fuzz.py --cases 100000 --jobs 8 --device gpu
 
-A case is one call, with each operand in a random place and layout, on the host or the device.
-Its number and the seed fix it, whatever the number of jobs. Needs the `test` extra.
+A case is one call or one small model, with each operand in a random layout, on the host or the
+device. Its number and the seed fix it, whatever the number of jobs. Needs the `test` extra.
 A failure prints the command that repeats it, and a run that --seconds cuts short prints where
 to go on.
 """
@@ -20,24 +20,30 @@ import warnings
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
-from fuzz_cases import RECIPES, pick
+from fuzz_cases import CALLS, pick
+from fuzz_models import MODELS
 from support import assert_same
 
 import lowpcl
 from lowpcl import QArray, reference, to_device
 from lowpcl.core.checks import on_device
+from lowpcl.core.tensors import plain
 from lowpcl.core.values import with_params
 from lowpcl.opencl.runtime.devices import describe
 from lowpcl.opencl.runtime.transfers import to_host
 
 GROUP = 500  # consecutive cases that share their builds, each of which costs as much as they do
+RECIPES = (*CALLS, *MODELS)
+CAVEATS = ".* (is not exact with|would refuse) "  # warnings about runtimes, and not about kernels
 TAKE_OUT = ("matmul", "offset_contribution")
+TAKE_PREPARED = ("matmul", "fully_connected", "conv2d", "depthwise_conv2d")
 
 
 def embed(rng, x):
@@ -79,6 +85,10 @@ def place(rng, x, device):
 
 
 def assert_same_bytes(actual, expected):
+    if isinstance(expected, tuple):
+        for each in zip(actual, expected, strict=True):
+            assert_same_bytes(*each)
+        return
     if isinstance(expected, QArray):
         assert actual.params == expected.params
         actual, expected = actual.values, expected.values
@@ -103,8 +113,28 @@ def check_out(rng, call, expected, device):
         assert_same_bytes(canvas, wanted)
 
 
+def function_of(facade, name, *others, **keywords):
+    """A call that lacks its first argument. A model's Runner lacks its input."""
+    if name == "Runner":
+        return facade.Runner(*others, **keywords)
+    return lambda x, **more: getattr(facade, name)(x, *others, **keywords, **more)
+
+
+def varied(rng, x):
+    """Other values of the same shape, and other scales if it has several."""
+    if not isinstance(x, QArray):
+        return np.flip(x).copy()
+    scales = x.params.scale * rng.uniform(1, 2) if np.ndim(x.params.scale) else x.params.scale
+    return QArray(varied(rng, x.values), scales, x.params.zero_point, x.params.axis)
+
+
+def can_prepare(w):
+    along_columns = w.params.axis in (-1, len(w.shape) - 1)
+    return len(w.shape) > 1 and (along_columns or not np.ndim(w.params.zero_point))
+
+
 def run_case(seed, group, number):
-    """Raises if the facades differ. Returns the function's name, or "refused" if both refuse."""
+    """Raises if the facades differ. Returns the recipe's name, or "refused" if both refuse."""
     rng = np.random.default_rng([seed, 0, number])
     recipe = RECIPES[group % len(RECIPES)]
     name, given, options = recipe(np.random.default_rng([seed, 1, group]), rng)
@@ -114,25 +144,27 @@ def run_case(seed, group, number):
         key: x if key.endswith("zero_point") else place(rng, x, rng.random() < share)
         for key, x in options.items()
     }
-    if name == "matmul" and len(args[1].shape) > 1 and rng.random() < 0.3:
+    prepared = name in TAKE_PREPARED and can_prepare(given[1]) and rng.random() < 0.3
+    if prepared:
         args[1] = lowpcl.prepare(args[1])
-
-    def call(**more):
-        return getattr(lowpcl, name)(*args, **keywords, **more)
-
+    call, device = function_of(lowpcl, name, *args[1:], **keywords), on_device(plain(args[0]))
+    oracle = function_of(reference, name, *given[1:], **options)
     try:
-        expected = getattr(reference, name)(*given, **options)
+        expected = oracle(given[0])
     except (ValueError, OverflowError) as refusal:
         try:
-            call()
+            call(args[0])
         except type(refusal):
             return "refused"
         raise AssertionError("only the reference refused") from refusal
     if name in TAKE_OUT and expected.size and expected.ndim and rng.random() < 0.4:
-        check_out(rng, call, expected, on_device(getattr(args[0], "values", args[0])))
-    else:
-        assert_same_bytes(call(), expected)
-    return name
+        check_out(rng, partial(call, args[0]), expected, device)
+        return recipe.__name__
+    assert_same_bytes(call(args[0]), expected)
+    if name == "Runner" or (prepared and options.get("overflow") != "raise"):
+        for x in [varied(rng, given[0]), given[0]]:  # these replay what an earlier call did
+            assert_same_bytes(call(to_device(x) if device else x), oracle(x))
+    return recipe.__name__
 
 
 def run_group(device, seed, numbers):
@@ -140,7 +172,7 @@ def run_group(device, seed, numbers):
     lowpcl.use_device(device)
     counts = Counter()
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".* is not exact with ")
+        warnings.filterwarnings("ignore", CAVEATS)
         warnings.simplefilter("error", RuntimeWarning)  # a tuned kernel has been given up
         for number in numbers:
             try:

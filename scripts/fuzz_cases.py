@@ -15,7 +15,6 @@ from support import (
     random_values,
 )
 
-import lowpcl
 from lowpcl import PRESETS, Blocks, QArray, QParams, reference
 from lowpcl.core.blocks import VECTOR_SIZES
 from lowpcl.core.products import BLOCKED_STRATEGIES, COMPARISONS
@@ -204,28 +203,73 @@ def quantize(fixed, rng):
     return "dequantize", (operand(rng, shape, dtype, axis),), {}
 
 
-def weighted(fixed, rng):
-    name = pick(fixed, ("fully_connected", "conv2d", "depthwise_conv2d"))
-    types = pick(fixed, (("int8",) * 3, ("uint8",) * 3, ("uint8", "int8", "int16")))
-    depth, outputs, window = size(rng, 40) or 1, size(rng, 40), tuple(rng.integers(1, 4, 2))
-    image, axis = (size(rng, 3), *rng.integers(1, 11, 2), depth), 0
+def layer_types(fixed):
+    """Of the input, the weights and the result."""
+    usual = ("int8",) * 3, ("uint8", "int8", "uint8")
+    return pick(fixed, (*usual, *usual, ("uint8",) * 3, ("uint8", "int8", "int16")))
+
+
+def weights(rng, shape, dtype, axis=0):
+    """Most have no zero point, as the tuned convolutions want."""
+    w = operand(rng, shape, dtype, axis)
+    scales = rng.uniform(1e-4, 1e-3, pick(rng, ((), shape[axis])))
+    return QArray(w.values, scales, pick(rng, (0, 0, w.params.zero_point)), axis)
+
+
+def layer_bias(rng, columns):
+    return np.float32(rng.normal(0, 2, columns)) if rng.random() < 0.3 else bias(rng, columns)
+
+
+def weighted(fixed, rng, name):
+    types, large = layer_types(fixed), rng.random() < 0.05  # beyond the tuned kernels' tiles
+    depth, outputs = size(rng, 150 if large else 40) or 1, size(rng, 300 if large else 40)
+    window, groups = rng.integers(1, pick(rng, (2, 4, 4, 4, 8)), 2), pick(rng, (1, 1, 1, 2, 3))
+    image, axis = (size(rng, 3), *rng.integers(1, 30 if large else 11, 2), depth * groups), 0
     options = {"like": preset(fixed, name), "activation": pick(rng, ACTIVATIONS)}
     if name == "fully_connected":
         image, shape = (*batch(rng), depth), (outputs, depth)
     else:
-        shape = (outputs, *window, depth)
+        shape = (outputs * groups, *window, depth)
         padding = pick(rng, ("same", "same", "valid", rng.integers(0, 4, (2, 2)).tolist()))
         steps = {
             step: pick(rng, (1, tuple(rng.integers(1, 4, 2)))) for step in ("stride", "dilation")
         }
         options |= {"padding": padding, **steps}
     if name == "depthwise_conv2d":
-        shape, axis = (1, *window, depth * pick(rng, (1, 1, 2, 3))), 3
-    x, w = operand(rng, image, types[0]), operand(rng, shape, types[1], axis)
-    scales = rng.uniform(1e-4, 1e-3, pick(rng, ((), shape[axis])))
-    w = QArray(w.values, scales, w.params.zero_point, axis)
-    to = params(rng, types[2], x.params.scale * 0.2)
-    return name, (x, w, bias(rng, shape[axis])), options | {"to": to}
+        shape, axis = (1, *window, image[3] * pick(rng, (1, 1, 2, 3))), 3
+    x, w = operand(rng, image, types[0]), weights(rng, shape, types[1], axis)
+    to = params(rng, types[2], x.params.scale * 0.2 * pick(rng, (1, 1, 1, 1e-3)))
+    return name, (x, w, layer_bias(rng, shape[axis])), options | {"to": to}
+
+
+def dense(fixed, rng):
+    return weighted(fixed, rng, "fully_connected")
+
+
+def convolution(fixed, rng):
+    return weighted(fixed, rng, "conv2d")
+
+
+def depthwise(fixed, rng):
+    return weighted(fixed, rng, "depthwise_conv2d")
+
+
+def w8a8(fixed, rng):
+    large = rng.random() < 0.05
+    m, n, k = rng.integers(1, (300, 600, 600)) if large else (size(rng, 140) for _ in "mnk")
+    shape, axis = (*batch(rng), m, k or 1), pick(rng, (None, -2, -2, 0))
+    x = operand(rng, shape, pick(fixed, BYTES), axis)
+    scales = 10 ** rng.uniform(-6, 2, () if axis is None else shape[axis])
+    x = QArray(x.values, scales, x.params.zero_point, axis)
+    w = weights(rng, (n, shape[-1]), pick(fixed, ("int8", *BYTES)))
+    options = {"to": "float32", "like": preset(fixed, "dynamic_dense")}
+    return "fully_connected", (x, w, layer_bias(rng, n)), options
+
+
+def saturation(fixed, rng):
+    """Without VNNI, ONNX Runtime adds pairs of products in int16."""
+    name, args, options = pick(fixed, (dense, convolution, depthwise, w8a8))(fixed, rng)
+    return name, args, options | {"like": "onnxruntime-no-vnni"}
 
 
 def add(fixed, rng):
@@ -302,17 +346,7 @@ def moves(fixed, rng):
     return "convert_fc_weights", (w, chw), {"trained_layout": layout}
 
 
-def conversions(fixed, rng):
-    """A model's QUANTIZE and DEQUANTIZE, which only `run` reaches."""
-    x, to = hard_quotients(rng, (1, size(rng) or 1), pick(fixed, BYTES))
-    model = lowpcl.Model.start(x.shape).then("quantize", to=to)
-    like = preset(fixed, "requantize")
-    if rng.integers(2):
-        model = model.then("quantize", to=params(rng, pick(fixed, BYTES), to.scale))
-    return "run", (model.then("dequantize") if rng.integers(2) else model, x), {"like": like}
-
-
-# Groups take these in turn. Products have the most variants, so they come most often.
+# Groups take these in turn. Products and convolutions have the most variants, so they come often.
 _OTHERS = (matmul_reshaped, reshape, sums, gemv, requantize, offset_contribution, compare, quantize)
-_LAYERS = (weighted, add, pool2d, mean, softmax, activation, on_reals, moves, conversions)
-RECIPES = (*_OTHERS, *_LAYERS, weighted, requantize, *[matmul] * 12)
+_LAYERS = (add, pool2d, mean, softmax, activation, on_reals, moves, dense, w8a8, saturation)
+CALLS = (*_OTHERS, *_LAYERS, requantize, *[depthwise] * 2, *[convolution] * 4, *[matmul] * 10)

@@ -46,7 +46,7 @@ def main():
     parser.add_argument("--allow", type=int, default=32, help="MB by which either may grow")
     options = parser.parse_args()
     print(describe(lowpcl.use_device(options.device)), flush=True)
-    warnings.filterwarnings("ignore", ".* is not exact with ")
+    warnings.filterwarnings("ignore", fuzz.CAVEATS)
     make_calls(range(WARM_UP))
     target, step, rows = current_target(), options.calls // 10, []
     print(f"{'calls':>8}{'process MB':>12}{'device MB':>12}{'kernels':>9}")

@@ -38,9 +38,9 @@ def test_every_recipe_makes_a_call_that_the_reference_takes(fuzz, rng):
     for recipe in fuzz.RECIPES:
         results = 0
         for _ in range(10):
-            name, args, options = recipe(rng, rng)
+            name, (x, *others), options = recipe(rng, rng)
             try:
-                getattr(lowpcl.reference, name)(*args, **options)
+                fuzz.function_of(lowpcl.reference, name, *others, **options)(x)
                 results += 1
             except (ValueError, OverflowError):
                 pass
