@@ -92,3 +92,6 @@ INLINE void prefetch_columns(const Epilogue *e, long column, long n) {
     UNROLL for (int v = 0; v < 5; v++)
         if (vectors[v] && column < n) PREFETCH(L1, vectors[v] + column);
 }
+INLINE void prefetch_row(const Epilogue *e, long row, long m) {
+    if (GIVES_REALS && e->row_scales && row < m) PREFETCH(L1, e->row_scales + row);
+}

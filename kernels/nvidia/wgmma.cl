@@ -81,6 +81,7 @@ KERNEL mm_wgmma(PRODUCT_PARAMETERS, long a_packed, __global uchar *maps) {
         const long top = tile.row * 128L + WARP * 16, left = (long)tile.panel * PANEL;
         const Epilogue epilogue = epilogue_of(EPILOGUE_ARGUMENTS, tile.z);
         prefetch_columns(&epilogue, left + get_local_id(0), n);
+        prefetch_row(&epilogue, top + LANE % 16, m);
         uint sums[128] = {0};
         if (tile.narrow) multiply_tile(NARROW, sums, &ring, steps, rows, as_pieces(NARROW, 0), false);
         else multiply_tile(PANEL, sums, &ring, steps, rows, as_pieces(PANEL, 0), false);

@@ -17,11 +17,12 @@ from .onnx_models import onnx_suite, race_onnx
 from .peers import installed_peers
 from .results import Benchmark, on_this_machine
 from .timing import ROUNDS, Measurement, race
+from .w8a8 import w8a8_suite
 from .workloads import Workload, check_shape, on_gpu
 
 Shapes = Sequence[tuple[int, int, int]]
 SUITES = (
-    *("products", "ladder", "memory", "few_rows", "overhead"),
+    *("products", "ladder", "memory", "few_rows", "overhead", "w8a8"),
     *("networks", "convolutions", "resnet50", "onnx"),
 )
 
@@ -100,6 +101,7 @@ def _measurements(
         "memory": lambda: memory_suite(rounds),
         "few_rows": lambda: _few_rows(shapes, rounds),
         "overhead": lambda: _overhead(rounds),
+        "w8a8": lambda: w8a8_suite(shapes, rounds),
         "networks": lambda: network_suite(batches, rounds),
         "convolutions": lambda: convolution_suite(batches, rounds),
         "resnet50": lambda: resnet50_suite(batches, rounds),
@@ -121,10 +123,10 @@ def benchmark(
     """Check, then time, lowpcl and the installed peers on the default device.
 
     Suites: "products" (against peers), "ladder" (every strategy), "memory" (the streaming
-    kernels), "few_rows", "overhead", "networks", "onnx" (it downloads a ResNet-18) and, meant for
-    a GPU, "convolutions" and "resnet50". `shapes`, a list of (M, N, K), replaces the products'
-    usual ones. `model` is a .tflite or .onnx file to time as well. `batches` replaces the usual
-    batch sizes of that and of the last four suites.
+    kernels), "few_rows", "overhead", "w8a8", "networks", "onnx" (it downloads a ResNet-18) and,
+    meant for a GPU, "convolutions" and "resnet50". `shapes`, a list of (M, N, K), replaces the
+    products' usual ones. `model` is a .tflite or .onnx file to time as well. `batches` replaces the
+    usual batch sizes of that and of the last four suites.
     """
     suites = [suites] if isinstance(suites, str) else list(suites)
     for suite in suites:

@@ -94,6 +94,8 @@ class Functions:
     # From a step, its result, its operands' values, and any weights as they were given.
     execute: Callable[[Step, TensorInfo, dict[str, Tensor], QArray | None], Tensor]
     to_host: Callable[[Tensor], Array]
+    # From x, w, bias, like and overflow: a quicker way to a float32 result, if there is one.
+    find_repeat: Callable[..., Callable[[QArray], Tensor] | None] = lambda *arguments: None
 
     def _apply(
         self,
@@ -140,6 +142,8 @@ class Functions:
         """
         if not isinstance(to, QParams) and to is not None:
             checks.as_dtype("to, unless it is a QParams,", to, (FLOAT32,))
+            if activation is None and (repeat := self.find_repeat(x, w, bias, like, overflow)):
+                return repeat(x)
             return self._apply(DynamicDense(activation, True), None, like, bias, overflow, x=x, w=w)
         operator = FullyConnected(activation, keepdims=True)
         return self._apply(operator, _required(to), like, bias, overflow, x=x, w=w)

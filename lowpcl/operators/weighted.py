@@ -205,14 +205,15 @@ class DynamicDense(FullyConnected):
             np.broadcast_to(values, (*x.shape[:-1], 1)).ravel()
             for values in broadcastable(x.params, len(x.shape))
         )
-        by_row = scales if np.size(x.params.scale) > 1 else np.asarray(x.scale)
+        by_row = scales if np.size(x.params.scale) != 1 else np.asarray(x.scale)
         if rule.rounding == "real_result" and not by_row.ndim:  # it first multiplies the scales
             w_scale, by_row = x.scale * w_scale, np.ones((), FLOAT32)
         # Adding -0 changes no bit, not even the sign of a 0.
         added = bias.data if bias and bias.dtype == FLOAT32 else -0.0
         stage = FloatBias(w_scale, 0, FLOAT32, None, None, rule.rounding, added, by_row)
         step = self.summing(rule, y, x, w, Split(stage))
-        return replace(step, row_zero_points=zero_points if np.ptp(x.params.zero_point) else None)
+        varies = zero_points.size and np.ptp(zero_points)
+        return replace(step, row_zero_points=zero_points if varies else None)
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,7 @@ from ..runtime.transfers import to_host
 from ..runtime.views import View
 from . import batched, convolutions, elementwise, planes, selections
 from . import reductions as reducing
+from .dense_repeats import find_repeat
 
 
 def _in_numpy(
@@ -86,4 +87,4 @@ def _execute(step: steps.Step, y: TensorInfo, operands: dict[str, Tensor], w: ob
         return call.result()
 
 
-FUNCTIONS = Functions(_execute, to_host)
+FUNCTIONS = Functions(_execute, to_host, find_repeat)

@@ -110,7 +110,7 @@ class HostRepeat(Repeat):
         return result
 
 
-def remember(repeats: dict[Any, Repeat], key: Any, repeat: Repeat) -> None:
+def remember(repeats: dict[Any, Any], key: Any, repeat: object) -> None:
     if len(repeats) >= _KEPT:
         repeats.clear()
     repeats[key] = repeat

@@ -102,11 +102,11 @@ class ArrayRepeat:
     def takes(self, x: object) -> bool:
         return isinstance(x, cl_array.Array) and _form(x) == self._form
 
-    def __call__(self, x: cl_array.Array) -> cl_array.Array:
+    def __call__(self, x: cl_array.Array, *buffers: Any) -> cl_array.Array:
         check_process()
         target = self._replay.target
         try:
             y = target.allocate("the result", self._nbytes)
-            return self._array(data=y, events=self._replay([x.base_data, y], x.events))
+            return self._array(data=y, events=self._replay([x.base_data, *buffers, y], x.events))
         except cl.Error as error:
             raise target.failure(error) from error
