@@ -9,6 +9,7 @@ from .charts import bars, curves, matrices, prediction
 from .diff import mismatches, plot_diff
 from .digits import train_digits
 from .exercises import check_answer, check_exercise, check_function
+from .inspector import inspect
 from .magic import load_ipython_extension as load_ipython_extension
 from .memory import accesses, packing
 from .parameters import check_parameters
@@ -28,6 +29,7 @@ __all__ = [
     "curves",
     "explore",
     "fixed_point_bits",
+    "inspect",
     "matrices",
     "mismatches",
     "packing",

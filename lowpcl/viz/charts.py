@@ -15,7 +15,7 @@ from ..core.checks import Array
 from ..core.values import QArray
 from .style import BLUE, GREY, INK, PALETTE, Picture, panels, styled
 
-_SIGNED = LinearSegmentedColormap.from_list("signed", ["#EE9A55", "white", "#62A9D6"])
+SIGNED = LinearSegmentedColormap.from_list("signed", ["#EE9A55", "white", "#62A9D6"])
 _MOST_LABELS = 300
 
 
@@ -167,7 +167,7 @@ def matrices(
         largest = max(np.abs(other).max() for other in (grids if shared else [grid])) or 1
         text = np.vectorize(lambda v: f"{v:.0f}" if v == int(v) else f"{v:.3g}")
         labels = text(grid) if grid.size <= _MOST_LABELS else None
-        draw_cells(axes, _SIGNED(0.5 + grid / largest / 2), labels)
+        draw_cells(axes, SIGNED(0.5 + grid / largest / 2), labels)
         size = "{} rows, {} columns".format(*grid.shape)
         axes.set(title=name, xlabel=xlabel or size, ylabel=ylabel, anchor="NW")
     return figure

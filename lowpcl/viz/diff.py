@@ -16,6 +16,10 @@ _SHORT = {
 _MOST_MARKS = 5000
 
 
+def short_name(opcode: str) -> str:
+    return _SHORT.get(opcode, opcode.lower().removesuffix("_2d"))
+
+
 @styled
 def plot_diff(result: Diff) -> Picture:
     """The share of each layer's bytes that differ: from its own rounding, and in all."""
@@ -32,8 +36,7 @@ def plot_diff(result: Diff) -> Picture:
     axes.set_ylim(0, 100)
     axes.yaxis.set_major_formatter("{x:g}")
     step = len(rows) // 40 + 1
-    names = [_SHORT.get(r.operator, r.operator.lower().removesuffix("_2d")) for r in rows]
-    labels = [f"{name} {row.layer}" for name, row in zip(names, rows, strict=True)]
+    labels = [f"{short_name(row.operator)} {row.layer}" for row in rows]
     axes.set_xticks(places[::step], labels[::step], rotation=55, ha="right", rotation_mode="anchor")
     axes.set(xlabel="layer", ylabel="bytes that differ (%)")
     axes.set_title(" against ".join(result.likes), pad=24)

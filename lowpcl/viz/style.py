@@ -15,6 +15,7 @@ from PIL import Image
 PALETTE = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#F0E442")
 BLUE, ORANGE, GREEN, RED, PURPLE, SKY, YELLOW = PALETTE
 GREY, INK = "#999999", "#222222"
+WIDTH = 840  # of every figure, in pixels
 
 _STYLE: dict[Any, Any] = {
     "font.size": 9.5,
@@ -45,11 +46,14 @@ class Picture(Figure):
 
 
 def to_png(figure: Figure) -> bytes:
-    """The figure with a palette of colours, which takes a third of the bytes."""
     canvas: Any = FigureCanvasAgg(figure)
     with matplotlib.rc_context(_STYLE):
         pixels, size = canvas.print_to_buffer()
-    image = Image.frombytes("RGBA", size, pixels).convert("RGB")
+    return encode_png(Image.frombytes("RGBA", size, pixels).convert("RGB"))
+
+
+def encode_png(image: Image.Image) -> bytes:
+    """With a palette of colours, which takes a third of the bytes."""
     file = io.BytesIO()
     image.quantize(256, Image.Quantize.MAXCOVERAGE).save(file, "png")
     return file.getvalue()
@@ -78,7 +82,7 @@ def panels(
 ) -> tuple[Picture, list[Any]]:
     """A row of axes. Margins are in inches, and fixed: fitting them would double each redraw."""
     shares = [1.0] * widths if isinstance(widths, int) else widths
-    width = 8.4
+    width = WIDTH / 100
     figure, axes = Picture((width, height), dpi=100, facecolor="white"), []
     room = width - left - right - gap * (len(shares) - 1)
     for share in shares:
@@ -86,4 +90,12 @@ def panels(
         box = left / width, bottom / height, size / width, 1 - (top + bottom) / height
         axes.append(figure.add_axes(box))
         left += size + gap
+    return figure, axes
+
+
+def canvas(height: int) -> tuple[Picture, Any]:
+    """A figure with bare axes, which count pixels from its top left corner."""
+    figure = Picture((WIDTH / 100, height / 100), dpi=100, facecolor="white")
+    axes = figure.add_axes((0, 0, 1, 1), xlim=(0, WIDTH), ylim=(height, 0))
+    axes.set_axis_off()
     return figure, axes

@@ -24,15 +24,15 @@ _STILL = """<div class="lowpcl-still"><style>
 .jp-OutputArea-child:has(.widget-box):not(:has(.jupyter-widgets-disconnected))
   + :has(.lowpcl-still) { display: none }
 </style><img style="display: none" alt="The figure" src="data:image/png;base64,%s">
-<em>To get live controls for this figure, choose Run, and then Run All Cells.</em></div>"""
+%s<em>To get live controls for this figure, choose Run, and then Run All Cells.</em></div>"""
 
 
-def display_with_still(widget: Any, png: bytes) -> None:
-    """Show a widget, and store a picture for those who read the notebook without its kernel."""
+def display_with_still(widget: Any, png: bytes, words: str = "") -> None:
+    """Show a widget, and store a picture and HTML for those who read it without its kernel."""
     publish: Any = IPython.display.publish_display_data
     encoded = base64.b64encode(png).decode()
     publish({**widget._repr_mimebundle_(), "image/png": encoded})
-    publish({"text/html": _STILL % encoded})
+    publish({"text/html": _STILL % (encoded, words)})
 
 
 class Explorer(ipywidgets.VBox):  # type: ignore[misc]

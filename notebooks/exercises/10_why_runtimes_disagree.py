@@ -19,3 +19,14 @@ def accumulator(acc):
 def rule(name):
     found = identify([5, 10, -10, -6], [1, 3, -3, -2], a_scale=0.5, b_scale=0.5, to=QParams(1))
     require(name.strip().lower() in found.roundings, f"{name!r} is no rule that gives those bytes")
+
+
+@exercise(
+    hint="Click on each layer that differs. By how many steps is its output off at most, and what "
+    "do the multiplier and shift scale the accumulator by?"
+)
+def flipped_bit(answer):
+    layer, channel, bit = answer
+    require(layer == 2, f"layer {layer} is not the one with the second fault")
+    require(channel == 9, f"the layer is right, but its channel {channel} is sound")
+    require(bit == 11, f"the layer and channel are right, but bit {bit} would give other bytes")

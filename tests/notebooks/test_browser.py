@@ -10,6 +10,8 @@ import time
 import pytest
 from course import NOTEBOOKS, code_cells
 
+from lowpcl.viz.network import Grid
+
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="there is no chromium on PATH")
 PATIENCE = 180  # seconds; a busy machine is slow to start a server, a browser and a kernel
@@ -56,49 +58,94 @@ def command(page, name):
     page.evaluate("name => jupyterapp.commands.execute(name).then(() => null)", name)
 
 
-def test_a_widget_moves_takes_a_number_and_outlives_its_kernel(lab, tmp_path):
+@pytest.fixture
+def page():
     playwright = pytest.importorskip("playwright.sync_api")
     playwright.expect.set_options(timeout=PATIENCE * 1000)
-    expect, notebook = playwright.expect, NOTEBOOKS["03"]
-    shutil.copy(notebook, tmp_path)
     with playwright.sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=CHROMIUM)
-        # JupyterLab draws only the cells in view.
-        page = browser.new_page(viewport={"width": 1200, "height": 6000})
+        # JupyterLab draws only the cells in view. With its file browser, figures must shrink.
+        page = browser.new_page(viewport={"width": 1200, "height": 11000})
         page.set_default_timeout(PATIENCE * 1000)
-        open_notebook(page, lab, notebook.name)
-        cell = page.locator(".jp-CodeCell", has_text="viz.explore")
-        picture, advice = cell.locator("img:visible"), cell.get_by_text("Run All Cells")
-        expect(picture).to_have_count(1)
-        expect(advice).to_be_visible()
-
-        command(page, "runmenu:run-all")
-        page.get_by_text(f"[{len(code_cells('03'))}]:").wait_for(state="attached")
-        cell.locator("img.widget-image").wait_for()
-        assert not page.locator('[data-mime-type="application/vnd.jupyter.stderr"]').count()
-        expect(picture).to_have_count(1)
-        expect(advice).to_be_hidden()
-
-        def changes_the_picture(action):
-            before, source = picture.screenshot(), picture.get_attribute("src")
-            action()
-            expect(picture).not_to_have_attribute("src", source)
-            picture.evaluate("image => image.decode()")
-            return picture.screenshot() != before
-
-        real, accumulator = cell.locator(".widget-text input").all()
-        assert changes_the_picture(lambda: cell.locator(".noUi-handle").first.press("ArrowRight"))
-        expect(real).to_have_value("0.45")
-        accumulator.fill("-1298")
-        assert changes_the_picture(lambda: accumulator.press("Enter"))
-        expect(cell.locator(".noUi-handle").last).to_have_attribute("aria-valuenow", "2.0")
-
-        command(page, "docmanager:save")
-        page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
-        open_notebook(page, lab, notebook.name)
-        error = cell.get_by_text("Error displaying widget")
-        error.wait_for(state="attached")
-        expect(error).to_be_hidden()
-        expect(picture).to_have_count(1)
-        expect(advice).to_be_visible()
+        yield page
         browser.close()
+
+
+def expect(locator):
+    return sys.modules["playwright.sync_api"].expect(locator)
+
+
+def run_all(page, number):
+    command(page, "runmenu:run-all")
+    page.get_by_text(f"[{len(code_cells(number))}]:").wait_for(state="attached")
+    assert not page.locator('[data-mime-type="application/vnd.jupyter.stderr"]').count()
+
+
+def restart_and_reload(page, lab, name, cell):
+    command(page, "docmanager:save")
+    page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+    open_notebook(page, lab, name)
+    error = cell.get_by_text("Error displaying widget")
+    error.wait_for(state="attached")
+    expect(error).to_be_hidden()
+
+
+def test_a_widget_moves_takes_a_number_and_outlives_its_kernel(lab, page, tmp_path):
+    notebook = NOTEBOOKS["03"]
+    shutil.copy(notebook, tmp_path)
+    open_notebook(page, lab, notebook.name)
+    cell = page.locator(".jp-CodeCell", has_text="viz.explore")
+    picture, advice = cell.locator("img:visible"), cell.get_by_text("Run All Cells")
+    expect(picture).to_have_count(1)
+    expect(advice).to_be_visible()
+
+    run_all(page, "03")
+    cell.locator("img.widget-image").wait_for()
+    expect(picture).to_have_count(1)
+    expect(advice).to_be_hidden()
+
+    def changes_the_picture(action):
+        before, source = picture.screenshot(), picture.get_attribute("src")
+        action()
+        expect(picture).not_to_have_attribute("src", source)
+        picture.evaluate("image => image.decode()")
+        return picture.screenshot() != before
+
+    real, accumulator = cell.locator(".widget-text input").all()
+    assert changes_the_picture(lambda: cell.locator(".noUi-handle").first.press("ArrowRight"))
+    expect(real).to_have_value("0.45")
+    accumulator.fill("-1298")
+    assert changes_the_picture(lambda: accumulator.press("Enter"))
+    expect(cell.locator(".noUi-handle").last).to_have_attribute("aria-valuenow", "2.0")
+
+    restart_and_reload(page, lab, notebook.name, cell)
+    expect(picture).to_have_count(1)
+    expect(advice).to_be_visible()
+
+
+def test_notebook_10_is_solved_by_clicking(lab, page, tmp_path):
+    notebook = NOTEBOOKS["10"]
+    shutil.copy(notebook, tmp_path)
+    open_notebook(page, lab, notebook.name)
+    cell = page.locator(".jp-CodeCell", has_text="board_b.log")
+    cause = cell.get_by_text("Cause: missing_bias").locator("visible=true")
+    expect(cause).to_have_count(1)
+
+    run_all(page, "10")
+    graph, live = cell.locator(".lowpcl-graph img"), cell.locator(".lowpcl-inspector")
+    graph.evaluate("image => image.decode()")
+    expect(cause).to_have_count(1)
+
+    box, (x, y) = graph.bounding_box(), Grid(6).centre(2)
+    page.mouse.click(box["x"] + x * box["width"] / 840, box["y"] + y * box["width"] / 840)
+    expect(live).to_contain_text("Layer 2, CONV_2D: 12 of 256 values differ")
+    expect(live).to_contain_text("At [0, 0, 0, 9], the board is 22 higher")
+    live.get_by_label("differing element").select_option(label="[0, 0, 3, 9], by +15")
+    expect(live).to_contain_text("Element [0, 0, 3, 9] of layer 2")
+    live.get_by_label("or any index").fill("0 1 2 3")
+    live.get_by_label("or any index").press("Enter")
+    expect(live).to_contain_text("At [0, 1, 2, 3], the board equals")
+
+    restart_and_reload(page, lab, notebook.name, cell)
+    expect(cause).to_have_count(1)
+    expect(cell.locator("img:visible")).to_have_count(1)

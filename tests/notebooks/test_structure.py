@@ -12,6 +12,7 @@ from IPython.core.inputtransformer2 import TransformerManager
 from lowpcl.viz.exercises import exercises_of
 
 each_notebook = pytest.mark.parametrize("number", NOTEBOOKS)
+WIDGET = r"(?m)^viz\.(explore\(|inspect\(.*\)$)"
 
 
 def has_figure(cell):
@@ -56,7 +57,7 @@ def test_no_cell_is_exempt_from_nbval(number):
 @each_notebook
 def test_a_widget_is_stored_as_its_picture_and_no_picture_repeats(number):
     cells = code_cells(number)
-    assert all(has_figure(cell) for cell in cells if "viz.explore(" in cell.source)
+    assert all(has_figure(cell) for cell in cells if re.search(WIDGET, cell.source))
     data = [output.get("data", {}) for cell in cells for output in cell.outputs]
     assert not any("widget" in kind for bundle in data for kind in bundle)
     assert not any(re.search(r"\[\d\d:\d\d", bundle.get("text/plain", "")) for bundle in data)

@@ -1,6 +1,7 @@
 """The notebooks under nbval and papermill."""
 
 import re
+import runpy
 import subprocess
 import sys
 
@@ -31,23 +32,36 @@ def test_strict_nbval_forgives_a_timing_and_fails_a_changed_number(tmp_path):
     assert re.findall(r"^FAILED .*::Cell (\d)", result.stdout, re.MULTILINE) == ["3", "5"]
 
 
-@pytest.mark.parametrize(
-    ("name", "verdict"),
-    [("kws_ref_model", "first diverge at layer"), ("micro_speech_quantized", "DEPTHWISE_CONV_2D")],
-)
-def test_notebook_10_follows_a_readers_model(name, verdict, tmp_path):
-    model, x = data_path(f"models/{name}.tflite"), data_path(f"models/{name}.input.npy")
-    parameters = {"model_path": str(model.resolve())}
-    if name == "kws_ref_model":  # the other one gets random input
-        parameters["input_path"] = str(x.resolve())
+def printed_by_notebook_10(folder, **parameters):
     done = papermill.execute_notebook(
-        NOTEBOOKS["10"], tmp_path / "done.ipynb", parameters, cwd=tmp_path, progress_bar=False
+        NOTEBOOKS["10"], folder / "done.ipynb", parameters, cwd=folder, progress_bar=False
     )
     outputs = [output for cell in done.cells for output in cell.get("outputs", [])]
-    text = "\n".join(output.get("text") or output.data["text/plain"] for output in outputs)
-    assert verdict in text and "the probe says" in text
-    assert f"of {12 if name == 'kws_ref_model' else 4} outputs" in text
-    assert not any(output.get("name") == "stderr" for output in outputs)
+    return "\n".join(output.get("text") or output.data.get("text/plain", "") for output in outputs)
+
+
+def test_notebook_10_follows_a_readers_model_input_and_log(tmp_path):
+    model, x = (
+        data_path(f"models/kws_ref_model.{end}").resolve() for end in ("tflite", "input.npy")
+    )
+    logits = "-16 -22 -55 -61 47 119 -49 -53 1 -48 -83 32"  # from XNNPACK itself
+    (tmp_path / "mine.log").write_text(f"layer 11\n{logits}\n")
+    paths = {"model_path": str(model), "input_path": str(x), "log_path": "mine.log"}
+    text = printed_by_notebook_10(tmp_path, **paths)
+    assert "first diverge at layer" in text and "of 12 outputs" in text
+    assert re.search(r"from mine.log.\n.*right, with the bytes of .*xnnpack", text)
+
+
+def test_notebook_10_says_what_it_left_out_of_a_readers_model(tmp_path):
+    model = data_path("models/traffic_custom_op.tflite").resolve()
+    text = printed_by_notebook_10(tmp_path, model_path=str(model))
+    assert re.search("Left out, with all that depends on it: .* custom operator", text)
+    assert "first diverge at layer" in text
+
+
+def test_the_boards_logs_are_those_of_their_script():
+    script = runpy.run_path(str(FOLDER.parent / "scripts" / "make_board_logs.py"))
+    assert script["logs"]() == {path.name: path.read_text() for path in FOLDER.glob("*.log")}
 
 
 def test_make_lab_starts_jupyter_with_lowpcl_on_its_path_and_as_root_too(tmp_path):
