@@ -12,7 +12,7 @@ from .exercises import check_answer, check_exercise, check_function
 from .inspector import inspect
 from .magic import load_ipython_extension as load_ipython_extension
 from .memory import accesses, packing
-from .parameters import check_parameters
+from .parameters import check_parameters, has_device
 from .speed import rates, recorded_benchmarks, roofline, scaling, time_calls
 from .widgets import explore
 from .workbench import check_kernel
@@ -29,6 +29,7 @@ __all__ = [
     "curves",
     "explore",
     "fixed_point_bits",
+    "has_device",
     "inspect",
     "matrices",
     "mismatches",

@@ -161,8 +161,8 @@ class Inspector(ipywidgets.VBox):  # type: ignore[misc]
         operands = {i: c.values[i] for i in c.model.layers[number].inputs if i in c.values}
         try:
             why = explain(c.model, operands, index, layer=number, like=self.controls["steps"].value)
-        except ValueError:
-            return _paragraphs(f"{said}\nThere are no steps to show for this operator.")
+        except ValueError as error:
+            return _paragraphs(f"{said}\nHere {error}.")
         return _paragraphs(said) + why._repr_html_()
 
     def plot(self) -> Picture:

@@ -1,8 +1,11 @@
-"""The ranges of a notebook's parameters."""
+"""What a notebook needs in order to run: parameters within their ranges, and perhaps a device."""
 
 from collections.abc import Mapping
 from numbers import Integral, Real
 from typing import Any
+
+from ..opencl.errors import DeviceError
+from ..opencl.runtime.devices import default_queue
 
 
 class ParameterError(ValueError):
@@ -44,3 +47,13 @@ def check_parameters(values: Mapping[str, Any], /, **allowed: Any) -> None:
             raise ParameterError(
                 f"{name} is {given}; set it to {_in_words(limits)}, and run from the top."
             )
+
+
+def has_device() -> bool:
+    """Whether kernels can run. If not, it prints that the caller's next step is skipped."""
+    try:
+        default_queue()
+    except DeviceError:
+        print("No OpenCL device, so the part that needs one is skipped. Run `lowpcl doctor`.")
+        return False
+    return True

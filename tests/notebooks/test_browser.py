@@ -32,6 +32,9 @@ def lab(tmp_path):
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
     ]
     environment = os.environ | {name: str(tmp_path / f".{name}") for name in folders}
+    settings = tmp_path / ".JUPYTER_CONFIG_DIR/lab/user-settings/@jupyterlab/notebook-extension"
+    settings.mkdir(parents=True)  # to draw all cells, and not only those in view
+    (settings / "tracker.jupyterlab-settings").write_text('{"windowingMode": "none"}')
     server = subprocess.Popen(
         [sys.executable, "-m", "jupyterlab", *options], cwd=tmp_path, env=environment
     )
@@ -64,8 +67,7 @@ def page():
     playwright.expect.set_options(timeout=PATIENCE * 1000)
     with playwright.sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=CHROMIUM)
-        # JupyterLab draws only the cells in view. With its file browser, figures must shrink.
-        page = browser.new_page(viewport={"width": 1200, "height": 11000})
+        page = browser.new_page(viewport={"width": 1100, "height": 700})  # figures must shrink
         page.set_default_timeout(PATIENCE * 1000)
         yield page
         browser.close()
@@ -136,6 +138,7 @@ def test_notebook_10_is_solved_by_clicking(lab, page, tmp_path):
     graph.evaluate("image => image.decode()")
     expect(cause).to_have_count(1)
 
+    graph.scroll_into_view_if_needed()
     box, (x, y) = graph.bounding_box(), Grid(6).centre(2)
     page.mouse.click(box["x"] + x * box["width"] / 840, box["y"] + y * box["width"] / 840)
     expect(live).to_contain_text("Layer 2, CONV_2D: 12 of 256 values differ")

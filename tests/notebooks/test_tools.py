@@ -7,9 +7,11 @@ import sys
 
 import nbformat
 import papermill
-import pytest
-from course import FOLDER, NOTEBOOKS, read
+import tflite
+from course import FOLDER, NOTEBOOKS, read, run
 from support import data_path
+
+import lowpcl
 
 
 def test_strict_nbval_forgives_a_timing_and_fails_a_changed_number(tmp_path):
@@ -32,31 +34,34 @@ def test_strict_nbval_forgives_a_timing_and_fails_a_changed_number(tmp_path):
     assert re.findall(r"^FAILED .*::Cell (\d)", result.stdout, re.MULTILINE) == ["3", "5"]
 
 
-def printed_by_notebook_10(folder, **parameters):
-    done = papermill.execute_notebook(
-        NOTEBOOKS["10"], folder / "done.ipynb", parameters, cwd=folder, progress_bar=False
-    )
-    outputs = [output for cell in done.cells for output in cell.get("outputs", [])]
-    return "\n".join(output.get("text") or output.data.get("text/plain", "") for output in outputs)
-
-
 def test_notebook_10_follows_a_readers_model_input_and_log(tmp_path):
-    model, x = (
-        data_path(f"models/kws_ref_model.{end}").resolve() for end in ("tflite", "input.npy")
-    )
+    model, x = (data_path(f"models/kws_ref_model.{e}").resolve() for e in ("tflite", "input.npy"))
     logits = "-16 -22 -55 -61 47 119 -49 -53 1 -48 -83 32"  # from XNNPACK itself
     (tmp_path / "mine.log").write_text(f"layer 11\n{logits}\n")
     paths = {"model_path": str(model), "input_path": str(x), "log_path": "mine.log"}
-    text = printed_by_notebook_10(tmp_path, **paths)
+    done = papermill.execute_notebook(
+        NOTEBOOKS["10"], tmp_path / "done.ipynb", paths, cwd=tmp_path, progress_bar=False
+    )
+    outputs = [output for cell in done.cells for output in cell.get("outputs", [])]
+    text = "\n".join(output.get("text") or output.data.get("text/plain", "") for output in outputs)
     assert "first diverge at layer" in text and "of 12 outputs" in text
     assert re.search(r"from mine.log.\n.*right, with the bytes of .*xnnpack", text)
+    assert not any(output.get("name") == "stderr" for output in outputs)
 
 
-def test_notebook_10_says_what_it_left_out_of_a_readers_model(tmp_path):
-    model = data_path("models/traffic_custom_op.tflite").resolve()
-    text = printed_by_notebook_10(tmp_path, model_path=str(model))
-    assert re.search("Left out, with all that depends on it: .* custom operator", text)
-    assert "first diverge at layer" in text
+def test_notebook_10_says_what_it_left_out_of_a_readers_model(tmp_path, capsys):
+    lowpcl.save_tflite(lowpcl.digits_model(), path := tmp_path / "mine.tflite")
+    softmax, while_loop = (bytes([code, 0, 0, 0]) for code in (25, 119))
+    content = bytearray(path.read_bytes())
+    file = tflite.Model.GetRootAs(content)
+    table = file.OperatorCodes(file.Subgraphs(0).Operators(5).OpcodeIndex())._tab
+    at = table.Pos + table.Offset(10)  # of the field builtin_code
+    assert content[at : at + 4] == softmax
+    path.write_bytes(content[:at] + while_loop + content[at + 4 :])
+
+    run("10", {"model_path": path})
+    printed = capsys.readouterr().out
+    assert "Left out, with all that depends on it: WHILE" in printed and "of 10 outputs" in printed
 
 
 def test_the_boards_logs_are_those_of_their_script():
