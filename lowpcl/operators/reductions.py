@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from ..core import checks
-from ..core.checks import BYTE_TYPES, INT16, INT32, QUANTIZED_TYPES, Array, Shape
+from ..core.checks import BYTE_TYPES, FLOAT32, INT16, INT32, QUANTIZED_TYPES, Array, Shape
 from ..core.fixed_point import round_away, wrap
 from ..core.operands import check_image, check_quantized, check_to, decode, saturate
 from ..core.presets import TFLITE, Rule, Rulebook, define_rules
@@ -302,3 +302,17 @@ class Mean(Sum):
         spatial = self.keepdims and len(x.shape) == 4 and self.axes(x) == (1, 2)
         rule = book.rule("mean", *["spatial"] * (spatial and x.dtype != INT16), x.dtype.name)
         return self.scaled(book, rule, y, x, self.count(x))
+
+
+class RealMean(Reduction):
+    """Of float32, as ONNX's quantizer leaves some. Each runtime adds in an order of its own."""
+
+    name = "real_mean"
+
+    def infer(self, x: TensorInfo, *, to: QParams | None) -> TensorInfo:
+        return TensorInfo.of(self.reduced(x), checks.as_dtype("the dtype of x", x.dtype, [FLOAT32]))
+
+    def plan(self, book: Rulebook, y: TensorInfo, x: TensorInfo) -> Step:
+        book.rule("float_function", "float32")
+        axes = self.axes(x)
+        return Formula(lambda real: np.asarray(real.mean(axes, float), FLOAT32).reshape(y.shape))

@@ -181,6 +181,8 @@ define_rules(
 class DynamicDense(FullyConnected):
     """W8A8 as language models use it: x may have parameters for each row, and y is float32."""
 
+    name = "dynamic_dense"
+
     def infer(
         self, x: TensorInfo, w: TensorInfo, bias: TensorInfo | None = None, *, to: QParams | None
     ) -> TensorInfo:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +13,10 @@ from onnx import helper, numpy_helper
 
 from ...core.checks import Array, DType
 from ...core.tensors import TensorInfo
-from ..layers import MOST_ELEMENTS, check_shape
+from ..layers import check_shape
 
 _DAMAGED = "it is truncated, damaged or no ONNX model; copy or export it again"
+_MOST_MADE = 2**22  # elements that a node may make out of smaller constants
 
 
 @dataclass
@@ -29,6 +29,7 @@ class Node:
     label: str = ""
     attributes: dict[str, Any] = field(default_factory=dict)
     constants: Mapping[str, Array] = field(default_factory=dict)  # all those of its file
+    stored: Any = None  # as the onnx package has it
 
     def input(self, slot: int) -> str:
         return self.inputs[slot] if slot < len(self.inputs) else ""
@@ -57,11 +58,10 @@ def _dtype(name: str, code: int) -> DType:
     return dtype
 
 
-def _described(value: onnx.ValueInfoProto) -> TensorInfo:
+def _described(name: str, kind: onnx.TypeProto) -> TensorInfo:
     """An open size is 0."""
-    kind = value.type.tensor_type
-    shape = tuple(max(size.dim_value, 0) for size in kind.shape.dim)
-    return TensorInfo(value.name, shape, _dtype(value.name, kind.elem_type))
+    shape = tuple(max(size.dim_value, 0) for size in kind.tensor_type.shape.dim)
+    return TensorInfo(name, shape, _dtype(name, kind.tensor_type.elem_type))
 
 
 class File:
@@ -69,15 +69,17 @@ class File:
         if path.stat().st_size >= 2**31:  # the limit of the format
             raise ValueError(_DAMAGED)
         try:
-            self._path, self._proto = path, onnx.load_model_from_string(path.read_bytes())
+            self._path, proto = path, onnx.load_model_from_string(path.read_bytes())
         except DecodeError:
             raise ValueError(_DAMAGED) from None
-        graph, opsets = self._proto.graph, self._proto.opset_import
+        graph, opsets = proto.graph, proto.opset_import
         self.opset = max((s.version for s in opsets if s.domain in ("", "ai.onnx")), default=0)
         if not (self.opset and graph.output):
             raise ValueError(_DAMAGED)
         self.constants = {tensor.name: self._array(tensor) for tensor in graph.initializer}
-        self.inputs = [_described(v) for v in graph.input if v.name not in self.constants]
+        inputs = [value for value in graph.input if value.name not in self.constants]
+        self.inputs = [_described(value.name, value.type) for value in inputs]
+        self._declared = [*graph.value_info, *graph.output]
         self.outputs = [value.name for value in graph.output]
         self.nodes = [self._node(node) for node in graph.node]
         known = {"", *self.constants, *(tensor.name for tensor in self.inputs)}
@@ -99,7 +101,8 @@ class File:
                 attributes[name] = value.decode(errors="replace")
         is_usual = node.domain in ("", "ai.onnx", "com.microsoft")
         op = str(node.op_type) if is_usual else f"{node.domain}.{node.op_type}"
-        return Node(op, [*node.input], [*filter(None, node.output)], op, attributes, self.constants)
+        outputs = [*filter(None, node.output)]
+        return Node(op, [*node.input], outputs, op, attributes, self.constants, node)
 
     def _array(self, tensor: onnx.TensorProto) -> Array:
         shape, dtype = tuple(tensor.dims), _dtype(tensor.name, tensor.data_type)
@@ -129,33 +132,45 @@ class File:
             file.seek(offset)
             return file.read(min(length, size))
 
-    @cached_property
-    def inferred(self) -> dict[str, TensorInfo]:
-        """Tensors as the onnx package works them out, from `inputs` as they now are."""
-        graph, shapes = self._proto.graph, {tensor.name: tensor.shape for tensor in self.inputs}
-        for value in graph.input:
-            sizes = value.type.tensor_type.shape.dim
-            for size, known in zip(sizes, shapes.get(value.name, ()), strict=False):
-                size.dim_value = known
+    def _stored(self, node: Node, operands: Mapping[str, object]) -> dict[str, Any]:
+        """`operands` under the names that the node's inputs have in the file."""
+        pairs = zip(node.stored.input, node.inputs, strict=False)
+        return {old: operands[name] for old, name in pairs if name in operands}
+
+    def results(self, node: Node, computed: Mapping[str, TensorInfo]) -> dict[str, TensorInfo]:
+        """Those that the onnx package can work out from the operands, or that the file declares."""
+        constants = {name: self.constants[name] for name in node.inputs if name in self.constants}
+        operands: dict[str, Array | TensorInfo] = {**constants, **computed}
+        types = {
+            name: helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+            for name, x in operands.items()
+        }
+        sizes = {name: numpy_helper.from_array(x) for name, x in constants.items() if x.size < 99}
         try:
-            graph = onnx.shape_inference.infer_shapes(self._proto, data_prop=True).graph
-        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
-            return {}
-        typed = [v for v in (*graph.value_info, *graph.output) if v.type.tensor_type.elem_type]
-        return {value.name: _described(value) for value in typed}
+            schema = onnx.defs.get_schema(node.stored.op_type, self.opset, node.stored.domain)
+            given = self._stored(node, types), self._stored(node, sizes)
+            found = onnx.shape_inference.infer_node_outputs(schema, node.stored, *given)
+        except Exception:  # its errors have no common class
+            found = {}
+        kinds = {value.name: value.type for value in self._declared} | found
+        known = [
+            name for name in node.outputs if name in kinds and kinds[name].tensor_type.elem_type
+        ]
+        return {name: _described(name, kinds[name]) for name in known}
 
     def evaluate(self, node: Node) -> None:
         """Works out a node on constants, such as arithmetic on shapes."""
+        if node.op == "Constant" and isinstance(value := node.attributes.get("value"), np.ndarray):
+            self.constants[node.outputs[0]] = value
+            return
         from onnx.reference import ReferenceEvaluator  # slow to import, and seldom needed
 
-        given = {name: self.constants[name] for name in node.inputs if name}
-        if node.op == "ConstantOfShape":
-            check_shape("the result", given[node.inputs[0]])
-        elif math.prod(x.size for x in given.values()) > MOST_ELEMENTS:
-            raise ValueError("its constant operands are too large")
-        stored = next(n for n in self._proto.graph.node if n.output[:1] == node.outputs[:1])
+        given = self._stored(node, self.constants)
+        most = max([_MOST_MADE, *(x.size for x in given.values())])
+        if any(y.size > most for y in self.results(node, {}).values()):
+            raise ValueError(f"it makes a constant of over {most} elements, which is too large")
         try:
-            results = ReferenceEvaluator(stored, opsets={"": self.opset}).run(None, given)
+            results = ReferenceEvaluator(node.stored, opsets={"": self.opset}).run(None, given)
         except Exception as error:  # it raises whatever numpy does
             raise ValueError(f"its constant operands do not fit: {error}") from None
         self.constants.update(zip(node.outputs, map(np.asarray, results), strict=False))

@@ -32,6 +32,10 @@ _SLOTS = {
 }
 _BIAS_SLOTS = {"QLinearConv": 8, "QGemm": 6}
 _FUSED = {op.removeprefix("QLinear").removeprefix("Q") for op in _SLOTS}
+_NEVER_FUSED = {
+    "ReduceMean": "export them as GlobalAveragePool",
+    "ConvTranspose": "upsample with a Conv and a DepthToSpace, or with a Resize",
+}
 _CLAMPS = ("Relu", "Clip")
 # The runtime moves quantization across these. It would change no byte across the others either.
 _CROSSED = ("Identity", "MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
@@ -52,9 +56,10 @@ def spelled_out(node: Node) -> Iterator[Node]:
     bias = [node.input(_BIAS_SLOTS[node.op])] if node.op in _BIAS_SLOTS else []
     op = node.op.removeprefix("QLinear").removeprefix("Q")
     real = f"{name}/real" if node.input(result) else name
-    yield replace(node, op=op, inputs=[*operands, *bias], outputs=[real])
+    yield replace(node, op=op, inputs=[*operands, *bias], outputs=[real], stored=None)
     if real != name:
-        yield replace(node, op=QUANTIZE, inputs=[real, *node.inputs[result:][:2]], outputs=[name])
+        inputs = [real, *node.inputs[result:][:2]]
+        yield Node(QUANTIZE, inputs, [name], node.label, {}, node.constants)
 
 
 def stated_params(node: Node, dtype: DType | None = None) -> QParams:
@@ -83,6 +88,20 @@ def is_needless(node: Node, to: QParams) -> bool:
     return bool(low <= LIMITS[to.dtype][0] and high >= LIMITS[to.dtype][1])
 
 
+def _enclosed(nodes: Sequence[Node], outputs: Sequence[str]) -> set[str]:
+    """The float tensors that come from a DequantizeLinear, and are quantized before any output."""
+    passing = [node for node in nodes if node.op not in (QUANTIZE, "Shape")]
+    dequantized: set[str] = set()
+    exposed = set(outputs)
+    for node in passing:
+        if node.op == DEQUANTIZE or dequantized.intersection(node.inputs):
+            dequantized.update(node.outputs)
+    for node in reversed(passing):
+        if exposed.intersection(node.outputs):
+            exposed.update(node.inputs)
+    return dequantized - exposed
+
+
 class Wiring:
     def __init__(self, nodes: Sequence[Node], outputs: Sequence[str]) -> None:
         self.writers = {name: node for node in nodes for name in node.outputs}
@@ -91,6 +110,7 @@ class Wiring:
             for name in node.inputs:
                 self.readers[name].append(node)
         self.all_paired = all(self.is_paired(n.outputs[0]) for n in nodes if n.op == QUANTIZE)
+        self.enclosed = _enclosed(nodes, outputs)
 
     def way_to_quantize(self, name: str) -> list[Node]:
         """The nodes from a float tensor to its only QuantizeLinear, if they keep values' order."""
@@ -115,8 +135,8 @@ class Wiring:
 
     def why_float(self, node: Node, operands: Sequence[TensorInfo], way: list[Node]) -> str:
         """What to do about a group that could fuse, but that the runtime would leave in float."""
-        if node.label == "ReduceMean":
-            return "export them as GlobalAveragePool"
+        if node.label in _NEVER_FUSED:
+            return _NEVER_FUSED[node.label]
         if node.label not in _FUSED:
             return ""
         to = stated_params(way[-1])

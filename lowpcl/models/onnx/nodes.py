@@ -100,11 +100,15 @@ def _pair(sizes: Sequence[int], fill: int = 1) -> Pair:
     return height, width
 
 
+def _pads(node: Node) -> Any:
+    before, after = np.reshape(node.get("pads", [0, 0]), (2, -1)).tolist()
+    return tuple(zip(_pair(before, 0), _pair(after, 0), strict=True))
+
+
 def _window(g: Group, size: Sequence[int]) -> dict[str, Any]:
-    image, size, pads = _pair(g.x.shape[2:]), _pair(size), g.node.get("pads", [0] * 4)
+    image, size = _pair(g.x.shape[2:]), _pair(size)
     stride, dilation = _pair(g.node.get("strides", [1])), _pair(g.node.get("dilations", [1]))
-    middle, mode = len(pads) // 2, g.node.get("auto_pad", "NOTSET")
-    padding: Any = list(zip(_pair(pads[:middle], 0), _pair(pads[middle:], 0), strict=True))
+    mode, padding = g.node.get("auto_pad", "NOTSET"), _pads(g.node)
     window = check_window(image, size, stride, "same" if "SAME" in mode else padding, dilation)
     padding = tuple(ends[::-1] if mode == "SAME_LOWER" else ends for ends in window.padding)
     return {"stride": window.stride, "padding": padding, "dilation": window.dilation}
@@ -121,15 +125,30 @@ def _conv(g: Group) -> None:
         g.add("conv2d", axes, [axes, axes], **window)
 
 
+def _conv_transpose(g: Group) -> None:
+    axes, w = g.as_images(), g.graph.tensors[g.operands[1]]
+    ones = [1] * len(w.shape[2:])
+    g.node.require(group=1, dilations=ones, auto_pad="NOTSET", output_shape=[])
+    stride, padding = _pair(g.node.get("strides", ones)), _pads(g.node)
+    size = (np.array(_pair(g.x.shape[2:])) - 1) * stride + _pair(w.shape[2:]) - np.sum(padding, 1)
+    shape = (1, *(size + _pair(g.node.get("output_padding", [0]), 0)).tolist(), w.shape[1])
+    of = [axes, (1, *axes[1:3], 0)]
+    g.add("transpose_conv2d", axes, of, stride=stride, padding=padding, shape=shape)
+
+
 def _dense(g: Group) -> None:
     g.node.require(transA=0)
     w = g.graph.tensors[g.operands[1]]
     if w.data is None or len(w.shape) != 2:
+        g.node.require(alpha=1)
+        if g.to is None:
+            raise ValueError("its result is float, which takes a constant matrix of weights")
         return g.add("batch_matmul", transpose_b=bool(g.node.get("transB", 0)))
     if g.node.get("alpha", 1) != 1:  # the runtime multiplies it into the scale of x
         scale = np.float32(g.node.get("alpha")) * g.x.scale
         g.first("reshape", (), replace(g.x.per_tensor, scale=scale), shape=g.x.shape)
-    g.add("fully_connected", (), [(), () if g.node.get("transB", 0) else (1, 0)], keepdims=True)
+    operator = "fully_connected" if g.to else "dynamic_dense"
+    g.add(operator, (), [(), () if g.node.get("transB", 0) else (1, 0)], keepdims=True)
 
 
 def _pool(g: Group) -> None:
@@ -152,13 +171,11 @@ def _pool(g: Group) -> None:
 
 
 def _mean(g: Group) -> None:
+    operator, rank = "mean" if g.to else "real_mean", len(g.x.shape)
     if g.node.op == "GlobalAveragePool":
-        return g.add("mean", g.as_images(), axis=(1, 2), keepdims=True)
-    g.add(
-        "mean",
-        axis=g.node.get("axes", range(len(g.x.shape)), 1),
-        keepdims=g.node.get("keepdims", 1),
-    )
+        return g.add(operator, g.as_images(), axis=(1, 2), keepdims=True)
+    g.node.require(noop_with_empty_axes=0)
+    g.add(operator, axis=g.node.get("axes", range(rank), 1), keepdims=g.node.get("keepdims", 1))
 
 
 def _elementwise(operator: str, **defaults: float) -> Callable[[Group], None]:
@@ -169,6 +186,21 @@ def _elementwise(operator: str, **defaults: float) -> Callable[[Group], None]:
         g.add(operator, axes, of, **{name: g.node.get(name, v) for name, v in defaults.items()})
 
     return translate
+
+
+def _hard_swish(g: Group) -> None:
+    if g.to:
+        return g.add("hard_swish", g.as_it_lies())
+    g.operands *= 2  # in float, the runtime rounds the gate first
+    g.first("hard_sigmoid", g.as_it_lies(), None)
+    g.add("multiply", g.as_it_lies())
+
+
+def _square(g: Group) -> None:
+    if np.ravel(exponent := g.node.get("exponent", slot=1)).tolist() != [2]:
+        raise ValueError(f"its exponent is {exponent}, where lowpcl takes 2")
+    g.operands *= 2
+    g.add("multiply", g.as_it_lies())
 
 
 def _clip(g: Group) -> None:
@@ -289,26 +321,36 @@ def _pixels(g: Group) -> None:
 
 
 class Row(NamedTuple):
-    """So many first inputs are operands. What only `moves` values takes them of any type."""
+    """So many first inputs are operands. What only `moves` values takes them of any type.
+
+    The others work on `integers` in a group, and on `floats` where the runtime finds no group.
+    """
 
     translate: Callable[[Group], None]
     operands: int | None = 1
     moves: bool = False
+    integers: bool = True
+    floats: bool = True
 
 
 ROWS = {
-    "Conv": Row(_conv, 2),
-    **dict.fromkeys(("Gemm", "MatMul"), Row(_dense, 2)),
+    "Conv": Row(_conv, 2, floats=False),
+    "ConvTranspose": Row(_conv_transpose, 2, floats=False),
+    **dict.fromkeys(("Gemm", "MatMul"), Row(_dense, 2, floats=False)),
     "Add": Row(_elementwise("add"), 2),
     "Mul": Row(_elementwise("multiply"), 2),
-    "AveragePool": Row(_pool),
+    "Sub": Row(_elementwise("subtract"), 2, integers=False),
+    "Div": Row(_elementwise("divide"), 2, integers=False),
+    "PRelu": Row(_elementwise("prelu"), 2, integers=False),
+    "Pow": Row(_square, integers=False),
+    "AveragePool": Row(_pool, floats=False),
     **dict.fromkeys(("GlobalAveragePool", "ReduceMean"), Row(_mean)),
     **dict.fromkeys(("Relu", "Clip"), Row(_clip)),
     "LeakyRelu": Row(_elementwise("leaky_relu", alpha=0.01)),
     "Sigmoid": Row(_elementwise("logistic")),
     "HardSigmoid": Row(_elementwise("hard_sigmoid", alpha=0.2, beta=0.5)),
-    "HardSwish": Row(_elementwise("hard_swish")),
-    "Softmax": Row(_softmax),
+    "HardSwish": Row(_hard_swish),
+    "Softmax": Row(_softmax, floats=False),
     "Concat": Row(_concat, None, moves=True),
     "Resize": Row(_resize, moves=True),
     **dict.fromkeys(("MaxPool", "GlobalMaxPool"), Row(_pool, moves=True)),

@@ -14,15 +14,14 @@ from ..loading import InputShapes, resized_inputs
 from .file import File, Node
 from .fusion import DEQUANTIZE, QUANTIZE, Wiring, is_needless, spelled_out, stated_params
 from .nodes import ROWS, Graph, Group
+from .simplify import is_constant, simplified
 
-_FOLDED = (
-    *("Constant", "ConstantOfShape", "Identity", "Cast", QUANTIZE, "Add", "Sub", "Mul", "Div"),
-    *("Floor", "Gather", "Slice", "Concat", "Reshape", "Squeeze", "Unsqueeze", "Transpose"),
-)
-_WEIGHTED = ("Conv", "Gemm", "MatMul")
+_DENSE = ("Gemm", "MatMul")
+_WEIGHTED = ("Conv", "ConvTranspose", *_DENSE)
 _SENSITIVE = ("Add", "Mul", "AveragePool")  # they add a zero point in float32, so its size counts
 _DYNAMIC = ("DynamicQuantizeLinear", "DynamicQuantizeMatMul", "ConvInteger", "MatMulInteger")
 _REMEDY = "quantize the model with onnxruntime.quantization.quantize_static"
+_EXPOSED = "it works in float, which lowpcl runs only between DequantizeLinear and QuantizeLinear"
 _LIKES = ("onnxruntime", "onnxruntime-no-vnni")
 
 
@@ -33,7 +32,7 @@ def _unsigned(params: QParams) -> QParams:
 class Reader:
     def __init__(self, file: File, input_shapes: InputShapes) -> None:
         self.file, self.graph = file, Graph(file.opset)
-        self.nodes = [part for node in file.nodes for part in spelled_out(node)]
+        self.nodes = [part for node in simplified(file) for part in spelled_out(node)]
         self.wiring, self.tensors = Wiring(self.nodes, file.outputs), self.graph.tensors
         inputs = dict(enumerate(file.inputs))
         for index, tensor in (inputs | resized_inputs(inputs, input_shapes)).items():
@@ -41,18 +40,22 @@ class Reader:
                 sizes = ", ".join(str(size or "?") for size in tensor.shape)
                 raise ValueError(f"input {tensor.name!r} has shape ({sizes}); pass input_shapes")
             shape = check_shape(f"input {tensor.name!r}", [size or 1 for size in tensor.shape])
-            self.tensors[index] = file.inputs[index] = replace(tensor, shape=shape)
+            self.tensors[index] = replace(tensor, shape=shape)
         self.named = {tensor.name: index for index, tensor in inputs.items()}
         self.carriers: dict[str, int] = {}  # the quantized tensor that holds a float one's values
         self.unfused: dict[str, list[str]] = {}  # the results that stay float, by the remedy
 
     def tensor(self, name: str) -> int:
         """With the type that it has in the file."""
-        if name not in self.named and name in self.carriers:
-            self.named[name] = self.convert("dequantize", self.carriers[name], name)
-        if name in self.named:
+        data = self.file.constants.get(name)
+        if data is None and name not in self.named:
+            x = self.tensors[self.carriers[name]]
+            if x.data is not None and x.params:
+                data = decode(x.data, x.params)
+            else:
+                self.named[name] = self.convert("dequantize", self.carriers[name], name)
+        if data is None:
             return self.named[name]
-        data = self.file.constants[name]
         shape = check_shape(repr(name), data.shape)
         return self.graph.include(TensorInfo(name, shape, data.dtype, None, data))
 
@@ -73,7 +76,11 @@ class Reader:
         """Adds no layer yet, since the readers nearly always work on the integers."""
         index = self.tensor(node.inputs[0])
         x = self.tensors[index]
-        if x.dtype != INT32 or x.data is None:  # a bias has no parameters of its own
+        if x.dtype == INT32 and x.data is not None:  # a bias has no parameters of its own
+            steps = x.data.astype(float) - node.get("zero point", 0, 2)
+            real = np.asarray(steps, FLOAT32) * np.asarray(node.get("scale", slot=1), FLOAT32)
+            self.file.constants[node.outputs[0]] = np.asarray(real)
+        else:
             params = stated_params(node, x.dtype)
             check_fits(params, x.shape)
             if x.params is None:
@@ -86,11 +93,12 @@ class Reader:
 
     def describe(self, index: int, params: QParams) -> None:
         """Integers from outside get their first reader's parameters, as do all moved from them."""
-        x = self.tensors[index]
-        for i, other in self.tensors.items():
-            is_bare = other.data is None and other.params is None
-            if i == index or (is_bare and x.data is None and other.dtype == x.dtype):
-                self.tensors[i] = replace(other, params=params)
+        x = self.tensors[index] = replace(self.tensors[index], params=params)
+        for layer in self.graph.layers if x.data is None else []:
+            ends = (*layer.inputs, *layer.outputs)
+            for i in ends if index in ends and not layer.problem else []:
+                if self.tensors[i].params is None and self.tensors[i].dtype == x.dtype:
+                    self.describe(i, params)
 
     def quantize(self, node: Node) -> None:
         to, (real, *_), (name,) = stated_params(node), node.inputs, node.outputs
@@ -115,13 +123,12 @@ class Reader:
             raise ValueError("its bias is computed, where lowpcl needs a constant")
         values, step = stored.data.ravel(), alpha * g.x.scale * w.params.scale
         if node.inputs[2] in self.carriers:
-            source = self.wiring.writers[node.inputs[2]]
-            scale, zero_point = source.get("scale", slot=1), source.get("zero point", 0, 2)
-            fits = np.allclose(scale, step, 1e-2, 1e-6) if node.op == "Conv" else alpha == 1
+            scale = self.wiring.writers[node.inputs[2]].get("scale", slot=1)
+            fits = alpha == 1 if node.op == "Gemm" else np.allclose(scale, step, 1e-2, 1e-6)
             if values.dtype != INT32 or not fits:
                 remedy = "give a bias int32 and the product of the scales, and Gemm no alpha"
                 self.stays_float(node.outputs[0], remedy)
-                values = np.asarray((values.astype(float) - zero_point) * scale, FLOAT32)
+                values = np.asarray(self.tensors[self.tensor(node.inputs[2])].data).ravel()
         if values.dtype == FLOAT32:
             values = saturate(np.rint(values / step).astype(float), INT32)
         return g.constant(stored.name, values)
@@ -144,10 +151,15 @@ class Reader:
         row = ROWS[node.op]
         names, way = node.inputs[: row.operands], self.wiring.way_to_quantize(node.outputs[0])
         rescales = not row.moves or node.op in ("Concat", "Pad") or node.get("mode", "") == "linear"
-        is_group = all(name in self.carriers for name in names) and bool(way or not rescales)
-        if not (is_group or row.moves):
-            raise ValueError(f"it works in float; {_REMEDY}")
-        g = Group(self.graph, node, [*map(self.carrier if is_group else self.tensor, names)])
+        is_fed = row.integers and all(name in self.carriers for name in names)
+        is_group = is_fed and bool(way or not rescales)
+        on_integers = is_group or (is_fed and node.op in _DENSE)  # these can give float32
+        if not (on_integers or row.moves):
+            if not row.floats:
+                raise ValueError(f"it works in float; {_REMEDY}")
+            if node.outputs[0] not in self.wiring.enclosed:
+                raise ValueError(_EXPOSED)
+        g = Group(self.graph, node, [*map(self.carrier if on_integers else self.tensor, names)])
         if is_group and rescales:
             self.fuse(g, way)
         if node.op in _WEIGHTED and node.input(2):
@@ -160,11 +172,11 @@ class Reader:
         (self.carriers if is_group else self.named).update(results)
 
     def read(self, node: Node) -> None:
-        constants = self.file.constants
         if node.op == "Shape":
             shape = np.array(self.tensors[self.carrier(node.inputs[0])].shape, np.int64)
-            constants[node.outputs[0]] = shape[node.get("start", 0) : node.get("end", len(shape))]
-        elif node.op in _FOLDED and all(name in constants for name in node.inputs if name):
+            part = slice(node.get("start", 0), node.get("end", len(shape)))
+            self.file.constants[node.outputs[0]] = shape[part]
+        elif is_constant(node):
             self.file.evaluate(node)
         elif node.op == DEQUANTIZE:
             self.dequantize(node)
@@ -183,8 +195,11 @@ class Reader:
         computed = [n for n, i in holders.items() if i is not None and self.tensors[i].data is None]
         inputs = tuple(map(self.tensor, computed))
         first = self.tensors[inputs[0]] if inputs else TensorInfo("", (), FLOAT32)
+        operands = {name: self.tensors[i] for name, i in holders.items() if i is not None}
+        reals = {n: replace(operands[n], dtype=FLOAT32) for n in operands if n in self.carriers}
+        results = self.file.results(node, operands | reals)
         for name in node.outputs:
-            y = self.file.inferred.get(name, first)
+            y = results.get(name, first)
             shape = y.shape if y.shape and all(y.shape) else first.shape
             self.named[name] = self.graph.include(TensorInfo(name, shape, y.dtype))
         output, *more = (self.named[name] for name in node.outputs)
