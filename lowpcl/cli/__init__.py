@@ -1,6 +1,7 @@
 """The `lowpcl` command. Each subcommand is a module with a `register` function."""
 
 import argparse
+import os
 import sys
 import traceback
 import warnings
@@ -28,7 +29,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = parser.parse_args(argv)
     usual_form, warnings.formatwarning = warnings.formatwarning, _format_warning
     try:
-        return args.run(args) or 0
+        status: int = args.run(args) or 0
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (ValueError, TypeError, OverflowError, OSError, ImportError, DeviceError) as error:
         print(f"lowpcl: {error}", file=sys.stderr)
     except MemoryError as error:
