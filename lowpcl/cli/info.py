@@ -7,7 +7,6 @@ from typing import Any
 from ..core.presets import PRESETS
 from ..diagnose.hazards import hazards
 from ..diagnose.subjects import name_left_out, what_can_run
-from ..models.inputs import Batch
 from .inputs import MODEL_HELP, open_model
 
 
@@ -19,9 +18,8 @@ def _run(args: argparse.Namespace) -> None:
     constants = sum(t.data.nbytes for t in model.tensors.values() if t.data is not None)
     print(f"{len(model.layers)} layers, with {constants:,} bytes of constants: {operators}.")
     problems = {n: layer.problem for n, layer in enumerate(model.layers) if layer.problem}
-    # Planning needs no values. With every tensor given, no layer is held up by another.
-    every: dict[int, Any] = {i: None for i, t in model.tensors.items() if t.data is None}
-    able = [p for p in PRESETS if what_can_run(model, Batch(every, 1), p)[1] == problems]
+    # With every tensor given, no layer is held up by another.
+    able = [name for name in PRESETS if what_can_run(model, model.tensors, name)[1] == problems]
     layers = "every other layer" if problems else "every layer"
     for line in name_left_out(problems, "Cannot run"):
         print(line)

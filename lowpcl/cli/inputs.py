@@ -85,7 +85,7 @@ def _read(model: Model, indices: Sequence[int], args: argparse.Namespace) -> dic
     seed = checks.as_integer("--seed", args.seed or 0, 0)
     for position, (index, tensor) in enumerate(zip(indices, tensors, strict=True)):
         if not paths:
-            values[index], note = samples.seeded(tensor, seed + position)
+            values[index], note = samples.seeded(tensor, seed, position)
         elif are_pictures[position]:
             values[index], note = samples.from_picture(paths[position], tensor, args.range)
         else:

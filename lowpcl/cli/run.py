@@ -43,7 +43,7 @@ def _saved(path: Path, results: Mapping[int, Array]) -> bytes:
 def _run(args: argparse.Namespace) -> None:
     model = open_model(args.model)
     start, preset = read_inputs(model, args), model.preset(args.like)
-    known, left_out = what_can_run(model, start, preset)
+    known, left_out = what_can_run(model, start.values, preset)
     wanted = [index for index in model.outputs if index in known]
     if len(wanted) < len(model.outputs):  # then show how far it gets
         reached = (i for number in left_out for i in model.layers[number].inputs if i in known)

@@ -36,7 +36,7 @@ _MEMORY = {
     re.compile(rf"\s*{pattern}\s*", re.IGNORECASE): words
     for pattern, words in (
         (rf"([0-9a-f]{{7,8}}):((?: (?:{_BYTE})+)+)(?:  .*)?", False),  # xxd
-        (rf"(?:0x)?([0-9a-f]{{4,16}}):?((?: +{_BYTE})+) +\|.*", False),  # hexdump -C
+        (rf"(?:0x)?([0-9a-f]{{4,16}}):?((?: +{_BYTE})+) +[|>].*", False),  # hexdump -C, and od
         (rf"(0[0-9a-f]{{6}})((?: (?:{_BYTE}){{1,2}})+)", True),  # hexdump
         (rf"0x([0-9a-f]+)(?: <.*>)?:((?:\s+0x(?:{_BYTE})+)+)", True),  # gdb
     )
@@ -160,7 +160,7 @@ class Printout:
         self._last, self._repeating = data or self._last, False
 
     def _add_memory(self, number: int, line: str) -> bool:
-        if self._last and re.fullmatch(r"\*|[0-9a-f]{7,8}", end := line.strip()):
+        if self._last and re.fullmatch(r"\*|[0-9a-f]{6,8}", end := line.strip()):
             if end != "*":
                 self._store(number, int(end, 16), b"")
             self._repeating = end == "*"

@@ -21,8 +21,9 @@ def _described(values: Array) -> str:
     return f"{values.dtype} of shape {values.shape}"
 
 
-def seeded(tensor: TensorInfo, seed: int) -> tuple[Array, str]:
-    generator = np.random.RandomState(seed)  # unlike default_rng, the same in every numpy
+def seeded(tensor: TensorInfo, seed: int, position: int) -> tuple[Array, str]:
+    """For the model's input at this position."""
+    generator = np.random.RandomState(seed + position)  # the same in every release of numpy
     values: Array
     if tensor.dtype == FLOAT32:
         low, high, values = 0, 1, generator.uniform(0, 1, tensor.shape)
@@ -30,7 +31,8 @@ def seeded(tensor: TensorInfo, seed: int) -> tuple[Array, str]:
         low, high = LIMITS[tensor.dtype] if tensor.params else (0, 1)
         values = generator.randint(low, high + 1, tensor.shape, np.int64)
     x = np.asarray(values, tensor.dtype)
-    return x, f"The input is random, from seed {seed}: {_described(x)}, from {low} to {high}."
+    name = f"Input {position + 1}" if position else "The input"
+    return x, f"{name} is random, from seed {seed}: {_described(x)}, from {low} to {high}."
 
 
 def _from_reals(real: Array, tensor: TensorInfo) -> tuple[Array, float]:

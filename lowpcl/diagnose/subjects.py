@@ -11,7 +11,7 @@ import numpy as np
 
 from ..core import checks
 from ..core.checks import FLOAT32, INT32, Array, Shape, on_host
-from ..core.presets import PRESETS, Like, NoRule, Rule
+from ..core.presets import PRESETS, Like, NoRule, Preset, Rule
 from ..core.stages import Stage
 from ..core.tensors import TensorInfo, plain
 from ..core.values import QArray, QParams, as_operand
@@ -168,23 +168,31 @@ def obstacle(model: Model, number: int, known: Collection[int]) -> str:
     return layer.problem or (f"tensor {unknown[0]} has no value" if unknown else "")
 
 
-def what_can_run(model: Model, start: Batch, like: Like) -> tuple[list[int], dict[int, str]]:
-    """The tensors that follow from `start`, and by layer, why the others do not."""
-    known, left_out = set(start.values), {}
+def what_can_run(
+    model: Model, given: Collection[int], like: Like
+) -> tuple[list[int], dict[int, str]]:
+    """The tensors that follow from some given ones, and by layer, why the others do not."""
+    known, left_out, preset = set(given), {}, model.preset(like)
     for number, layer in enumerate(model.layers):
         try:
             if reason := obstacle(model, number, known):
                 left_out[number] = reason
-            elif Subject.of(model, number, start, like).planned:
+            elif Subject.of(model, number, Batch({}, 1), preset).planned:
                 known.update(layer.outputs)
-        except NoRule:
-            left_out[number] = f"{model.preset(like).name} has no rule for it"
-    return reachable(model, start.values, [model.layers[number] for number in left_out]), left_out
+        except ValueError as error:
+            left_out[number] = why_not(preset, error)
+    return reachable(model, given, [model.layers[number] for number in left_out]), left_out
+
+
+def why_not(preset: Preset, error: Exception) -> str:
+    if isinstance(error, NoRule):
+        return f"{preset.name} has no rule for it"
+    return f"under {preset.name}, {str(error).partition(': ')[2] or error}"
 
 
 def run_what_can(model: Model, start: Batch, like: Like) -> tuple[Batch, dict[int, str]]:
     """As what_can_run, with the values."""
-    wanted, left_out = what_can_run(model, start, like)
+    wanted, left_out = what_can_run(model, start.values, like)
     return Batch(BACKEND.compute(model, start, wanted, like), start.size), left_out
 
 

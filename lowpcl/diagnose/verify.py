@@ -8,7 +8,7 @@ import numpy as np
 
 from ..core import checks
 from ..core.checks import FLOAT32, Array
-from ..core.presets import PRESETS, Like, NoRule, Preset
+from ..core.presets import PRESETS, Like, Preset
 from ..core.tables import Table, Tabular
 from ..models.graph import Model
 from ..models.inputs import Batch
@@ -18,7 +18,15 @@ from . import causes
 from .findings import Candidate, distinct, one_of
 from .identify import Inquiry
 from .logs import Dumps
-from .subjects import Subject, channel_axis, listed, name_left_out, obstacle, starting_point
+from .subjects import (
+    Subject,
+    channel_axis,
+    listed,
+    name_left_out,
+    obstacle,
+    starting_point,
+    why_not,
+)
 
 OK, BAD, NOT_DUMPED, NOT_JUDGED = "ok", "bad", "not dumped", "not judged"
 _MOST_SUSPECTS = 3  # of the layers that lead up to a bad one, and were not dumped
@@ -74,10 +82,8 @@ class _Attempt:
             if key not in shared:
                 results = subject.results().items()
                 shared[key] = {i: shared.setdefault((i, y.tobytes()), y) for i, y in results}
-        except NoRule:
-            return {}, f"{self.preset.name} has no rule for it"
         except (ValueError, OverflowError) as error:
-            return {}, str(error)
+            return {}, why_not(self.preset, error)
         return shared[key], "".join(subject.planned.book.caveats[:1])
 
     def judge(self, number: int, shared: dict[Any, Any]) -> None:

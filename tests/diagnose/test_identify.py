@@ -1,10 +1,11 @@
 import math
+import warnings
 from fractions import Fraction
 
 import numpy as np
 import pytest
 from oracles import TFLITE_LIKES, live_onnx, live_tensors
-from support import assert_same, random_values
+from support import assert_same, data_path, random_values
 
 from lowpcl import PRESETS, Model, QArray, QParams, reference
 from lowpcl.core.scaling import (
@@ -50,7 +51,7 @@ def test_says_when_it_cannot_separate_and_when_none_fits():
 
     unclear = identify([4, 8], [1, 2], **QUARTER)
     assert set(unclear.roundings) == set(SCALING_ROUNDINGS)
-    assert set(unclear.presets) == {name for name in PRESETS if not name.startswith("torch")}
+    assert set(unclear.presets) >= {name for name in PRESETS if not name.startswith("torch")}
     assert unclear.ambiguous and "cannot separate" in repr(unclear)
     assert "litert-reference (fully_connected)" in unclear._repr_html_()
 
@@ -252,6 +253,40 @@ def test_a_layer_without_weights_is_tried_under_each_preset(rng):
     model = Model.start(x.shape, QParams(0.5)).then("add", other, to=QParams(1.0, 1))
     found = identify_layer(model, x, reference.run(model, x, like="onnxruntime"))
     assert (found.roundings, found.presets) == (("fused",), ("onnxruntime", "onnxruntime-no-vnni"))
+
+
+@pytest.mark.parametrize("operator", ["conv2d", "fully_connected"])
+@pytest.mark.parametrize("engine", ["fbgemm", "onednn", "qnnpack"])
+def test_the_recorded_bytes_of_pytorch_name_their_engine(engine, operator):
+    d = np.load(data_path("onnx/torch_layers.npz"))
+    x, w, options = d["x"], d["w"], {"padding": 1}
+    if operator == "fully_connected":
+        x, w, options = x.reshape(-1, 72), w.reshape(-1, 72), {}
+    x, w = QArray(x, d["x_scale"], d["x_zero_point"]), QArray(w, d["w_scale"], axis=0)
+    options |= {"operator": operator, "to": QParams(d["out_scale"], d["out_zero_point"], "uint8")}
+    found = identify_layer(x, w, d[f"{engine}_{operator}"], bias=d["bias"], **options)
+    assert f"torch-{engine}" in found.presets and not found.faults
+    assert ("torch-qnnpack" in found.presets) == (engine == "qnnpack")
+    like = {"like": f"torch-{engine}"}
+    y = getattr(reference, options.pop("operator"))(x, w, **options, **like)
+    found = identify_layer(x, w, y, operator=operator, bias=d["bias"], **options, **like)
+    assert found.faults == ("missing_bias",)
+
+
+def test_saturated_pairs_name_the_preset_that_has_them():
+    x, w = QArray(np.uint8([[211, 171]])), QArray(np.int8([[71, 107]]))
+    options = {"operator": "fully_connected", "to": QParams(256.0, 0, "uint8")}
+    assert identify_layer(x, w, [128], **options).presets == ("onnxruntime-no-vnni",)
+    assert "onnxruntime-no-vnni" not in identify_layer(x, w, [130], **options).presets
+
+
+def test_the_warning_filters_are_never_touched(rng, monkeypatch):
+    model, x = digits_model(), random_values(rng, (1, 8, 8, 1), np.int8)
+    with monkeypatch.context() as patch:
+        for name in ("catch_warnings", "simplefilter", "filterwarnings"):
+            patch.setattr(warnings, name, None)
+        assert identify_layer(model, x, reference.run(model, x)).fits
+        assert not identify_layer(model, x, np.arange(10), layer=4).fits
 
 
 def test_mistakes_in_naming_the_layer():

@@ -107,6 +107,51 @@ def test_the_group_size_is_found(tmp_path, group):
     }
 
 
+def chip(folder, scale):
+    """scale(acc, real multiplier) is all that it does its own way."""
+
+    def run(data, x):
+        (folder / "model.tflite").write_bytes(data)
+        given, w, bias, y = map(load_tflite(folder / "model.tflite").tensors.get, range(4))
+        acc = x.astype(np.int64) @ w.data.T + bias.data
+        real = float(given.scale) * float(w.scale) / float(y.scale)
+        return np.clip(scale(acc, real) + y.zero_point, -128, 127).astype(np.int8)
+
+    return run
+
+
+def away(y):
+    return np.sign(y) * np.floor(np.abs(y.astype(float)) + 0.5)
+
+
+def without_the_nudge(acc, real):
+    """ESP-NN's SKIP_NUDGE."""
+    fraction, exponent = np.frexp(real)
+    high = np.int32(acc << max(exponent, 0)).astype(np.int64) * round(fraction * 2**31) >> 31
+    return away(high / 2.0 ** max(-exponent, 0))
+
+
+@pytest.mark.parametrize(
+    ("rounding", "scale"),
+    [
+        ("float32_away", lambda acc, m: away(np.float32(acc) * np.float32(m))),  # C's roundf
+        ("float32_up", lambda acc, m: np.floor(np.float64(np.float32(acc) * np.float32(m)) + 0.5)),
+        ("float64_even", lambda acc, m: np.rint(acc * m)),
+        ("float64_down", lambda acc, m: np.ceil(acc * m - 0.5)),
+        ("double_floor", without_the_nudge),
+    ],
+)
+def test_rules_that_no_preset_has_get_their_own_names(tmp_path, rounding, scale):
+    found = identify_runtime(chip(tmp_path, scale))
+    assert found.roundings == (rounding,) and not found.presets
+
+
+def test_a_winner_that_fails_on_fresh_probes_is_dropped(tmp_path):
+    found = identify_runtime(chip(tmp_path, lambda acc, m: away(acc * m * (m > 1e-6))))
+    assert not found.fits and "none of the known rules" in found.verdict
+    assert "fit the first probes, but not those at other scales" in found.verdict
+
+
 def test_black_boxes_that_fit_nothing(rng):
     found = identify_runtime(lambda data, x: rng.integers(-9, 9, (16, 47)))
     assert not found.fits and "No candidate fits" in repr(found)

@@ -1,0 +1,145 @@
+"""Many tensors at once, as boards, debuggers and shells print them."""
+
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+
+from lowpcl import Model, QParams
+from lowpcl.diagnose import dumps
+from lowpcl.diagnose.logs import Dumps
+
+MODEL = Model.start((1, 40), QParams(1.0)).then("relu").then("relu").then("relu")
+A, B = np.int8(np.arange(40) * 37 % 256 - 128), np.int8([-128] * 35 + [1, 2, 3, 65, 127])
+
+
+def rows(values, form, gap=" ", width=16):
+    words = [form(value) for value in values.tolist()]
+    return [gap.join(words[i : i + width]) for i in range(0, len(words), width)]
+
+
+def byte(value):
+    return f"{value & 255:02x}"
+
+
+def decimal(n, y):
+    return [f"layer {n}", *rows(y, str)]
+
+
+FORMS = {
+    "decimal": decimal,
+    "one line": lambda n, y: [f"Layer {n} (RELU) output, shape [1, 40]: {', '.join(map(str, y))}"],
+    "by tensor": lambda n, y: [f"--- TENSOR #{n + 1} ---", *rows(y, str, ",", 1)],
+    "by name": lambda n, y: [f"relu_{n}: 40 bytes", *rows(y, str, "\t")],
+    "size in the heading": lambda n, y: [f"layer {n} size 40", *rows(y, str)],
+    "ESP-IDF": lambda n, y: [f"\x1b[0;32mI (1{n}2) nn: {s}\x1b[0m" for s in decimal(n, y)],
+    "Zephyr": lambda n, y: [f"[00:00:01.234,567] <inf> nn: {s}" for s in decimal(n, y)],
+    "Arduino": lambda n, y: [f"12:30:0{n}.123 -> {s}" for s in decimal(n, y)],
+    "kernel": lambda n, y: [f"[    {n}.002311] {s}" for s in decimal(n, y)],
+    "labels": lambda n, y: [f"layer {n}", *(f"out[{i}] = {v}" for i, v in enumerate(y))],
+    "timings": lambda n, y: [*decimal(n, y), f"layer {n} took 1234 us", "free heap: 4096"],
+    "C": lambda n, y: [
+        f"static const int8_t layer{n}_out[40] = {{ /* after 3 runs,",
+        "  on 2 cores */",
+        *(f"  {row}, // 16 values" for row in rows(y, lambda v: f"0x{byte(v)}", ", ")),
+        "};",
+    ],
+    "bare hex": lambda n, y: [f"layer {n}", *rows(y, byte)],
+    "as unsigned": lambda n, y: [f"layer {n}", *rows(y.view(np.uint8), str)],
+    "floats": lambda n, y: [f"layer {n}", *rows(y, lambda v: f"{v:f}", ", ")],
+    "repr": lambda n, y: [f"layer {n}", repr(y[None])],
+    "list of scalars": lambda n, y: [f"layer {n}: {list(y)}"],
+    "bytes": lambda n, y: [f"layer {n}: {y.tobytes()}"],
+    "addresses": lambda n, y: [
+        f"// layer {n}",
+        *(f"@{16 * i:04x} {row}" for i, row in enumerate(rows(y, byte))),
+    ],
+    "gdb x": lambda n, y: [
+        f"(gdb) x/40xb layer{n}_out",
+        *(
+            f"0x{0x20000100 + 8 * i:x} <arena+{8 * i}>:\t{row}"
+            for i, row in enumerate(rows(y, lambda v: f"0x{byte(v)}", "\t", 8))
+        ),
+    ],
+    "gdb x/d": lambda n, y: [
+        f"(gdb) x/40db layer{n}_out",
+        *(f"0x{0x20000100 + 8 * i:x}:\t{row}" for i, row in enumerate(rows(y, str, "\t", 8))),
+    ],
+    "gdb print": lambda n, y: [
+        f"(gdb) p/d layer{n}_out",
+        f"${n + 1} = {{{', '.join(map(str, y))}}}".replace(
+            "-128, " * 35, "-128 <repeats 35 times>, "
+        ),
+    ],
+}
+BOOT = ["ets Jul 29 2019 12:21:46", "rst:0x1 (POWERON_RESET),boot:0x13", "Model has 3 layers"]
+
+
+@pytest.fixture
+def read(tmp_path):
+    def from_lines(lines, encoding="utf-8", end="\n"):
+        (tmp_path / "board.log").write_bytes((end.join(lines) + end).encode(encoding))
+        return Dumps(MODEL, tmp_path / "board.log")
+
+    return from_lines
+
+
+def as_lists(found):
+    return {index: values.tolist() for index, values in found.values.items()}
+
+
+@pytest.mark.parametrize("name", FORMS)
+@pytest.mark.parametrize(("encoding", "end"), [("utf-8", "\n"), ("utf-16", "\r\n")])
+def test_every_form_gives_the_same_values(read, name, encoding, end):
+    found = read([*BOOT, *FORMS[name](0, A), *FORMS[name](2, B), "done in 12 ms"], encoding, end)
+    assert as_lists(found) == {1: A.tolist(), 3: B.tolist()}
+    assert found.notes[0].startswith("Read 80 values (int8) of tensors 1, 3 from ")
+
+
+@pytest.mark.parametrize("program", ["xxd", "xxd -g1", "hexdump", "hexdump -C", "od -Ax -tx1z"])
+def test_listings_by_real_programs(read, program):
+    if not shutil.which(program.split()[0]):
+        pytest.skip(f"{program} is not installed")
+    a, b = (subprocess.check_output(program.split(), input=y.tobytes()).decode() for y in (A, B))
+    assert as_lists(read(["layer 0", a, "layer 2", b])) == {1: A.tolist(), 3: B.tolist()}
+
+
+def test_only_the_first_values(read):
+    found = read(["layer 0, first 4 values: 1 2 3 4", "layer 1: [5, 6, 7, ..., 8, 9]"])
+    assert as_lists(found) == {1: [1, 2, 3, 4], 2: [5, 6, 7]}
+    assert "only the first values of tensors 1 to 2" in found.notes[0]
+
+
+def test_a_mapping_a_folder_and_an_archive(tmp_path):
+    np.savez(tmp_path / "a.NPZ", **{"layer_0": A, "relu_2": B[None], "speed": 3})
+    (folder := tmp_path / "dumps.d").mkdir()
+    A.tofile(folder / "tensor_1.bin")
+    np.savetxt(folder / "relu_2.csv", B)
+    (tmp_path / "a.NPZ.npz").rename(tmp_path / "a.NPZ")
+    for source in ({1: A, "relu_2": B.tolist()}, folder, str(tmp_path / "a.NPZ")):
+        assert as_lists(Dumps(MODEL, source)) == {1: A.tolist(), 3: B.tolist()}
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        (["1 2 3"], "has no values of a tensor"),
+        (["layer 3", "1 2 3"], "line 1: the model has no layer 3; they count from 0"),
+        ([*decimal(0, A), "1 2"], "has 42 values, .* the first extra one is at line 5"),
+        ([*decimal(0, A), *decimal(1, A), *decimal(0, B)], "give tensor 1 different values"),
+        ([*decimal(0, A), *decimal(0, B)], "keep to one run"),
+        (["layer 0", "0.5 0.25"], "line 2, column 1 has '0.5': it is not a whole number"),
+        (["layer 0", "1 2 3 4 5 6 7 wifi: connected", "8 9"], "line 2: text interrupts"),
+        (["layer 0", "0x100:\t0x01\t0x02", "0x104:\t0x03\t0x04"], "line 3: .* is a line lost"),
+    ],
+)
+def test_what_is_unclear_gets_a_message(read, lines, message):
+    with pytest.raises(ValueError, match=message):
+        read(lines)
+
+
+def test_a_file_that_is_too_large(read, monkeypatch):
+    monkeypatch.setattr(dumps, "MOST_BYTES", 100)
+    with pytest.raises(ValueError, match="or split it"):
+        read(decimal(0, A))

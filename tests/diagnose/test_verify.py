@@ -1,0 +1,143 @@
+"""verify, on boards whose dumps come from live runtimes or are worked out by hand."""
+
+from dataclasses import replace
+
+import boards
+import numpy as np
+import pytest
+from oracles import live_tensors
+from support import data_path, random_values
+
+import lowpcl
+from lowpcl import Model, QArray, QParams, identify_layer, verify
+from lowpcl.models.tflite.write import to_bytes
+
+DIGITS = lowpcl.digits_model()
+OUTPUTS = [layer.output for layer in DIGITS.layers]
+
+
+@pytest.fixture
+def x(rng):
+    return random_values(rng, (20, 8, 8, 1), "int8")
+
+
+@pytest.mark.parametrize("like", ["litert-reference", "litert-optimized", "xnnpack"])
+def test_it_names_a_live_runtime(x, like):
+    dumps = dict(zip(OUTPUTS, live_tensors(to_bytes(DIGITS), like, [x], OUTPUTS), strict=True))
+    report = verify(DIGITS, x, dumps)
+    assert (report.ok, report.first, report.cause) == (True, None, None)
+    other = "tflite-micro" if like == "xnnpack" else "xnnpack"
+    assert like in report.presets and other not in report.presets
+    assert verify(DIGITS, x, {OUTPUTS[4]: dumps[OUTPUTS[4]]}).ok  # the logits alone
+    wrong = verify(DIGITS, x, dumps, like=other)
+    assert (wrong.ok, wrong.first, wrong.cause) == (False, 0, "rounding") and like in wrong.verdict
+
+
+def test_the_other_layers_outvote_one_that_rounds_like_another_runtime(x):
+    first = boards.dumps_of(DIGITS, x, "xnnpack")[OUTPUTS[0]]
+    report = verify(DIGITS, x, boards.dumps_of(DIGITS, x, given={OUTPUTS[0]: first}))
+    assert (report.first, report.cause, report.like) == (0, "rounding", "tflite-micro")
+
+
+def test_padding_on_the_other_side():
+    w = QArray(np.arange(1, 10, dtype=np.int8).reshape(1, 3, 3, 1))
+    model = Model.start((1, 4, 4, 1), QParams(1.0)).then("conv2d", w, stride=2, padding="same")
+    x = np.full((1, 4, 4, 1), 2, np.int8)
+    assert verify(model, x, {"layer 0": [90, 54, 42, 24]}).ok
+    assert verify(model, x, {"layer 0": [56, 78, 66, 90]}).cause == "padding_side"
+    assert identify_layer(model, x, [56, 78, 66, 90]).faults == ("padding_side",)
+
+
+def test_a_fault_does_not_spread_and_a_second_one_is_seen(x):
+    dumps = boards.dumps_of(DIGITS, x, given={OUTPUTS[1]: random_like(x, 1)})
+    dumps[OUTPUTS[5]] = dumps[OUTPUTS[5]] ^ 1
+    verdicts = [row.verdict for row in verify(DIGITS, x, dumps).layers]
+    assert verdicts == ["ok", "bad", "ok", "ok", "ok", "bad"]
+
+
+def random_like(x, number):
+    shape = (len(x), *DIGITS.tensors[OUTPUTS[number]].shape[1:])
+    return random_values(np.random.default_rng(0), shape, "int8")
+
+
+@pytest.mark.parametrize(
+    ("where", "words"),
+    [
+        (np.s_[..., 5], "all in channel 5"),
+        (np.s_[:, 0], "on the border"),
+        (np.s_[0, 3, 2:4], "in the run of values 312 to 335"),
+    ],
+)
+def test_an_unknown_cause_gets_a_description(x, where, words):
+    y = boards.dumps_of(DIGITS, x[:1])[OUTPUTS[0]].copy()
+    y[where] ^= 4
+    report = verify(DIGITS, x[:1], {"layer 0": y})
+    assert (report.first, report.cause) == (0, None)
+    assert words in report.verdict and "by up to 4" in report.verdict
+    assert np.array_equal(report.differences(0) != 0, y != boards.dumps_of(DIGITS, x[:1])[3])
+
+
+def test_missing_layers_and_first_values(x):
+    w, x = DIGITS.layers[1], x[:1]
+    clean = boards.dumps_of(DIGITS, x)
+    bad = boards.weighted_layer(DIGITS, w, clean[OUTPUTS[0]], "tflite-micro", "missing_bias")
+    board = boards.dumps_of(DIGITS, x, given={w.output: bad})
+    report = verify(DIGITS, x, {i: y.ravel()[:40] for i, y in board.items()})
+    assert (report.first, report.cause) == (1, "missing_bias")
+    assert [row.verdict for row in report.layers].count("bad") == 1
+    report = verify(DIGITS, x, {i: board[i] for i in (OUTPUTS[0], OUTPUTS[2])})
+    assert (report.first, report.cause) == (2, "missing_bias")
+    assert "in layer 1, the bias is left out" in report.verdict
+
+
+def test_a_dumped_input_that_is_not_x(x):
+    off = (x.astype(int) + 128).astype(np.int8)
+    report = verify(DIGITS, x, {0: off, **boards.dumps_of(DIGITS, off)})
+    assert (report.ok, report.first, report.cause) == (False, None, "signedness")
+
+
+def test_it_goes_past_an_unsupported_layer(x):
+    layers = [*DIGITS.layers]
+    layers[1] = replace(layers[1], problem="it is custom")
+    report = verify(replace(DIGITS, layers=tuple(layers)), x, boards.dumps_of(DIGITS, x))
+    assert report.ok and "Not judged: layer 1: it is custom." in report.verdict
+    assert [row.verdict for row in report.layers].count("ok") == 5
+
+
+def test_an_onnx_model_in_its_own_layout_and_names(tmp_path):
+    pytest.importorskip("onnx")
+    model = lowpcl.load_onnx(data_path("onnx/net_qdq.onnx"))
+    recorded = np.load(data_path("onnx/net_outputs.npz"))
+    x, logits = recorded["x"], {"gemm18": recorded["qdq_saturating_logits"]}
+    assert verify(model, x, logits).presets == ("onnxruntime-no-vnni",)
+    assert lowpcl.diff(model, x).likes == ("onnxruntime", "onnxruntime-no-vnni")
+
+    x = x[:1]
+    saturated, exact = (boards.dumps_of(model, x, like) for like in model.likes[::-1])
+    report = verify(model, x, saturated, like="onnxruntime")
+    assert report.cause == "saturating_pairs" and "onnxruntime-no-vnni" in report.verdict
+    y = exact[model.layers[3].output]
+    report = verify(model, x, {"conv3_QuantizeLinear_Output": y.transpose(0, 2, 3, 1)})
+    assert (report.first, report.cause) == (3, "layout")
+    for number in (1, 2, 3, 5, 6, 8, 11, 15, 17):
+        y = saturated[model.layers[number].output]
+        index = np.unravel_index(y.size // 2 + 3, y.shape)
+        why = lowpcl.explain(model, x, index, layer=number, like="onnxruntime-no-vnni")
+        assert why.result == y[index] and abs(np.clip(why.exact, 0, 255) - why.result) < 0.51
+    lowpcl.export(model, x, tmp_path / "v.npz")
+    with np.load(tmp_path / "v.npz") as file:
+        assert file["layer3_accumulators"].shape == file["layer3_output"].shape == (1, 16, 15, 15)
+    assert verify(model, x, tmp_path / "v.npz").presets == ("onnxruntime",)
+
+
+def test_mistakes(x):
+    for dumps, message in [
+        ({}, "has no values"),
+        ({"nowhere": [1]}, "has the key 'nowhere'"),
+        ({99: [1]}, "has no tensor 99"),
+        ({3: [0.5]}, "holds float64"),
+        ({0: x}, "No layer can be judged"),
+        ([1, 2], "dumps is of type list"),
+    ]:
+        with pytest.raises((ValueError, TypeError), match=message):
+            verify(DIGITS, x, dumps)
