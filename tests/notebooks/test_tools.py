@@ -5,8 +5,10 @@ import runpy
 import subprocess
 import sys
 
+import children
 import nbformat
 import papermill
+import pytest
 import tflite
 from course import FOLDER, NOTEBOOKS, read, run
 from support import data_path
@@ -78,3 +80,15 @@ def test_make_lab_starts_jupyter_with_lowpcl_on_its_path_and_as_root_too(tmp_pat
     command = ["make", "-sf", FOLDER.parent / "Makefile", "-o", ".venv/notebooks.installed", "lab"]
     said = subprocess.check_output(command, cwd=programs.parents[1], text=True)
     assert f"--allow-root notebooks/00_tour.ipynb\n{programs / 'lowpcl'}\n" in said
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("number", ["00", "01", "02", "03", "04", "05", "10", "13", "15"])
+def test_the_arithmetic_runs_without_a_driver_and_says_what_it_skipped(number):
+    printed = children.run(f"""
+        import course, pyopencl
+        pyopencl.get_platforms = list
+        course.run({number!r}, {{}})
+    """)
+    uses_kernels = any("has_device" in cell.source for cell in read(number).cells)
+    assert ("No OpenCL device, so the part that needs one is skipped" in printed) == uses_kernels
