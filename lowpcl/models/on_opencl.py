@@ -2,22 +2,21 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, cast
 from weakref import WeakKeyDictionary
 
-import numpy as np
 import pyopencl as cl
 
-from ..core.checks import DType, Shape, Tensor, on_device
+from ..core.checks import Tensor, on_device
 from ..core.presets import Like
 from ..opencl.layers.launchers import launch
 from ..opencl.products.x86_chains import chained
-from ..opencl.runtime.calls import Call, find_queue
+from ..opencl.runtime.calls import find_queue
+from ..opencl.runtime.compiled import Compiled
 from ..opencl.runtime.devices import quickest_queue
 from ..opencl.runtime.recorder import Recorder
-from ..opencl.runtime.replay import ArrayRepeat, Replay
+from ..opencl.runtime.replay import ArrayRepeat
 from ..opencl.runtime.transfers import check_room, to_host
 from ..opencl.runtime.views import View
 from ..operators.steps import Reshaped
@@ -61,10 +60,6 @@ def _record(
     return {i: _to_file(layer, i, y) for i, y in zip(layer.outputs, outs, strict=True)}
 
 
-def _is_plain(x: Tensor) -> bool:
-    return type(x) is np.ndarray and x.size > 0 and x.flags.c_contiguous and x.flags.aligned
-
-
 def _compile(plan: Plan, queue: cl.CommandQueue) -> Program:
     tensors, steps = plan.tensors, fused_steps(plan)
     with Recorder(queue) as call, progress(len(steps), "preparing") as advance:
@@ -76,23 +71,7 @@ def _compile(plan: Plan, queue: cl.CommandQueue) -> Program:
         replay = call.finish([views[index] for index in plan.given], results)
         replay.shorter = chained(call.target, replay.steps)
     in_place = call.features.shares_host_memory and all(view.size for view in results)
-    return _Compiled(replay, [(tensors[i].shape, tensors[i].dtype) for i in plan.wanted], in_place)
-
-
-@dataclass(frozen=True)
-class _Compiled:
-    replay: Replay
-    wanted: list[tuple[Shape, DType]]
-    in_place: bool
-
-    def __call__(self, given: list[Tensor]) -> list[Tensor]:
-        if self.in_place and all(map(_is_plain, given)):  # a Call takes longer than a small layer
-            return self.replay.in_place(given, self.wanted)
-        with Call(*given, queue=self.replay.target.queue) as call:
-            sources = [call.whole("x", x) for x in given]
-            results = [call.output(shape, dtype) for shape, dtype in self.wanted]
-            call.replay(self.replay, [view.buffer for view in (*sources, *results)])
-            return [call.result(view) for view in results]
+    return Compiled(replay, [(tensors[i].shape, tensors[i].dtype) for i in plan.wanted], in_place)
 
 
 def _work(model: Model) -> int:
@@ -140,7 +119,7 @@ class Runner(BaseRunner):
         if not model.state and ArrayRepeat.can_follow(x, y):
             settings = model.outputs, self._preset, self._queue
             program = self._programs.find(model, check_inputs(model, x), *settings)
-            self._repeat = ArrayRepeat(cast(_Compiled, program).replay, x, y)
+            self._repeat = ArrayRepeat(cast(Compiled, program).replay, x, y)
         return y
 
 

@@ -97,7 +97,7 @@ def test_a_repeated_call_allocates_only_its_result(rng, monkeypatch):
 def test_tensors_that_are_never_alive_together_share_buffers(rng, monkeypatch):
     sizes, allocate = [], Target.allocate
     monkeypatch.setattr(Target, "allocate", lambda *a: sizes.append(a[2]) or allocate(*a))
-    model = chain(rng, 12)
+    model = chain(rng, 12, channels=16)  # whole pieces, which no device has to pack
     x = inputs(rng, model, 1001)  # no packed weights are as large as this
     assert_same(lowpcl.run(model, x), reference.run(model, x))
     assert 2 <= sum(size >= x.nbytes for size in sizes) <= 6

@@ -65,3 +65,13 @@ def test_a_repeat_still_finds_an_overflow(check):
         check(QArray(np.ones((1, 2**17), np.int8)), w, None)
     with pytest.raises(OverflowError):
         check(QArray(w.values), w, None)
+
+
+def test_calls_in_flight_keep_their_own_scales(rng):
+    w, rows = lowpcl.prepare(random_rows(rng, (40, 33))), random_rows(rng, (9, 33))
+    values, scales = lowpcl.to_device(rows.values), rng.uniform(0.01, 0.1, (50, 9))
+    ys = [lowpcl.fully_connected(QArray(values, s, axis=0), w, **OPTIONS) for s in scales]
+    for y, s in zip(ys, scales, strict=True):
+        assert_same(
+            y.get(), reference.fully_connected(QArray(rows.values, s, axis=0), w, **OPTIONS)
+        )

@@ -18,7 +18,8 @@ from ...operators.functions import plan_call
 from ...operators.weighted import DynamicDense, WeightedSum
 from ..products.repeats import remember
 from ..products.weights import Prepared
-from ..runtime.calls import Call, find_queue
+from ..runtime.calls import find_queue
+from ..runtime.compiled import Compiled
 from ..runtime.devices import quickest_queue
 from ..runtime.recorder import Recorder
 from ..runtime.replay import ArrayRepeat
@@ -48,27 +49,20 @@ class DenseRepeat:
             rows, out = call.empty(x.shape, x.dtype), call.empty(y.shape, FLOAT32)
             weights = w if on_device(x.values) or queue is w.queue else w.values  # see find_repeat
             weighted_sum(replace(step, overflow=overflow), call, out, rows, weights, bias)
-            self._replay = call.finish([rows, *call.scales], [out])
-        self._shape, self._by_row = y.shape, bool(call.scales)
+            replay = call.finish([rows, *call.scales], [out])
+        self._compiled = Compiled(replay, [(y.shape, FLOAT32)], call.features.shares_host_memory)
+        self._by_row = bool(call.scales)
         self._on_device: ArrayRepeat | None = None
         self.bias = _contents(bias)
 
     def __call__(self, x: QArray) -> Tensor:
         self._book.warn()
-        values, target = x.values, self._replay.target
-        scales = [x.params.scale] if self._by_row else []
+        values, scales = x.values, [x.params.scale] if self._by_row else []
         if self._on_device and self._on_device.takes(values):
-            return self._on_device(values, *map(target.constant, scales))
-        if target.features.shares_host_memory and not on_device(values):
-            given = [np.ascontiguousarray(values), *scales]
-            return self._replay.in_place(given, [(self._shape, FLOAT32)])[0]
-        with Call(values, queue=target.queue) as call:
-            views = call.whole("x", values), *map(call.constant, scales)
-            out = call.output(self._shape, FLOAT32)
-            call.replay(self._replay, [view.buffer for view in (*views, out)])
-            y = call.result()
+            return self._on_device(values, *scales)
+        (y,) = self._compiled([values, *scales])
         if ArrayRepeat.can_follow(values, y):
-            self._on_device = ArrayRepeat(self._replay, values, y)
+            self._on_device = ArrayRepeat(self._compiled.replay, values, y)
         return y
 
 

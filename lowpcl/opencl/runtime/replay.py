@@ -102,11 +102,13 @@ class ArrayRepeat:
     def takes(self, x: object) -> bool:
         return isinstance(x, cl_array.Array) and _form(x) == self._form
 
-    def __call__(self, x: cl_array.Array, *buffers: Any) -> cl_array.Array:
+    def __call__(self, x: cl_array.Array, *vectors: Array) -> cl_array.Array:
+        """`vectors` are further inputs, which are small and on the host."""
         check_process()
         target = self._replay.target
         try:
             y = target.allocate("the result", self._nbytes)
-            return self._array(data=y, events=self._replay([x.base_data, *buffers, y], x.events))
+            buffers = [x.base_data, *map(target.send, vectors), y]
+            return self._array(data=y, events=self._replay(buffers, x.events))
         except cl.Error as error:
             raise target.failure(error) from error

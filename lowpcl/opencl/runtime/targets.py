@@ -4,6 +4,7 @@ import functools
 import threading
 import warnings
 import weakref
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ from .programs import Kernel, Run, Variant
 from .recording import Launch, recorders
 
 _QUEUE = cl.command_queue_properties
+_COMPLETE = cl.command_execution_status.COMPLETE
 _BORROW_FLAGS = [
     access | cl.mem_flags.USE_HOST_PTR
     for access in (cl.mem_flags.READ_ONLY, cl.mem_flags.READ_WRITE)
@@ -57,6 +59,7 @@ class Target:
             allocator = tools.DeferredAllocator(self.context, self._flags)
             self._pool = tools.MemoryPool(allocator, _SIZE_BITS)
         self._constants: dict[tuple[int, bytes], tuple[bytes, cl.Buffer]] = {}
+        self._sending: deque[cl.Event] = deque()
         self._has_siblings = False
         self._last: cl.Event | None = None
         self._simulated: list[cl.Buffer] = []
@@ -155,6 +158,21 @@ class Target:
         """A copy of host data, made without waiting for the queue."""
         flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
         return self._buffer(flags, hostbuf=data)
+
+    def send(self, values: Array) -> Any:
+        """A copy of a read-only array for one use, made in the queue's order.
+
+        NVIDIA's driver takes longer to make and free a snapshot than to run a large product.
+        """
+        buffer, sending = self.allocate("a copy", values.nbytes), self._sending
+        with self.lock:
+            # Each event keeps its array alive, and dropping one too early would wait for it.
+            while sending and sending[0].command_execution_status <= _COMPLETE:
+                sending.popleft()
+            sending.append(cl.enqueue_copy(self.queue, buffer, values, is_blocking=False))
+        if self._out_of_order:
+            cl.enqueue_barrier(self.queue)
+        return buffer
 
     def constant(self, values: Array) -> cl.Buffer:
         """A snapshot that is reused while the same bytes come again, as a layer's vectors do."""
