@@ -58,7 +58,7 @@ LAYOUTS = {
 
 def test_no_operation_is_left_out():
     both = {name for name in reference.__all__ if name in lowpcl.__all__}
-    assert set(operations.NAMES) == {
+    assert {*operations.NAMES, "Runner"} == {  # which tests/models/test_runner.py covers
         n for n in both if getattr(lowpcl, n) is not getattr(reference, n)
     }
 
