@@ -1,7 +1,7 @@
 // Dot products of four bytes packed in a word, modulo 2^32.
 //
 //   A_TYPE, B_TYPE  uchar or char
-//   DOT_DP4A, DOT_KHR or DOT_VNNI  defined if the device has such an instruction
+//   DOT_DP4A, DOT_KHR, DOT_ARM or DOT_VNNI  defined if the device has such an instruction
 #include "vectors.h"
 
 #if !defined(A_TYPE) || !defined(B_TYPE)
@@ -18,6 +18,10 @@
 #define LETTER_char "s"
 #define LETTER(type) JOIN(LETTER_, type)
 
+#ifdef DOT_ARM
+#pragma OPENCL EXTENSION cl_arm_integer_dot_product_int8 : enable
+#endif
+
 #ifndef dot4
 INLINE int byte_of(uint word, int i, bool is_signed) {
     const uchar bits = word >> 8 * i;
@@ -29,6 +33,12 @@ INLINE uint dot4(uint sum, uint a, uint b, bool a_signed, bool b_signed) {
 #if defined(DOT_KHR) && defined(__opencl_c_integer_dot_product_input_4x8bit)
     if (a_signed) return sum + (b_signed ? dot(as_char4(a), as_char4(b)) : dot(as_char4(a), as_uchar4(b)));
     return sum + (b_signed ? dot(as_uchar4(a), as_char4(b)) : dot(as_uchar4(a), as_uchar4(b)));
+#elif defined(DOT_ARM)
+    // Mali takes two operands of one sign. A signed byte is the unsigned one with its top bit flipped, less 128.
+    if (a_signed && b_signed) return sum + arm_dot(as_char4(a), as_char4(b));
+    if (!a_signed && !b_signed) return sum + arm_dot(as_uchar4(a), as_uchar4(b));
+    const uchar4 plain = as_uchar4(a_signed ? b : a), raised = as_uchar4((a_signed ? a : b) ^ 0x80808080u);
+    return sum + arm_dot(plain, raised) - arm_dot(plain, (uchar4)(128));
 #else
     return sum + (byte_of(a, 0, a_signed) * byte_of(b, 0, b_signed) + byte_of(a, 1, a_signed) * byte_of(b, 1, b_signed) +
                   byte_of(a, 2, a_signed) * byte_of(b, 2, b_signed) + byte_of(a, 3, a_signed) * byte_of(b, 3, b_signed));
@@ -44,9 +54,13 @@ INLINE uint4 dot16(uint4 sums, uint4 a, uint4 b, bool a_signed, bool b_signed) {
 }
 #endif
 
-// Ones are the same in both types, so they take the other one: every instruction accepts a mixed pair.
+// Ones are the same in both types, so they take the one that suits the instruction.
 INLINE uint4 sum16(uint4 sums, uint4 a, bool is_signed) {
+#ifdef DOT_ARM
+    return dot16(sums, a, (uint4)(0x01010101u), is_signed, is_signed);
+#else
     return dot16(sums, a, (uint4)(0x01010101u), is_signed, !is_signed);
+#endif
 }
 
 INLINE uint add_dot4(uint sum, uint a, uint b) { return dot4(sum, a, b, A_SIGNED, B_SIGNED); }

@@ -4,6 +4,11 @@
 #include "stages.h"
 #include "tile.h"
 
+#if ISA == DOTPROD
+#define has_short_way(scale) false
+#define store_short_way(...)
+#define TIES_GO_AWAY false
+#else
 DEFINE_INSTRUCTION(vpmuldq)    // the even lanes' products, in 64 bits
 DEFINE_INSTRUCTION(vpackssdw)  // the packs narrow two registers into one, and saturate
 DEFINE_INSTRUCTION(vpacksswb)
@@ -73,6 +78,7 @@ INLINE void store_short_way(__global uchar *out, long row_step, int rows, int wi
         else FULL_UNROLL for (int r = 0; r < 4; r++) if (r < rows) store_bytes(quarters[r], out + r * row_step, width);
     }
 }
+#endif
 
 // out[r][0 to width] = stage(sums[r]), for each of `rows` rows.
 INLINE void store_column(__global OUT_TYPE *out, long row_step, int rows, int width, const Register *sums,

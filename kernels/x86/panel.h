@@ -7,9 +7,13 @@ typedef struct {
 
 INLINE Register load_b(__global const PackedRegister *p) {
     Register b;
+#if ISA == DOTPROD
+    b = VLOAD((__global const uint *)p);
+#else
     if (!WIDENS) __asm__("vmovdqu32 %1, %0" : "=v"(b) : "m"(*p));
     else if (B_SIGNED) __asm__("vpmovsxbw %1, %0" : "=v"(b) : "m"(*p));
     else __asm__("vpmovzxbw %1, %0" : "=v"(b) : "m"(*p));
+#endif
     return b;
 }
 
@@ -32,7 +36,7 @@ INLINE void multiply_tile(const int rows, const enum Source source, Register *su
         }
         if (source != KEPT && upcoming)
             FULL_UNROLL for (int line = 0; line < NR * K_STEP; line += 64)
-                __asm__("prefetcht1 %0" ::"m"(upcoming[step * NR * K_STEP + line]));
+                __asm__(PREFETCH_L2 ::"m"(upcoming[step * NR * K_STEP + line]));
         multiply_step(tile, rows, REGISTERS, a_rows, 4 * step, false, b_row, B_SIGNED);
     }
 

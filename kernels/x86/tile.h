@@ -5,23 +5,25 @@
 //   AVX512  vpmaddwd     2             int16
 //   VNNI    vpdpbusd     4             a byte
 //   AMX     tdpb??d      4             a byte; it has tiles of its own, in amx.h
+//   DOTPROD sdot, udot   4             a byte; Arm's, in arm/dotprod.h
 //
 // vpmaddubsw would take bytes on AVX2, but it saturates on full-range data. vpmaddwd on widened
 // operands is exact. The instructions are assembly, because PoCL's compiler may assume an older
 // processor than the one that it runs on.
 //
-//   ISA          AVX2, AVX512, VNNI or AMX
-//   VECTOR_SIZE  the lanes of a register: 8 for AVX2, and otherwise 16
+//   ISA          AVX2, AVX512, VNNI, AMX or DOTPROD
+//   VECTOR_SIZE  the lanes of a register: 8 for AVX2 and DOTPROD, and otherwise 16
 #include "leftovers.h"
 
 #define AVX2 1
 #define AVX512 2
 #define VNNI 3
 #define AMX 4
-#if !(ISA >= AVX2 && ISA <= AMX) || VECTOR_SIZE != (ISA == AVX2 ? 8 : 16)
-#error "build with -DISA=<AVX2, AVX512, VNNI or AMX> and -DVECTOR_SIZE=<8 for AVX2, or else 16>"
+#define DOTPROD 5
+#if !(ISA >= AVX2 && ISA <= DOTPROD) || VECTOR_SIZE != (ISA == AVX2 || ISA == DOTPROD ? 8 : 16)
+#error "build with -DISA=<AVX2, AVX512, VNNI, AMX or DOTPROD> and -DVECTOR_SIZE=<8 for AVX2 and DOTPROD, or else 16>"
 #endif
-#if !defined(__AVX2__) || ISA != AVX2 && !defined(__AVX512BW__)
+#if ISA != DOTPROD && !defined(__AVX2__) || VECTOR_SIZE == 16 && !defined(__AVX512BW__)
 #error "this OpenCL compiler does not know the processor's vector registers; use a newer PoCL"
 #endif
 
@@ -40,11 +42,17 @@ typedef uint Register __attribute__((ext_vector_type(LANES), may_alias));
 #define LANE_NUMBERS VLOAD(((uint[16]){0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}))
 typedef uint Lane __attribute__((may_alias, aligned(1)));
 
+#if ISA == DOTPROD
+#include "arm/dotprod.h"
+#else
+#define PREFETCH_L1 "prefetcht0 %0"
+#define PREFETCH_L2 "prefetcht1 %0"
 #define DEFINE_INSTRUCTION(name)                                 \
     INLINE Register name(Register a, Register b) {               \
         __asm__(#name " %2, %1, %0" : "=v"(a) : "v"(a), "v"(b)); \
         return a;                                                \
     }
+DEFINE_INSTRUCTION(vpshufb)
 
 // Adds to each lane of `sum` the products of that lane's terms. For VNNI, one operand is signed and
 // the other is not. Volatile keeps the written order, in which a tile just fits the registers.
@@ -65,17 +73,18 @@ INLINE void multiply_step(Register *tile, const int rows, const int registers, c
             tile[r * registers + j] = multiply_add(tile[r * registers + j], terms, b[j], b_signed);
         }
 }
+#endif
 
 // The first `count` of a register's worth of bytes. AVX-512's masks keep off the others.
 INLINE VEC(uchar) load_bytes(__global const uchar *p, int count) {
-#if ISA != AVX2
+#if LANES == 16
     if (count < LANES) return as_uchar16(__builtin_ia32_loaddquqi128_mask((void *)(size_t)p, (char16)0, (1 << count) - 1));
 #endif
     return LOAD(uchar, p, count);
 }
 
 INLINE void store_bytes(VEC(uchar) bytes, __global uchar *p, int count) {
-#if ISA != AVX2
+#if LANES == 16
     if (count < LANES) return __builtin_ia32_storedquqi128_mask((void *)(size_t)p, as_char16(bytes), (1 << count) - 1);
 #endif
     STORE(uchar, bytes, p, count);

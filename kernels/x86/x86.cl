@@ -1,4 +1,4 @@
-// The product on an x86 processor, in one launch. tile.h has the instructions.
+// The product on an x86 or Arm processor, in one launch. tile.h has the instructions.
 //
 // B is packed beforehand in panels of NR columns: [n / NR][k / terms a lane][NR][terms a lane].
 // A arrives row-major. One work-item, a group of its own, computes a block of up to MC x NC:
@@ -23,6 +23,8 @@
 #define NAME mm_vnni
 #elif defined(MM_AMX)
 #define NAME mm_amx
+#elif defined(MM_DOTPROD)
+#define NAME mm_dotprod
 #endif
 
 #ifdef NAME
@@ -30,7 +32,7 @@
 #include "finish.h"
 
 #define MR (ISA == AMX ? 32 : 6)
-#define NR (ISA == AVX2 ? 16 : ISA == AMX ? 32 : 64)
+#define NR (LANES == 8 ? 16 : ISA == AMX ? 32 : 64)
 #define K_STEP (ISA == AMX ? 64 : TERMS_A_LANE)
 #if !(MC > 0 && NC > 0 && KC > 0) || MC % MR || NC % NR || KC % 64
 #error "build with -DMC, -DNC and -DKC=<multiples of MR, NR and 64>"
@@ -38,9 +40,9 @@
 
 // A cache line more than KC, so that a tile's rows fall in different cache sets.
 #define A_STEP (KC + 64 / (int)sizeof(Term))
-// vpdpbusd needs one operand of each sign. For a like pair, A's top bit is flipped, which adds
-// A_SHIFT to its values.
-#define A_SHIFT (ISA == VNNI && A_SIGNED == B_SIGNED ? (A_SIGNED ? 128 : -128) : 0)
+// vpdpbusd needs one operand of each sign, and Arm needs two alike. For another pair, A's top bit
+// is flipped, which adds A_SHIFT to its values.
+#define A_SHIFT (ISA == (A_SIGNED == B_SIGNED ? VNNI : DOTPROD) ? (A_SIGNED ? 128 : -128) : 0)
 #define STRIP 32  // rows that are finished together: few enough that their cache lines fill before they leave
 
 #if ISA == AMX
@@ -51,7 +53,7 @@
 
 INLINE void pack_a(Term *block, __global const A_TYPE *a, long row_step, int rows, int terms) {
     for (int r = 0; r < rows; r++, a += row_step, block += A_STEP) {
-        for (int t = 0; t < terms && r + 4 < rows; t += 64) __asm__("prefetcht0 %0" ::"m"(a[4 * row_step + t]));
+        for (int t = 0; t < terms && r + 4 < rows; t += 64) __asm__(PREFETCH_L1 ::"m"(a[4 * row_step + t]));
         copy_terms(block, (__global const uchar *)a, terms, (uchar)A_SHIFT, A_SIGNED);
     }
 }

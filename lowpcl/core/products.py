@@ -22,7 +22,7 @@ from .stages import Stage, check_stage
 from .values import QArray, as_operand, zero_points_along
 
 BLOCKED_STRATEGIES = ("native", "reshaped_only_rhs", "reshaped")
-TUNED_STRATEGIES = ("wgmma", "mma", "few_rows", "tiled", "amx", "vnni", "avx512", "avx2")
+TUNED_STRATEGIES = ("wgmma", "mma", "few_rows", "tiled", "amx", "vnni", "avx512", "avx2", "dotprod")
 STRATEGIES = ("auto", *BLOCKED_STRATEGIES, *TUNED_STRATEGIES)
 COMPARISONS = ("eq", "ne", "gt", "ge", "lt", "le")
 

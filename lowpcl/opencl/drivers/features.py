@@ -8,8 +8,6 @@ from dataclasses import dataclass
 
 import pyopencl as cl
 
-HIDDEN_CPU = 1 << 32  # a type of device that no query asks for; see pocl.hide_basic_device
-
 
 @dataclass(frozen=True)
 class Features:
@@ -18,9 +16,11 @@ class Features:
     simulator: bool
     fp64: bool
     correct_division: bool
-    integer_dot: bool
+    denormals: bool  # float32 ones are kept, and not flushed to zero
+    integer_dot: str | None  # "KHR" or "ARM", by the extension that has the built-in function
     nvidia: tuple[int, int]  # compute capability, or (0, 0)
     x86: frozenset[str]  # the host's instruction sets, if kernels run on the host
+    arm_dotprod: bool  # kernels run on the host, and it has sdot and udot
     compute_units: int
     max_group: int
     max_allocation: int
@@ -35,7 +35,7 @@ class Features:
     def dot_instruction(self) -> str | None:
         if self.nvidia >= (6, 1):
             return "DP4A"
-        return "VNNI" if "vnni" in self.x86 else "KHR" if self.integer_dot else None
+        return "VNNI" if "vnni" in self.x86 else self.integer_dot
 
     def build_options(self) -> list[str]:
         flags = {
@@ -43,6 +43,8 @@ class Features:
             "-DNVIDIA": self.nvidia > (0, 0),
             "-DPOCL": self.shares_host_memory,
             f"-DDOT_{self.dot_instruction}": self.dot_instruction is not None,
+            # Only OpenCL C 3.0 declares the function, and a build is 1.2 unless it asks.
+            "-cl-std=CL3.0": self.dot_instruction == "KHR",
             "-DCORRECT_DIVISION": self.correct_division,
             "-cl-fp32-correctly-rounded-divide-sqrt": self.correct_division,
             # Oclgrind's check for uninitialised values cannot follow optimised vector code.
@@ -60,7 +62,7 @@ def is_pocl(driver: cl.Platform) -> bool:
 
 
 def is_pocl_cpu(device: cl.Device) -> bool:
-    return is_pocl(device.platform) and bool(device.type & (cl.device_type.CPU | HIDDEN_CPU))
+    return is_pocl(device.platform) and bool(device.type & cl.device_type.CPU)
 
 
 @functools.cache
@@ -85,6 +87,21 @@ def host_x86() -> frozenset[str]:
     return frozenset(found)
 
 
+def host_has_arm_dotprod() -> bool:
+    if sys.platform != "linux" or platform.machine() != "aarch64":
+        return False
+    hardware_capabilities, dot_product = 16, 1 << 20
+    return bool(ctypes.CDLL(None).getauxval(ctypes.c_ulong(hardware_capabilities)) & dot_product)
+
+
+def _integer_dot(device: cl.Device) -> str | None:
+    extensions = device.extensions.split()
+    if "cl_arm_integer_dot_product_int8" in extensions:
+        return "ARM"
+    has_version_3 = device.version.split()[1] >= "3"
+    return "KHR" if has_version_3 and "cl_khr_integer_dot_product" in extensions else None
+
+
 def detect(device: cl.Device) -> Features:
     simulator, extensions = is_simulator(device), device.extensions.split()
     pocl_cpu = is_pocl_cpu(device)
@@ -99,9 +116,11 @@ def detect(device: cl.Device) -> Features:
         correct_division=bool(
             device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
         ),
-        integer_dot="cl_khr_integer_dot_product" in extensions,
+        denormals=bool(device.single_fp_config & cl.device_fp_config.DENORM),
+        integer_dot=_integer_dot(device),
         nvidia=nvidia,
         x86=host_x86() if pocl_cpu else frozenset(),
+        arm_dotprod=pocl_cpu and host_has_arm_dotprod(),
         compute_units=device.max_compute_units,
         max_group=min(device.max_work_group_size, device.max_work_item_sizes[0]),
         max_allocation=device.max_mem_alloc_size,

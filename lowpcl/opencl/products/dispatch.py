@@ -20,6 +20,7 @@ from ..runtime.calls import Call
 from ..runtime.devices import describe
 from ..runtime.recording import recorders
 from ..runtime.views import View, matrix_batches, pieces
+from .arm import ARM_STRATEGIES
 from .blocked import Blocked, Saturating, default_blocks
 from .epilogue import NO_SUMS, EpilogueArgs
 from .gpu import GPU_STRATEGIES
@@ -29,7 +30,8 @@ from .strategy import Convolution, Problem, Strategy
 from .weights import Weights
 from .x86 import X86_STRATEGIES
 
-TUNED = {strategy.name: strategy for strategy in (*GPU_STRATEGIES, *X86_STRATEGIES)}  # best first
+_BEST_FIRST = *GPU_STRATEGIES, *X86_STRATEGIES, *ARM_STRATEGIES
+TUNED = {strategy.name: strategy for strategy in _BEST_FIRST}
 # Leftovers on every side: many aligned rows, and a few unaligned ones.
 _CHECKED_SHAPES = ((39, 83, 144), (5, 83, 147))
 _HARMLESS_BYTES = 1 << 24

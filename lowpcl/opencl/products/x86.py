@@ -23,7 +23,7 @@ class X86(Strategy):
 
     def __post_init__(self) -> None:
         self.packing = Packing(16, self.terms_a_lane, self.tile[1] // 16)
-        self.lanes = 8 if self.name == "avx2" else 16
+        self.lanes = 8 if self.name in ("avx2", "dotprod") else 16
         self.defines = {"ISA": self.name.upper(), "VECTOR_SIZE": self.lanes}
 
     def runs_on(self, features: Features) -> bool:

@@ -18,7 +18,8 @@ from .epilogue import EpilogueArgs, vector_or_scalar
 from .strategy import Convolution
 from .x86_boxes import BOX_PIXELS, STAGE_BYTES, plan_boxes
 
-_REGISTERS = {"VNNI": (16, 4), "AVX512": (16, 2), "AVX2": (8, 2)}  # lanes, and terms a lane
+# Lanes, and terms a lane.
+_REGISTERS = {"VNNI": (16, 4), "AVX512": (16, 2), "AVX2": (8, 2), "DOTPROD": (8, 4)}
 
 
 def x86_variant(file: str, name: str, isa: str, **defines: int | str) -> Variant:
@@ -66,7 +67,9 @@ def convolve(call: Call, conv: Convolution, isa: str) -> bool:
         planar, image = image, call.empty(image.shape, image.dtype)
         call.copy(image.transpose(0, 3, 1, 2), planar.transpose(0, 3, 1, 2))
     middle = 0 if weights.values.dtype == INT8 else 128
-    if isa == "VNNI" and np.any(epilogue.b_zero_point != middle):
+    if isa in ("VNNI", "DOTPROD") and np.any(epilogue.b_zero_point != middle):
+        if isa == "DOTPROD":
+            return False
         isa = "AVX512"  # the weights less their zero point need nine bits
     if window.size == window.stride == (1, 1) and window.out == window.image:
         (pixels,), *more_pixels = pieces([image], image.shape[:3], 1)
@@ -80,7 +83,7 @@ def convolve(call: Call, conv: Convolution, isa: str) -> bool:
 
     boxes, count, taps = plan
     packed = weights.form(isa, lambda: _pack(conv, isa, boxes.steps))
-    flip = 128 if image.dtype == INT8 else 0
+    flip = 128 * (image.dtype == INT8) - 128 * (isa == "DOTPROD")  # Arm's stage is signed
     staged = replace(epilogue, a_zero_point=epilogue.a_zero_point + flip, b_zero_point=0)
     args, name = EpilogueArgs(call, staged), "depthwise_conv2d" if depthwise else "conv2d"
     largest = {"STAGE_BYTES": STAGE_BYTES, "BOX_PIXELS": BOX_PIXELS}
@@ -92,7 +95,7 @@ def convolve(call: Call, conv: Convolution, isa: str) -> bool:
         packed.buffer,
         call.constant(taps).buffer,
         window_arg(window, batch, depth),
-        struct.pack("12q", *boxes, outputs, flip),
+        struct.pack("12q", *boxes, outputs, abs(flip)),
         *args(column_sums=packed.slice(0, -1)),
     )
     return True
