@@ -6,7 +6,6 @@ import sys
 import traceback
 import warnings
 from collections.abc import Sequence
-from importlib import metadata
 
 from ..opencl.runtime.devices import DeviceError
 from . import bench, diff, doctor, export, grade, identify, info, notebooks, run, verify
@@ -22,7 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="lowpcl", description="Understand, check and speed up 8-bit integer inference."
     )
-    parser.add_argument("--version", action="version", version=metadata.version("lowpcl"))
+    parser.add_argument("--version", action="version", version=doctor.version_of("lowpcl"))
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for command in _COMMANDS:
         command.register(commands)

@@ -21,7 +21,8 @@ from .. import reference
 from ..core.stages import FixedPoint
 from ..core.values import QArray
 from ..opencl.drivers.features import is_pocl, is_simulator
-from ..opencl.drivers.pocl import cache_folder
+from ..opencl.drivers.pocl import basic_devices, given_names, has_known_cache
+from ..opencl.drivers.pocl_cache import cache_folder, repair_all_entries
 from ..opencl.errors import DeviceError
 from ..opencl.products.matmul import matmul
 from ..opencl.runtime.devices import default_queue, describe, devices, platforms, use_device
@@ -46,6 +47,13 @@ _REMEDIES = {
     "full or busy. Close other programs that use it.",
     r"": "Update the device's driver, or choose another device with PYOPENCL_CTX.",
 }
+
+
+def version_of(package: str) -> str:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:  # Python was started in a clone
+        return "(not installed)"
 
 
 def _identity(device: cl.Device) -> str:
@@ -100,6 +108,15 @@ def _try_device(device: cl.Device) -> tuple[bool, list[str]]:
     return works, lines
 
 
+def _changes(device: cl.Device) -> Iterator[str]:
+    """What lowpcl has written to the driver's memory."""
+    remedy = "LOWPCL_PATCH_POCL=0 turns that off"
+    if name := given_names.get(device):
+        yield f"PoCL misjudges this processor, so lowpcl names it {name!r} in its memory; {remedy}"
+    if device in basic_devices:
+        yield f"small calls take PoCL's basic device, which lowpcl hides in its memory; {remedy}"
+
+
 def _advice(found: dict[cl.Platform, list[cl.Device]]) -> Iterator[str]:
     """On traps that show in the list of platforms itself."""
     real = [device for listed in found.values() for device in listed if not is_simulator(device)]
@@ -134,7 +151,7 @@ def _advice(found: dict[cl.Platform, list[cl.Device]]) -> Iterator[str]:
 
 
 def _run(_: argparse.Namespace) -> int:
-    versions = (f"{name} {metadata.version(name)}" for name in ("lowpcl", "pyopencl", "numpy"))
+    versions = (f"{name} {version_of(name)}" for name in ("lowpcl", "pyopencl", "numpy"))
     print(*versions, f"Python {sys.version.split()[0]}", sep=", ")
     found, working, default, verdict = platforms(), {}, None, ""
     try:
@@ -150,7 +167,9 @@ def _run(_: argparse.Namespace) -> int:
                 works, lines = _try_device(device)
             if works:
                 working[device] = f"{p}:{d}"
-            print(textwrap.indent("\n".join(lines), "  "))
+            print(textwrap.indent("\n".join([*lines, *_changes(device)]), "  "))
+    if any(map(has_known_cache, devices())) and (dropped := repair_all_entries()):
+        print(f"\nDeleted {dropped} damaged file(s) in {cache_folder()}. PoCL builds them again.")
     for advice in _advice(found):
         print(f"\n{advice}")
     if default in working:

@@ -6,7 +6,7 @@ class DeviceError(RuntimeError):
 
 
 class BuildError(DeviceError):
-    """The compiler refused a kernel."""
+    """The driver refused a kernel: to build it, or to launch it in groups of its size."""
 
 
 class SetupError(DeviceError):

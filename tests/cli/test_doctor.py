@@ -9,9 +9,11 @@ from support import current_target
 import lowpcl
 from lowpcl.cli import doctor, main
 from lowpcl.opencl.drivers import pocl
+from lowpcl.opencl.drivers.pocl_cache import cache_folder
 from lowpcl.opencl.runtime.devices import describe
 
 DOCTOR = "from lowpcl.cli import main; print('status', main(['doctor']))"
+QUICK = "from lowpcl.cli import doctor; doctor._try_device = lambda _: (True, ['ok'])"
 
 
 @pytest.fixture
@@ -48,13 +50,13 @@ def test_a_sound_machine(capsys):
     assert all(describe(device) in output for device in lowpcl.devices())
     default = output.partition(f"{describe(current_target().device)}, the default\n")[2]
     assert default.splitlines()[1].startswith("  ok: mm_")
-    assert output.endswith("lowpcl is ready.\n") and not list(pocl.cache_folder().glob("doctor*"))
+    assert output.endswith("lowpcl is ready.\n") and not list(cache_folder().glob("doctor*"))
 
 
 def test_a_missing_linker_that_aborts_and_that_a_warm_cache_hides(
     wheel, in_the_child, failure, monkeypatch, tmp_path
 ):
-    in_the_child("from lowpcl.opencl import pocl; pocl._check_linker = lambda: None")
+    in_the_child("from lowpcl.opencl.drivers import pocl; pocl._check_linker = lambda: None")
     identity = doctor._identity(current_target().device)
     work = f"from lowpcl.cli import doctor; doctor._multiply_on({identity!r})"
     children.run(work)
@@ -73,13 +75,26 @@ def test_missing_development_files(wheel, failure, monkeypatch, tmp_path):
 
 
 def test_a_processor_that_the_compiler_does_not_know(wheel, in_the_child, failure):
-    in_the_child(
-        "import ctypes; from lowpcl.opencl import pocl\n"
-        "name = lambda device: ctypes.c_void_p.from_address(device.int_ptr + pocl._NAME_OFFSET)\n"
-        "pocl._name_the_processor = lambda device: ctypes.memmove(name(device), b'new', 4)"
-    )
+    in_the_child("from lowpcl.opencl.drivers import pocl; pocl._better_name = lambda *_: 'new'")
     output = failure()
     assert "unknown target CPU" in output and "Remedy: This PoCL is older" in output
+
+
+def test_changes_to_the_driver_are_reported_and_can_be_declined(wheel):
+    misjudged = "from lowpcl.opencl.drivers import pocl; pocl._better_name = lambda *_: 'skx'"
+    code = f"{misjudged}; {QUICK}; {DOCTOR}"
+    output = children.run(code)
+    assert "lowpcl names it 'skx' in its memory; LOWPCL_PATCH_POCL=0" in output
+    assert ("basic device, which lowpcl hides" in output) == bool(pocl.basic_devices)
+    assert "in its memory" not in children.run(code, LOWPCL_PATCH_POCL=0)
+
+
+def test_it_repairs_the_entries_of_other_programs(wheel, tmp_path):
+    damaged = tmp_path / "AB" / "CDEF" / "program.bc"
+    damaged.parent.mkdir(parents=True)
+    damaged.touch()
+    assert "Deleted 1 damaged" in children.run(f"{QUICK}; {DOCTOR}", POCL_CACHE_DIR=tmp_path)
+    assert not damaged.exists()
 
 
 def test_a_build_option_that_the_driver_refuses(wheel, failure, monkeypatch):
@@ -110,8 +125,7 @@ def test_no_driver():
 
 
 def test_a_choice_of_device_that_does_not_exist():
-    quick = "from lowpcl.cli import doctor; doctor._try_device = lambda _: (True, ['ok'])"
-    output = children.run(f"{quick}; {DOCTOR}", PYOPENCL_CTX="absent")
+    output = children.run(f"{QUICK}; {DOCTOR}", PYOPENCL_CTX="absent")
     assert "PYOPENCL_CTX is 'absent'" in output and "status 1" in output
     offered = output.partition("that works, set PYOPENCL_CTX=")[2].partition(".")[0]
     assert "Oclgrind" not in children.run("print(lowpcl.use_device(None))", PYOPENCL_CTX=offered)

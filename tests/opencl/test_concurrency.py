@@ -6,6 +6,7 @@ import os
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import children
 import numpy as np
@@ -17,8 +18,8 @@ from support import assert_same, current_target, random_operand, random_values
 import lowpcl
 from lowpcl import reference, to_device
 from lowpcl.opencl.drivers.features import is_pocl
+from lowpcl.opencl.runtime import builds
 from lowpcl.opencl.runtime.devices import default_queue
-from lowpcl.opencl.runtime.programs import build
 
 
 @pytest.fixture
@@ -85,9 +86,10 @@ def test_a_build_that_loses_a_race_for_the_cache_is_tried_again(monkeypatch):
     if not is_pocl(queue.device.platform):
         pytest.skip("only PoCL's cache has this race")
     sound = "__kernel void k() {}"
-    program, sources = cl.Program, iter(["#error lost", "#error lost", sound])
-    monkeypatch.setattr(cl, "Program", lambda context, _: program(context, next(sources)))
-    assert build(queue.context, queue.device, sound, ()).kernel_names == "k"
+    program, sources = cl._cl._Program, iter(["#error lost", "#error lost", sound])
+    fake = SimpleNamespace(_Program=lambda context, _: program(context, next(sources)))
+    monkeypatch.setattr(builds, "cl", SimpleNamespace(**vars(cl) | {"_cl": fake}))
+    assert builds.build(queue.context, queue.device, sound, ()).kernel_names == "k"
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="the system cannot fork")
@@ -124,6 +126,38 @@ def test_a_forked_child_works_or_says_why_not():
                     getattr(lowpcl, name)(*args, **keywords)
             assert lowpcl.reference.row_sums(x).tolist() == [3, 7]
 
+        in_a_fork(refused)
+        add_up()
+    """)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells a process of its fork")
+def test_a_fork_after_the_parent_only_listed_devices_with_pyopencl():
+    children.run("""
+        import signal, pyopencl as cl
+
+        def list_devices():
+            return [platform.get_devices() for platform in cl.get_platforms()]
+
+        def in_a_fork(work):
+            if (child := os.fork()) == 0:
+                signal.alarm(100)
+                work()
+                raise SystemExit  # which must not hang either
+            assert os.waitpid(child, 0)[1] == 0
+
+        def add_up():
+            list_devices()
+            lowpcl.use_device("Portable")
+            assert lowpcl.row_sums(np.int8([[1, 2]])).tolist() == [3]
+
+        def refused():
+            for call in (add_up, lowpcl.devices):
+                with pytest.raises(lowpcl.DeviceError, match="forked.*'spawn'"):
+                    call()
+
+        in_a_fork(add_up)
+        list_devices()
         in_a_fork(refused)
         add_up()
     """)

@@ -15,8 +15,8 @@ def weights():
     hub, onnx = pytest.importorskip("huggingface_hub"), pytest.importorskip("onnx")
     try:
         path = hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx")
-    except Exception as error:  # each HTTP client has its own errors
-        pytest.skip(f"the model cannot be downloaded ({type(error).__name__})")
+    except hub.errors.LocalEntryNotFoundError as error:  # a wrong name raises another error
+        pytest.skip(f"the model hub cannot be reached ({error.__cause__})")
     graph = onnx.load(path).graph
     stored = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
     found = [

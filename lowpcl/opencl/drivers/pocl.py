@@ -6,31 +6,32 @@ import functools
 import glob
 import os
 import shutil
-import struct
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
 from importlib.util import find_spec
-from pathlib import Path
 
 import pyopencl as cl
 
 from ..errors import SetupError
-from .features import HIDDEN_CPU, host_x86, is_pocl_cpu
+from .features import host_x86, is_pocl_cpu
+from .pocl_cache import loaded_kernels, repair_entries_of
 
-# The build in the pocl-binary-distribution wheel, and where a device has its CPU's name and type.
+# The build in the pocl-binary-distribution wheel, and where two fields lie in each of its devices.
 _WHEEL = "OpenCL 3.0 PoCL 3.0-rc2  Linux, Release, RELOC, LLVM 14.0.6, SLEEF, DISTRO, POCL_DEBUG"
-_NAME_OFFSET, _TYPE_OFFSET = 640, 80
+_NAME_OFFSET, _AVAILABLE_OFFSET = 640, 444
 _THREAD_SETTINGS = {"POCL_AFFINITY", "POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT"}
+_DEVICE_SETTINGS = {"POCL_DEVICES", "POCL_OFFLINE_COMPILE"}
+_LOADER_SETTINGS = {"OCL_ICD_VENDORS", "OCL_ICD_FILENAMES", "OPENCL_VENDOR_PATH"}
 _GCC_FOLDERS = ("/usr/lib*/gcc*/*/*", "/opt/rh/*/root/usr/lib/gcc/*/*")  # where clang looks
 basic_devices: dict[cl.Device, cl.Device] = {}  # by the threaded device on the same processor
+given_names: dict[cl.Device, str] = {}  # of processors that PoCL misjudged
 
 
-def cache_folder() -> Path:
-    if chosen := os.environ.get("POCL_CACHE_DIR"):
-        return Path(chosen)
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "pocl/kcache")
+def _may_patch() -> bool:
+    """Whether lowpcl may write to the driver's memory."""
+    return os.environ.get("LOWPCL_PATCH_POCL") != "0"
 
 
 def _may_pin_threads() -> bool:
@@ -41,9 +42,10 @@ def _may_pin_threads() -> bool:
 
 def _may_add_basic_device() -> bool:
     """Only the wheel's can be hidden, and another PoCL would lose its GPUs by the setting."""
-    chosen = {"POCL_DEVICES", "OCL_ICD_VENDORS"} & os.environ.keys()
-    others = glob.glob("/etc/OpenCL/vendors/*pocl*")
-    return not (chosen or others) and find_spec("pocl_binary_distribution") is not None
+    chosen = (_DEVICE_SETTINGS | _LOADER_SETTINGS) & os.environ.keys()
+    roots = "", glob.escape(sys.prefix)  # the system's, and conda's
+    others = any(glob.glob(f"{root}/etc/OpenCL/vendors/*pocl*") for root in roots)
+    return _may_patch() and not (chosen or others) and bool(find_spec("pocl_binary_distribution"))
 
 
 @contextlib.contextmanager
@@ -62,50 +64,60 @@ def start_settings() -> Iterator[bool]:
             del os.environ[name]
 
 
+def _copy_of(device: cl.Device, nbytes: int) -> cl.Device:
+    """In memory that is never freed, since buffers refer to their device until Python has ended."""
+    malloc = ctypes.CDLL(None).malloc
+    malloc.restype = ctypes.c_void_p
+    copy = ctypes.memmove(malloc(nbytes), device.int_ptr, nbytes)
+    return cl.Device.from_int_ptr(copy, retain=False)
+
+
 def hide_basic_device(platform: cl.Platform) -> None:
     """Keep for lowpcl the device that `start_settings` added, which works in the caller's thread.
 
     PoCL lists it first, where other programs would take it and get one core. No setting changes
-    the order. So its type is replaced in the driver's memory, by one that no query asks for.
+    the order. So lowpcl takes a copy of the device, as PoCL does for a sub-device, and marks the
+    original in the driver's memory as not available.
     """
     if platform.version == _WHEEL:
         basic, *others = platform.get_devices()
         if others and basic.name.startswith("basic"):
-            knows_the_processor(basic)
-            ctypes.c_uint64.from_address(basic.int_ptr + _TYPE_OFFSET).value = HIDDEN_CPU
-            basic_devices[others[0]] = basic
+            name_the_processor(basic)
+            basic_devices[others[0]] = _copy_of(basic, others[0].int_ptr - basic.int_ptr)
+            ctypes.c_uint32.from_address(basic.int_ptr + _AVAILABLE_OFFSET).value = False
 
 
-def _has_run_a_kernel() -> bool:
-    """PoCL loads each kernel as a library from its cache."""
-    return os.fsencode(cache_folder().resolve()) in Path("/proc/self/maps").read_bytes()
+def _stored_name(device: cl.Device) -> ctypes.c_void_p:
+    return ctypes.c_void_p.from_address(device.int_ptr + _NAME_OFFSET)
 
 
-def _name_the_processor(device: cl.Device) -> bool:
-    """Let the wheel's PoCL build on a processor newer than its LLVM.
+def _better_name(guess: str, sets: frozenset[str]) -> str | None:
+    """One that is no longer, and matches the built-in functions that PoCL picks for the sets.
 
-    LLVM calls AMD's Zen 5 "generic", which clang refuses. It takes Zen 4 for a Zen 3, and so calls
-    PoCL's AVX-512 built-in functions as if they were AVX2's, which crashes. No option or variable
-    overrides the name. So it is replaced in the driver's memory, by one that is no longer and
-    that matches the built-in functions which PoCL picks for the instruction set.
-
-    False if it is too late: PoCL keeps the code generator that it made for its first kernel.
+    LLVM 14 calls AMD's Zen 5 "generic", which clang refuses. It takes Zen 4 for a Zen 3, and so
+    calls PoCL's AVX-512 built-in functions as if they were AVX2's, which crashes.
     """
-    guess, sets = device.version.rpartition("-")[2].encode(), host_x86()
-    if guess == b"generic" or (guess == b"znver3" and "avx512" in sets):
-        name = ctypes.c_void_p.from_address(device.int_ptr + _NAME_OFFSET)
-        if ctypes.string_at(name) == guess:
-            if _has_run_a_kernel():
-                return False
-            known = b"skx" if "avx512" in sets else b"haswell" if "avx2" in sets else b"x86-64"
-            ctypes.memmove(name, known, len(known) + 1)
-    return True
+    if guess == "generic" or (guess == "znver3" and "avx512" in sets):
+        return "skx" if "avx512" in sets else "haswell" if "avx2" in sets else "x86-64"
+    return None
 
 
 @functools.cache
-def knows_the_processor(device: cl.Device) -> bool:
-    """Call as soon as a device of any driver is seen, before the user can run a kernel on it."""
-    return device.platform.version != _WHEEL or _name_the_processor(device)
+def name_the_processor(device: cl.Device) -> bool:
+    """Let the wheel's PoCL build on a processor newer than its LLVM. False if it cannot.
+
+    No option or variable overrides the name, so it is replaced in the driver's memory. Call this
+    as soon as a device is seen: PoCL keeps the code generator that it made for its first kernel.
+    """
+    guess = device.version.rpartition("-")[2]
+    if device.platform.version != _WHEEL or not (name := _better_name(guess, host_x86())):
+        return True
+    if not _may_patch() or loaded_kernels():
+        return False
+    if ctypes.string_at(_stored_name(device)) == guess.encode():
+        ctypes.memmove(_stored_name(device), name.encode(), len(name) + 1)
+        given_names[device] = name
+    return True
 
 
 def _check_linker() -> None:
@@ -125,36 +137,6 @@ def _check_linker() -> None:
     )
 
 
-def _is_whole(file: str) -> bool:
-    """Whether an ELF library, or LLVM bitcode, is as long as it says it is."""
-    with open(file, "rb", buffering=0) as data:
-        size, head = os.fstat(data.fileno()).st_size, data.read(64)
-        if file.endswith(".so"):
-            if len(head) < 64 or not head.startswith(b"\x7fELF\x02\x01"):
-                return False
-            sections, entry_size, entries = struct.unpack_from("<Q10xHH", head, 40)
-            return bool(sections + entry_size * entries <= size)
-        end = 4  # each block starts with a word, and then its length in words
-        while end + 8 <= size and (words := os.pread(data.fileno(), 4, end + 4)).strip(b"\0"):
-            end += 8 + 4 * int.from_bytes(words, "little")
-        return head.startswith(b"BC\xc0\xde") and 4 < end == size
-
-
-def _drop_damaged_files() -> None:
-    """PoCL aborts on a cached file that a crash has cut short, but it rebuilds a lost one."""
-    programs = os.path.join(glob.escape(str(cache_folder())), "[A-P][A-P]", "[A-P]*")
-    for file in (*glob.glob(f"{programs}/program.bc"), *glob.glob(f"{programs}/*/*/*.so")):
-        try:
-            with contextlib.suppress(FileNotFoundError):  # another process came first
-                if not _is_whole(file):
-                    os.remove(file)
-        except OSError as error:
-            raise SetupError(
-                f"PoCL's cache is unusable ({error}); delete {cache_folder()}, "
-                "or set POCL_CACHE_DIR to another folder"
-            ) from None
-
-
 @functools.cache
 def make_ready(device: cl.Device) -> None:
     """Call before building for a device of any driver."""
@@ -162,10 +144,21 @@ def make_ready(device: cl.Device) -> None:
         return
     if device.platform.version == _WHEEL:  # PoCL's other packages bring a linker with them
         _check_linker()
-    if not knows_the_processor(device):
-        raise SetupError(
-            "this PoCL misjudges the processor, and a kernel of yours ran before lowpcl could "
-            "correct that; restart Python, and call lowpcl.devices() before your first kernel"
+    if not name_the_processor(device):
+        cause = (
+            "a kernel of yours ran before lowpcl could correct that; restart Python, and call "
+            "lowpcl.devices() before your first kernel"
+            if _may_patch()
+            else "LOWPCL_PATCH_POCL=0 forbids correcting that; unset it, or use a newer PoCL"
         )
-    if "Linux" in device.platform.version and device.address_bits == 64:
-        _drop_damaged_files()
+        raise SetupError(f"this PoCL misjudges the processor, and {cause}")
+
+
+def has_known_cache(device: cl.Device) -> bool:
+    """Whether the device is PoCL's, with the kinds of file that pocl_cache can check."""
+    return is_pocl_cpu(device) and sys.platform == "linux" and device.address_bits == 64
+
+
+def repair_cache(device: cl.Device, kernel: str) -> None:
+    if has_known_cache(device):
+        repair_entries_of(kernel)

@@ -17,6 +17,7 @@ from ..runtime.views import View
 
 def read_params(call: Call, params: QParams, rank: int) -> list[View]:
     """The two inputs of PARAMS in kernels/elementwise.h."""
+    call.target.check_floats("a scale", params.scale, bits=100)
     return [call.constant(values) for values in broadcastable(params, rank)]
 
 

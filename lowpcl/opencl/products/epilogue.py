@@ -58,6 +58,10 @@ class EpilogueArgs:
     def __init__(self, call: Call, epilogue: Epilogue) -> None:
         stage = epilogue.stage
         self.defines = stage_defines(call, stage)
+        if isinstance(stage, FloatBias):  # in other stages, a denormal rounds to 0 anyway
+            for factor in (stage.multiplier, stage.before, stage.after):
+                call.target.check_floats("a scale", factor)
+            call.target.check_floats("the bias", stage.bias, bits=100)
         self._bias = _read_bias(call, epilogue.bias)
         values = (epilogue.a_zero_point, epilogue.b_zero_point, *_scale_words(stage))
         self._vectors, scalars = zip(*(vector_or_scalar(call, v) for v in values), strict=True)

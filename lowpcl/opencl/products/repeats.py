@@ -105,6 +105,7 @@ class HostRepeat(Repeat):
         buffers = [target.borrow(arrays[0]), target.borrow(result, writes=True)]
         try:
             self._launch(buffers, [])
+            target.give_back(buffers[1], result)
         finally:
             target.queue.finish()
         return result

@@ -12,7 +12,8 @@ import pyopencl.array as cl_array
 
 from ...core.blocks import cdiv
 from ...core.checks import Array, DType, Shape, Tensor, check_instance, on_device
-from .devices import check_process, default_queue
+from .devices import default_queue
+from .forks import check_process
 from .programs import Kernel, Run, Variant, variant
 from .replay import Replay, Step
 from .targets import target_of
@@ -218,7 +219,7 @@ class Call:
         if (host := self._hosts.get(id(view.buffer))) is None:
             host = self.download(view)
         else:
-            self.target.queue.finish()
+            self.target.give_back(view.buffer, host)
         if out is None or out is host:
             return host
         out[...] = host
@@ -250,6 +251,8 @@ class Call:
             return
         # A pyopencl array's shape may hold numpy's integers, which Run would take for buffers.
         args = tuple(int(arg) if isinstance(arg, np.integer) else arg for arg in args)
+        if not self.features.denormals:
+            self.target.check_floats("a scale", [arg for arg in args if isinstance(arg, float)])
         kernel, run = self.target.kernel(variant), Run(int(items), args)
         self.steps.append((kernel, run))
         self._enqueue(kernel, run)

@@ -8,38 +8,24 @@ import threading
 import pyopencl as cl
 
 from ...core.checks import check_instance
-from ..drivers.features import host_x86, is_pocl, is_simulator
-from ..drivers.pocl import (
-    basic_devices,
-    cache_folder,
-    hide_basic_device,
-    knows_the_processor,
-    start_settings,
-)
+from ..drivers.features import host_x86, is_pocl, is_pocl_cpu, is_simulator
+from ..drivers.pocl import basic_devices, hide_basic_device, name_the_processor, start_settings
+from ..drivers.pocl_cache import cache_folder
 from ..errors import DeviceError as DeviceError
+from .forks import check_process as check_process
 
+_SOFTWARE_RENDERERS = ("llvmpipe", "softpipe", "Basic Render Driver")
 _lock = threading.RLock()
 _default_queue: cl.CommandQueue | None = None
 
 
-@functools.cache
-def _first_process() -> int:
-    return os.getpid()
-
-
-def check_process() -> None:
-    """A driver's threads do not survive a fork, so a forked child would wait for ever."""
-    if os.getpid() != _first_process():
-        raise DeviceError(
-            "this process was forked after OpenCL had started, and cannot use it; start workers "
-            "with multiprocessing.get_context('spawn'), or use lowpcl.reference in them"
-        )
-
-
-def _rank(device: cl.Device) -> tuple[bool, bool, bool, int]:
+def _rank(device: cl.Device) -> tuple[bool, bool, bool, bool, bool, int]:
+    """Only PoCL runs the tuned kernels for CPUs, and a software renderer is slower than any."""
+    renderer = any(name in device.name for name in _SOFTWARE_RENDERERS)
     gpu = bool(device.type & cl.device_type.GPU)
     own_memory = gpu and not device.host_unified_memory
-    return not is_simulator(device), gpu, own_memory, device.max_compute_units
+    kind = not is_simulator(device), not renderer, gpu, own_memory, is_pocl_cpu(device)
+    return *kind, device.max_compute_units
 
 
 def platforms() -> dict[cl.Platform, list[cl.Device]]:
@@ -54,7 +40,7 @@ def platforms() -> dict[cl.Platform, list[cl.Device]]:
                     hide_basic_device(platform)
                 found[platform] += platform.get_devices()
             for device in found[platform]:
-                knows_the_processor(device)
+                name_the_processor(device)
     return found
 
 
@@ -111,9 +97,15 @@ def _device_named(name: str) -> cl.Device:
 
 
 @functools.cache
+def _context_on(device: cl.Device) -> cl.Context:
+    """Kept here, since Intel's driver frees a context that only a queue refers to."""
+    return cl.Context([device])
+
+
+@functools.cache
 def _queue_on(device: cl.Device) -> cl.CommandQueue:
     """One queue a device, so that coming back to a device finds its programs built."""
-    return cl.CommandQueue(cl.Context([device]))
+    return cl.CommandQueue(_context_on(device))
 
 
 def in_main_thread() -> bool:
@@ -157,7 +149,7 @@ def use_device(device_or_name_or_queue: cl.Device | str | cl.CommandQueue | None
         if isinstance(choice, str):
             choice = _device_named(choice)
         _default_queue = choice if isinstance(choice, cl.CommandQueue) else _queue_on(choice)
-        knows_the_processor(_default_queue.device)
+        name_the_processor(_default_queue.device)
         return _default_queue.device
 
 

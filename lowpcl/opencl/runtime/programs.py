@@ -1,14 +1,11 @@
-"""Building kernels, one to a program. Drivers and pyopencl keep built programs on disk."""
+"""Kernels, one to a program: their sources, options and launches."""
 
-import contextlib
 import copy
 import functools
 import posixpath
 import re
-import sqlite3
 import threading
-import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from importlib import resources
 from typing import Any, NamedTuple
 
@@ -16,9 +13,10 @@ import numpy as np
 import pyopencl as cl
 
 from ...core.checks import DType
-from ..drivers.features import Features, is_pocl
-from ..drivers.pocl import make_ready
-from ..errors import BuildError, SetupError
+from ..drivers.features import Features
+from ..drivers.pocl import repair_cache
+from ..errors import BuildError
+from .builds import binary_of, build, build_cached, using_pyopencl_cache
 from .devices import describe
 
 _C_TYPES = {
@@ -29,10 +27,11 @@ _C_TYPES = {
     "int64": "long",
     "float32": "float",
 }
-_build_lock = threading.Lock()
-# PoCL deletes a cached program before it writes it anew, which fails the same build in another
-# process. The next try finds the program there.
-_POCL_RETRIES = 2
+_REFUSALS = (  # of a launch that might pass in smaller groups
+    cl.status_code.INVALID_WORK_GROUP_SIZE,
+    cl.status_code.INVALID_WORK_ITEM_SIZE,
+    cl.status_code.OUT_OF_RESOURCES,
+)
 
 
 class Variant(NamedTuple):
@@ -79,41 +78,6 @@ def source_of(file: str) -> str:
     return inline_headers(read_kernel_file(file), posixpath.dirname(file))
 
 
-def build(
-    context: cl.Context, device: cl.Device, source: str | bytes, options: Sequence[str]
-) -> Any:
-    """A program built from OpenCL C, or from a binary. A BuildError has the build log."""
-
-    def attempt() -> Any:
-        if isinstance(source, bytes):
-            return cl.Program(context, [device], [source]).build()
-        return cl.Program(context, source).build(list(options), [device])
-
-    try:
-        # Drivers write notes to the log of a good build, and pyopencl warns about any log.
-        with _build_lock, warnings.catch_warnings():
-            warnings.simplefilter("ignore", cl.CompilerWarning)
-            make_ready(device)
-            for _ in range(_POCL_RETRIES if is_pocl(device.platform) else 0):
-                with contextlib.suppress(cl.Error):
-                    return attempt()
-            return attempt()
-    except cl.Error as error:
-        raise BuildError(f"a kernel did not build on {describe(device)}:\n{error}") from None
-
-
-@contextlib.contextmanager
-def _using_pyopencl_cache() -> Iterator[None]:
-    """pyopencl keeps the code that sets each kernel's arguments in a database."""
-    try:
-        yield
-    except (OSError, sqlite3.Error) as error:
-        raise SetupError(
-            f"pyopencl cannot use its cache ({error}); delete the folder pytools in your cache "
-            "folder, such as ~/.cache, or set PYOPENCL_NO_CACHE=1"
-        ) from None
-
-
 class Run:
     """The work-items and arguments of a launch.
 
@@ -139,29 +103,49 @@ class Kernel:
 
     def __init__(self, queue: cl.CommandQueue, features: Features, variant: Variant) -> None:
         self.name, self.source = variant.name, source_of(variant.file)
-        self.local_size = variant.local_size or features.local_size
+        self._context, self._device = queue.context, queue.device
+        self._features, self._variant = features, variant
+        self._launched = threading.Event()  # duplicates share it
+        self._lock = threading.Lock()  # a kernel object holds its arguments between calls
+        repair_cache(self._device, self.name)
+        self._build(variant.local_size or features.local_size)
+
+    def _build(self, local_size: int) -> None:
+        context, device, variant = self._context, self._device, self._variant
         defines = (
             f"-D{name}={_C_TYPES[value.name] if isinstance(value, np.dtype) else value}"
-            for name, value in (*variant.defines, ("LOCAL_SIZE", self.local_size))
+            for name, value in (*variant.defines, ("LOCAL_SIZE", local_size))
         )
-        self.options = (f"-D{self.name.upper()}", *defines, *features.build_options(), "-w")
-        program = build(queue.context, queue.device, self.source, self.options)
+        options = (f"-D{self.name.upper()}", *defines, *self._features.build_options(), "-w")
+        program = build_cached(context, device, self.source, options)
         if variant.edit_binary:
-            binary = program.binaries[program.devices.index(queue.device)]
-            program = build(queue.context, queue.device, variant.edit_binary(binary), ())
-        self._program, self._launched = program, threading.Event()  # duplicates share both
+            program = build(context, device, variant.edit_binary(binary_of(program, device)), ())
+        self._program, self.options, self.local_size = program, options, local_size
         self._instantiate()
+        limit = self._kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
+        # NVIDIA's driver may report less than it launches, so there a launch decides.
+        if limit < local_size and self._features.nvidia == (0, 0):
+            self._shrink(limit, f"it allows {limit}")
+
+    def _shrink(self, limit: int, reason: str) -> None:
+        """Build again for smaller groups, unless the variant needs its size."""
+        if self._variant.local_size or limit == 0:
+            raise BuildError(
+                f"{describe(self._device)} refuses {self.name} in groups of {self.local_size} "
+                f"work-items: {reason}"
+            )
+        self._build(1 << (limit.bit_length() - 1))
 
     def _instantiate(self) -> None:
-        with _using_pyopencl_cache():
+        with using_pyopencl_cache():
             self._kernel: Any = cl.Kernel(self._program, self.name)
         self._typed = False
         self._set_for: object = None
-        self._lock = threading.Lock()  # a kernel object holds its arguments between calls
 
     def duplicate(self) -> "Kernel":
         """The same build, with arguments of its own."""
         other = copy.copy(self)
+        other._lock = threading.Lock()
         other._instantiate()
         return other
 
@@ -179,21 +163,32 @@ class Kernel:
     def enqueue(
         self, queue: cl.CommandQueue, run: Run, buffers: Sequence[Any], wait_for: list[cl.Event]
     ) -> cl.Event:
+        with self._lock:
+            while True:
+                try:
+                    return self._enqueue(queue, run, buffers, wait_for)
+                except cl.Error as error:
+                    if error.code not in _REFUSALS:
+                        raise
+                    self._shrink(self.local_size // 2, str(error))
+
+    def _enqueue(
+        self, queue: cl.CommandQueue, run: Run, buffers: Sequence[Any], wait_for: list[cl.Event]
+    ) -> cl.Event:
         kernel, local = self._kernel, (self.local_size,)
         size = (run.items + -run.items % self.local_size,)
-        with self._lock:
-            if self._set_for is run.token:
-                for at, slot in run.slots:
-                    kernel.set_arg(at, buffers[slot])
-                return cl.enqueue_nd_range_kernel(queue, kernel, size, local, None, wait_for)
-            args = run.arguments(buffers)
-            self._launched.set()
-            if not self._typed:
-                kinds = {int: np.int64, float: np.float32, bytes: np.void}
-                with _using_pyopencl_cache():
-                    kernel.set_scalar_arg_dtypes([kinds.get(type(arg)) for arg in args])
-                self._typed = True
-            self._set_for = None  # in case of an interrupt
-            event: cl.Event = kernel(queue, size, local, *args, wait_for=wait_for)
-            self._set_for = run.token
+        if self._set_for is run.token:
+            for at, slot in run.slots:
+                kernel.set_arg(at, buffers[slot])
+            return cl.enqueue_nd_range_kernel(queue, kernel, size, local, None, wait_for)
+        args = run.arguments(buffers)
+        self._launched.set()
+        if not self._typed:
+            kinds = {int: np.int64, float: np.float32, bytes: np.void}
+            with using_pyopencl_cache():
+                kernel.set_scalar_arg_dtypes([kinds.get(type(arg)) for arg in args])
+            self._typed = True
+        self._set_for = None  # in case of an interrupt
+        event: cl.Event = kernel(queue, size, local, *args, wait_for=wait_for)
+        self._set_for = run.token
         return event

@@ -68,6 +68,8 @@ class Replay:
         try:
             buffers = [*map(target.borrow, given), *(target.borrow(y, True) for y in results)]
             self(buffers, [])
+            for buffer, y in zip(buffers[len(given) :], results, strict=True):
+                target.give_back(buffer, y)
         except cl.Error as error:
             raise target.failure(error) from error
         finally:

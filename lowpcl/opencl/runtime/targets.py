@@ -2,12 +2,12 @@
 
 import functools
 import threading
-import warnings
 import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import pyopencl as cl
 from pyopencl import tools
 
@@ -15,6 +15,7 @@ from ...core.checks import Array
 from ..drivers.features import Features, detect
 from ..errors import DeviceError
 from .devices import describe
+from .forks import check_driver_lives
 from .programs import Kernel, Run, Variant
 from .recording import Launch, recorders
 
@@ -37,11 +38,22 @@ def _kernels(context: cl.Context, device: cl.Device, features: Features) -> dict
     return {}
 
 
+def _pool(context: cl.Context, flags: int) -> tools.MemoryPool:
+    """pyopencl warns that it would rather allocate at once, but that crashes NVIDIA's driver.
+
+    Python drops the warnings of code whose module is None, so no filter has to change.
+    """
+    make = functools.partial(tools.MemoryPool, tools.DeferredAllocator(context, flags), _SIZE_BITS)
+    pool: tools.MemoryPool = eval("make()", {"__name__": None, "make": make})
+    return pool
+
+
 class Target:
     """A queue, and what its device can do."""
 
     def __init__(self, queue: cl.CommandQueue) -> None:
         self.queue, self.context, self.device = queue, queue.context, queue.device
+        check_driver_lives(self.context, self.device)
         self.features = detect(queue.device)
         self._out_of_order = bool(queue.properties & _QUEUE.OUT_OF_ORDER_EXEC_MODE_ENABLE)
         self.kernels = _kernels(self.context, self.device, self.features)
@@ -53,11 +65,7 @@ class Target:
             # Otherwise PoCL allocates at the first use, and crashes if there is no memory then.
             self._flags |= cl.mem_flags.ALLOC_HOST_PTR
         # A freed buffer is reused only on this queue, so only after the kernels that used it.
-        # pyopencl would rather allocate at once, but with threads that crashes NVIDIA's driver.
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Memory pools expect non-deferred")
-            allocator = tools.DeferredAllocator(self.context, self._flags)
-            self._pool = tools.MemoryPool(allocator, _SIZE_BITS)
+        self._pool = _pool(self.context, self._flags)
         self._constants: dict[tuple[int, bytes], tuple[bytes, cl.Buffer]] = {}
         self._sending: deque[cl.Event] = deque()
         self._has_siblings = False
@@ -105,8 +113,9 @@ class Target:
     def _enqueue_and_report(
         self, kernel: Kernel, run: Run, buffers: Sequence[Any], wait_for: list[cl.Event]
     ) -> cl.Event:
-        built, local = not kernel.has_run, kernel.local_size
+        built = not kernel.has_run
         seconds = self.time(lambda queue: kernel.enqueue(queue, run, buffers, wait_for))
+        local = kernel.local_size
         shown = (kernel.name, kernel.source, kernel.options, self.device, seconds, built)
         for record in recorders.get():
             record.append(Launch(*shown, run.items + -run.items % local, local))
@@ -136,6 +145,21 @@ class Target:
                 f"{self.features.max_allocation:,} in one buffer; work in smaller pieces"
             )
 
+    def check_floats(self, name: str, values: Any, bits: int = 50) -> None:
+        """A device may flush denormal float32 values to zero. Within these bounds it cannot show.
+
+        A kernel multiplies up to two parameters of 50 bits, or takes one of 100, and then has 26
+        bits to spare above the smallest normal number, 2**-126.
+        """
+        if not self.features.denormals:
+            sizes = np.abs(np.atleast_1d(values))
+            if (far := sizes[(sizes > 2.0**bits) | (sizes < 2.0**-bits) & (sizes > 0)]).size:
+                raise DeviceError(
+                    f"{name} has the size {far[0]:g}, but {describe(self.device)} flushes denormals "
+                    f"and is exact only from {2**-bits:.0e} to {2**bits:.0e}; use another device, "
+                    "or lowpcl.reference"
+                )
+
     def allocate(self, name: str, nbytes: int) -> Any:
         self.check_size(name, nbytes)
         if nbytes == 0:
@@ -153,6 +177,10 @@ class Target:
     def borrow(self, x: Array, writes: bool = False) -> cl.Buffer:
         """A buffer over an array's own memory, for a device that shares the host's."""
         return cl.Buffer(self.context, _BORROW_FLAGS[writes], hostbuf=x)
+
+    def give_back(self, buffer: cl.Buffer, x: Array) -> None:
+        """Waits. OpenCL promises the results in x only after this, though nothing is copied."""
+        cl.enqueue_copy(self.queue, x, buffer)
 
     def snapshot(self, data: Array | bytes) -> cl.Buffer:
         """A copy of host data, made without waiting for the queue."""

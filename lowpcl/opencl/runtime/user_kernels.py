@@ -10,8 +10,8 @@ import pyopencl as cl
 
 from ...core.checks import Array
 from ..drivers.features import is_simulator
+from .builds import build
 from .devices import default_queue
-from .programs import build
 
 _CANARY = 0xA5
 _WARN = r'_Pragma("clang diagnostic warning \"-Wuninitialized\"") '  # no build option does this
