@@ -1,8 +1,8 @@
-// Convolutions on an x86 processor, with no matrix of patches. Each equals the function of
+// Convolutions on an x86 or Arm processor, with no matrix of patches. Each equals the function of
 // lowpcl.reference that has its name: conv2d or depthwise_conv2d.
 //
 // The unit of work is a box of output pixels: several whole rows, or part of one. A thread first
-// copies the lines of the image under them to a private stage, as unsigned terms and with
+// copies the lines of the image under them to a private stage, as unsigned terms (signed on Arm) with
 // the zero point around them. There all windows look alike: step s of the window that begins at
 // byte `start` is the lane at start + taps[s]. That is a row of A for the inner loop in tile.h.
 //
@@ -22,7 +22,7 @@
 #error "build with -DSTAGE_BYTES and -DBOX_PIXELS=<the largest box>, and an ISA other than AMX"
 #endif
 
-#define MR (ISA == AVX2 ? 6 : 8)  // a tile is MR pixels by a panel
+#define MR (LANES == 8 ? 6 : 8)  // a tile is MR pixels by a panel
 #define PANEL (2 * LANES)
 #define STRIP 96  // pixels whose sums are finished together
 
@@ -31,7 +31,7 @@ typedef struct {
     long rows, columns, panels;                              // of a whole box
     long line_step, lines_a_row, lines_a_window, lines_an_image;
     long line_pixels, pixel_bytes, steps, outputs;
-    long flip;  // 128 for a signed image: flipping the top bit adds that to every value
+    long flip;  // 128 for an image of the other sign than the stage: its top bits are flipped
 } Boxes;
 
 // The arguments of a launch, in order. `out` has a row for each pixel.
@@ -74,7 +74,6 @@ INLINE void stage_pixels(Term *to, const Region *region, const Window *window, l
 }
 
 // vpshufb picks bytes within each 16, so each 16 need all of a register's channels.
-DEFINE_INSTRUCTION(vpshufb)
 INLINE Register load_repeated(__global const uchar *p, int channels) {
 #if LANES == 8
     return as_uint2(load_bytes(p, channels)).s01010101;

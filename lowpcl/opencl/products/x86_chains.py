@@ -70,7 +70,7 @@ def _chain(target: Target, steps: Sequence[Step], variants: dict[Any, Variant]) 
 
 def chained(target: Target, steps: Sequence[Step]) -> list[Step]:
     """The same work in fewer launches. The caller must keep `steps`, which own the buffers."""
-    if target.features.compute_units == 1:
+    if target.features.compute_units == 1 or not target.features.x86:  # it waits in x86 assembly
         return list(steps)
     built = target.kernels.copy().items()
     variants = {kernel: variant for variant, kernel in built if variant.file.startswith("x86/")}
