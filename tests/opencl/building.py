@@ -7,7 +7,8 @@ from opencl.simulated import pose_as
 from support import current_target, declared_kernels
 
 import lowpcl
-from lowpcl.opencl.runtime.programs import BuildError, build
+from lowpcl.opencl.errors import BuildError
+from lowpcl.opencl.runtime.builds import build
 
 
 def _kind(launch):

@@ -1,11 +1,11 @@
 """Machines that are set up badly give the right result or a clear error, and never abort."""
 
-import ctypes
 import os
 import shutil
+import subprocess
 import sys
+import textwrap
 from pathlib import Path
-from types import SimpleNamespace
 
 import children
 import pyopencl as cl
@@ -13,7 +13,7 @@ import pytest
 from support import current_target
 
 import lowpcl
-from lowpcl.opencl.drivers import pocl
+from lowpcl.opencl.drivers import pocl, pocl_cache
 from lowpcl.opencl.drivers.features import is_pocl
 
 SUM = "lowpcl.use_device('Portable'); assert lowpcl.row_sums(np.int8([[1, 2]])).tolist() == [3]"
@@ -119,7 +119,11 @@ DAMAGE = {
 def test_a_damaged_driver_cache_is_rebuilt(warm_cache, tmp_path, pattern):
     cache = shutil.copytree(warm_cache, tmp_path / "a [copy]")
     damage(cache / "pocl", pattern, DAMAGE["cut short"])
+    foreign = cache / "pocl" / "AB" / "CDEF" / "program.bc"
+    foreign.parent.mkdir(parents=True)
+    foreign.touch()
     children.run(SUM, **caches_in(cache))
+    assert foreign.exists()  # damaged too, but another program's
 
 
 @pytest.mark.parametrize("how", [None, *DAMAGE])
@@ -132,7 +136,7 @@ def test_only_damaged_files_leave_the_driver_cache(warm_cache, tmp_path, monkeyp
     for file in built if how else ():
         damage(file.parent, file.name, DAMAGE[how])
     monkeypatch.setenv("POCL_CACHE_DIR", str(cache))
-    pocl._drop_damaged_files()
+    assert pocl_cache.repair_all_entries() == (len(built) if how else 0)
     assert before - set(cache.rglob("*")) == (built if how else set())
 
 
@@ -162,6 +166,19 @@ def test_pocl_threads_get_a_core_each(choice):
     assert (int(output) > 1) == (not choice)
 
 
+def test_the_command_in_a_clone_that_is_not_installed(tmp_path):
+    for folder in {Path(entry) for entry in sys.path if entry.endswith("-packages")}:
+        for package in folder.iterdir():
+            if "lowpcl" not in package.name and not (tmp_path / package.name).exists():
+                (tmp_path / package.name).symlink_to(package)
+    command = [sys.executable, "-S", "-m", "lowpcl", "--version"]
+    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
+    clone = tmp_path / "clone"
+    for folder in ("lowpcl", "kernels", "notebooks"):  # without what an install leaves in a clone
+        shutil.copytree(Path(__file__).parents[2] / folder, clone / folder)
+    assert b"(not installed)" in subprocess.check_output(command, cwd=clone, env=environment)
+
+
 def test_python_started_in_a_clone_after_a_plain_install():
     children.run(f"""
         import sys
@@ -177,43 +194,47 @@ def test_python_started_in_a_clone_after_a_plain_install():
 @pytest.mark.parametrize(
     ("guess", "sets", "expected"),
     [
-        ("generic", {"avx2", "avx512"}, b"skx"),
-        ("generic", {"avx2"}, b"haswell"),
-        ("generic", set(), b"x86-64"),
-        ("znver3", {"avx2", "avx512"}, b"skx"),  # a Zen 4
-        ("znver3", {"avx2"}, b"znver3"),
-        ("skylake-avx512", {"avx2", "avx512"}, b"skylake-avx512"),
+        ("generic", {"avx2", "avx512"}, "skx"),
+        ("generic", {"avx2"}, "haswell"),
+        ("generic", set(), "x86-64"),
+        ("znver3", {"avx2", "avx512"}, "skx"),  # a Zen 4
+        ("znver3", {"avx2"}, None),
+        ("skylake-avx512", {"avx2", "avx512"}, None),
     ],
 )
-def test_only_a_misjudged_processor_is_renamed(monkeypatch, guess, sets, expected):
-    name = ctypes.create_string_buffer(guess.encode())
-    field = ctypes.c_void_p(ctypes.addressof(name))
-    device = SimpleNamespace(
-        version=f"OpenCL 3.0 PoCL HSTR: pthread-x86_64-unknown-linux-gnu-{guess}",
-        int_ptr=ctypes.addressof(field) - pocl._NAME_OFFSET,
-    )
-    monkeypatch.setattr(pocl, "host_x86", lambda: sets)
-    monkeypatch.setattr(pocl, "_has_run_a_kernel", lambda: True)
-    assert pocl._name_the_processor(device) == (expected == guess.encode())
-    assert name.value == guess.encode()
-    monkeypatch.setattr(pocl, "_has_run_a_kernel", lambda: False)
-    assert pocl._name_the_processor(device)
-    assert name.value == expected
+def test_only_a_misjudged_processor_is_renamed(guess, sets, expected):
+    assert pocl._better_name(guess, sets) == expected
+
+
+MISJUDGED = "from lowpcl.opencl.drivers import pocl; pocl._better_name = lambda *_: 'new'\n"
+
+
+def test_the_new_name_reaches_the_real_compiler(wheel):
+    """With a wrong offset, the compiler would get the old name."""
+    code = f"""
+        with pytest.raises(lowpcl.DeviceError, match="unknown target CPU 'new'"):
+            {SUM}
+    """
+    children.run(MISJUDGED + textwrap.dedent(code))
+
+
+def test_the_new_name_can_be_declined(wheel):
+    assert "LOWPCL_PATCH_POCL=0 forbids" in refusal(first=MISJUDGED, LOWPCL_PATCH_POCL=0)
 
 
 @pytest.mark.parametrize("listed_first", [True, False])
 def test_a_kernel_of_the_user_runs_first(listed_first):
     output = children.run(f"""
         import pyopencl as cl, pyopencl.array
-        from lowpcl.opencl.drivers import pocl
+        from lowpcl.opencl.drivers import features, pocl
         if {listed_first}:
             lowpcl.devices()
-        drivers = [platform for platform in cl.get_platforms() if pocl.is_pocl(platform)]
+        drivers = [platform for platform in cl.get_platforms() if features.is_pocl(platform)]
         if drivers and ({listed_first} or "generic" not in drivers[0].get_devices()[0].version):
             queue = cl.CommandQueue(cl.Context(drivers[0].get_devices()[:1]))
-            assert not pocl._has_run_a_kernel()
+            assert not pocl.loaded_kernels()
             assert (cl.array.to_device(queue, np.int32([1])) + 1).get() == 2
-            assert pocl._has_run_a_kernel()
+            assert pocl.loaded_kernels()
             lowpcl.use_device(queue)
         x = np.arange(-64, 64, dtype=np.float32)
         try:

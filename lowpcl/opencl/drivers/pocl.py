@@ -79,11 +79,11 @@ def hide_basic_device(platform: cl.Platform) -> None:
     the order. So lowpcl takes a copy of the device, as PoCL does for a sub-device, and marks the
     original in the driver's memory as not available.
     """
-    if platform.version == _WHEEL:
-        basic, *others = platform.get_devices()
-        if others and basic.name.startswith("basic"):
+    if platform.version == _WHEEL and len(found := platform.get_devices()) == 2:
+        basic, threaded = found
+        if basic.name.startswith("basic"):
             name_the_processor(basic)
-            basic_devices[others[0]] = _copy_of(basic, others[0].int_ptr - basic.int_ptr)
+            basic_devices[threaded] = _copy_of(basic, threaded.int_ptr - basic.int_ptr)
             ctypes.c_uint32.from_address(basic.int_ptr + _AVAILABLE_OFFSET).value = False
 
 

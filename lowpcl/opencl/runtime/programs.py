@@ -163,13 +163,14 @@ class Kernel:
     def enqueue(
         self, queue: cl.CommandQueue, run: Run, buffers: Sequence[Any], wait_for: list[cl.Event]
     ) -> cl.Event:
-        with self._lock:
-            while True:
-                try:
+        while True:
+            try:
+                with self._lock:
                     return self._enqueue(queue, run, buffers, wait_for)
-                except cl.Error as error:
-                    if error.code not in _REFUSALS:
-                        raise
+            except cl.Error as error:
+                if error.code not in _REFUSALS:
+                    raise
+                with self._lock:
                     self._shrink(self.local_size // 2, str(error))
 
     def _enqueue(

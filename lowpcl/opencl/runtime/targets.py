@@ -155,9 +155,9 @@ class Target:
             sizes = np.abs(np.atleast_1d(values))
             if (far := sizes[(sizes > 2.0**bits) | (sizes < 2.0**-bits) & (sizes > 0)]).size:
                 raise DeviceError(
-                    f"{name} has the size {far[0]:g}, but {describe(self.device)} flushes denormals "
-                    f"and is exact only from {2**-bits:.0e} to {2**bits:.0e}; use another device, "
-                    "or lowpcl.reference"
+                    f"{name} has the size {far[0]:g}, but {describe(self.device)} flushes "
+                    f"denormals and is exact only from {2**-bits:.0e} to {2**bits:.0e}; "
+                    "use another device, or lowpcl.reference"
                 )
 
     def allocate(self, name: str, nbytes: int) -> Any:
