@@ -52,6 +52,13 @@ def test_other_programs_do_not_see_it():
     assert basic_devices[device] not in lowpcl.devices()
 
 
+def test_it_serves_after_the_threaded_device_has_run_a_kernel():
+    children.run("""
+        lowpcl.row_sums(lowpcl.to_device(np.int8([[1]]))).get()
+        assert lowpcl.matmul(np.int8([[2]]), lowpcl.prepare(np.int8([[3]]))).item() == 6
+    """)
+
+
 def test_a_users_own_list_of_devices_stands():
     code = """
         with lowpcl.launches() as record:

@@ -112,9 +112,9 @@ def name_the_processor(device: cl.Device) -> bool:
     guess = device.version.rpartition("-")[2]
     if device.platform.version != _WHEEL or not (name := _better_name(guess, host_x86())):
         return True
-    if not _may_patch() or loaded_kernels():
-        return False
-    if ctypes.string_at(_stored_name(device)) == guess.encode():
+    if ctypes.string_at(_stored_name(device)) == guess.encode():  # a copy may be renamed already
+        if not _may_patch() or loaded_kernels():
+            return False
         ctypes.memmove(_stored_name(device), name.encode(), len(name) + 1)
         given_names[device] = name
     return True
