@@ -19,7 +19,7 @@ from .subjects import listed
 
 FORMATS = ("npy", "raw", "text", "hex")
 MOST_BYTES = 2**29  # in one file
-_SUFFIXES = {".npy": "npy", ".bin": "raw", ".raw": "raw", ".hex": "hex", ".mem": "hex"}
+SUFFIXES = {".npy": "npy", ".bin": "raw", ".raw": "raw", ".hex": "hex", ".mem": "hex"}
 _TEXT = re.compile(rb"(\xef\xbb\xbf)?[\s -~]*|\xff\xfe([\s -~]\0)*")
 
 
@@ -38,7 +38,8 @@ def as_stored(name: str, given: Any, dtype: DType, lenient: bool = False) -> Arr
     if values.dtype.kind == "f" and np.any(values != np.rint(values)):
         raise NotWhole(f"{name} holds {values.dtype}; save {dtype} values, as they are stored")
     low, high = (-128, 255) if lenient and dtype.itemsize == 1 else LIMITS[dtype]
-    checks.require_all(name, values, (values >= low) & (values <= high), f"use {low} to {high}")
+    remedy = f"use {low} to {high}, as the tensor is {dtype}"
+    checks.require_all(name, values, (values >= low) & (values <= high), remedy)
     return values if values.dtype.kind != "f" else values.astype(np.int64)
 
 
@@ -92,7 +93,7 @@ class Dump(NamedTuple):
         check_size(path, path.stat().st_size)
         data = path.read_bytes()
         if format is None:
-            format = "npy" if data[:6] == b"\x93NUMPY" else _SUFFIXES.get(path.suffix.lower())
+            format = "npy" if data[:6] == b"\x93NUMPY" else SUFFIXES.get(path.suffix.lower())
         if format is None and size and len(data) == size * dtype.itemsize:
             format = "text" if _TEXT.fullmatch(data) else "raw"
         if format == "npy":
@@ -106,6 +107,8 @@ class Dump(NamedTuple):
                     + ", or pass --real" * (kind == "float32")
                 )
             return Dump(path, format, from_bytes(path, data, dtype), None)
+        if format is None and data[:1024].decode(errors="replace").count("\ufffd") > 64:
+            raise ValueError(f"{path} is no text; save it as .npy, or if it is raw bytes, as .bin")
         text = Printout(path, size, format == "hex")
         for number, line in lines_of(io.BufferedReader(io.BytesIO(data)), len(data)):
             text.add(number, line)

@@ -14,12 +14,14 @@ from ..core.checks import Array
 from ..core.tensors import TensorInfo
 from ..models.graph import Model
 from ..models.plans import batched
-from .dumps import Dump, as_stored, check_size
+from .dumps import SUFFIXES, Dump, as_stored, check_size
 from .printouts import Printout, lines_of, words_of
 from .subjects import listed
 
-_NUMBERED = r"(?<![A-Za-z])(?i:(layer|tensor))(?: #| +|[_#=-])?(\d{1,9})(?!\d)"
-_ROLE = re.compile(r"(?<![a-z])(input|output|weights?|bias)(\d?)(?![a-z])", re.IGNORECASE)
+# After a colon or in brackets, a number counts only if it stands alone, and so opens no list.
+_GAP = r" #| +|[_#=-]| ?\[(?=\d+\])| ?[:=] ?(?=\d+(?![\s,;]*-?\d))"
+_NUMBERED = rf"(?<![A-Za-z])(?i:(layer|tensor))(?:{_GAP})?(\d{{1,9}})(?!\d)"
+_ROLE = re.compile(r"(?<![a-z])(input|output|weights?|bias)(\d{0,2})(?![a-z])", re.IGNORECASE)
 # What `export` writes beside a layer's tensors.
 _PARAMETER = re.compile(
     r"\w*_(accumulators|multiplier|shift|scale|zero_point|shape|min|max|stride|dilation|padding)\b"
@@ -59,9 +61,11 @@ class Dumps:
                 "or the path of a folder, an .npz file or a log"
             )
         elif (path := Path(source)).is_dir():
-            self._from_folder(path)
+            self._from_files(sorted(p for p in path.iterdir() if p.is_file() and p.name[0] != "."))
         elif path.suffix.lower() == ".npz":
             self._from_mapping(read_npz(path), path)
+        elif SUFFIXES.get(path.suffix.lower()) in ("npy", "raw"):
+            self._from_files([path])
         else:
             self._from_log(path)
         self._sum_up("dumps" if isinstance(source, Mapping) else str(source))
@@ -90,7 +94,7 @@ class Dumps:
             raise ValueError(
                 f"{place} has {values.size} values, but tensor {index} has shape {tensor.shape}, "
                 f"which takes {tensor.size}{text.miscount(tensor.size) if text else ''}; "
-                "check which layer or tensor it is, and keep to one run"
+                "check which tensor it is (layers count from 0), and keep to one run"
             )
         earlier = self.values.get(index, values[:0])
         if not np.array_equal(earlier[: values.size], values[: earlier.size]):
@@ -159,9 +163,9 @@ class Dumps:
             if index is not None:
                 self._keep(index, values, place)
 
-    def _from_folder(self, folder: Path) -> None:
+    def _from_files(self, paths: list[Path]) -> None:
         safe = {re.sub(r"\W", "_", name): name for name in self._names}  # as file names have them
-        for path in sorted(p for p in folder.iterdir() if p.is_file() and p.name[0] != "."):
+        for path in paths:
             key = path.stem if path.stem in self._names else safe.get(re.sub(r"\W", "_", path.stem))
             try:
                 index = self._of_key(key or path.stem, str(path))
@@ -178,7 +182,7 @@ class Dumps:
     def _sections(self, path: Path) -> Iterator[tuple[int | ValueError, int, Printout]]:
         """Each heading's tensor, or what is wrong with it; its line; and the lines that follow."""
         meant: int | ValueError | None = None
-        first, text = 0, Printout(path, None)
+        first, text, is_hex = 0, Printout(path, None), SUFFIXES.get(path.suffix.lower()) == "hex"
         check_size(path, size := path.stat().st_size)
         with path.open("rb") as file:
             for number, line in lines_of(file, size):
@@ -191,7 +195,7 @@ class Dumps:
                     if named != meant:
                         yield from [(meant, first, text)] if meant is not None else []
                         count = self._tensor(named).size if isinstance(named, int) else None
-                        meant, first, text = named, number, Printout(path, count)
+                        meant, first, text = named, number, Printout(path, count, is_hex)
                 if meant is not None:
                     text.add(number, line, matches[-1].end() if matches else 0)
         yield from [(meant, first, text)] if meant is not None else []

@@ -25,6 +25,7 @@ _CLOCK = r"(?:\d{4}-\d\d-\d\d[ T])?\d\d?:\d\d:\d\d(?:[.,]\d+)*(?:Z|[+-]\d\d:\d\d
 _STAMP = re.compile(
     rf"""\s*(?:(?: \[{_CLOCK}\] | {_CLOCK}(?:\s*->|[:>])?    # of terminals
         | \[\s*\d+(?:\.\d+)?(?:\s?[mu]?s)?\](?=\s+[^\s\]])   # seconds or ticks since booting
+        | \d\d>                                              # Segger's RTT
         | [EWIDV]\ \(\d+\)\ [\w.-]+: | <(?:err|wrn|inf|dbg)>\ [\w.]+:  # ESP-IDF and Zephyr
         )\s*)+""",
     re.VERBOSE,
@@ -41,6 +42,7 @@ _MEMORY = {
         (rf"0x([0-9a-f]+)(?: <.*>)?:((?:\s+0x(?:{_BYTE})+)+)", True),  # gdb
     )
 }
+_UNSPACED = re.compile(rf" *(?:{_BYTE})+ *", re.IGNORECASE)  # xxd -p
 _ADDRESS_FIRST = re.compile(r"\s*(?:0x[0-9a-f]|[0-9a-f]{4})", re.IGNORECASE)
 _BYTES = re.compile(r"""\bb(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")""")
 _NO_VALUES = re.compile(
@@ -52,7 +54,7 @@ _NO_VALUES = re.compile(
 )
 _REPEATS = re.compile(r"([-\w.]+) <repeats (\d{1,9}) times>")
 _ELLIPSIS = re.compile(r"(?<![A-Za-z.])(?:\.\.\.|\N{HORIZONTAL ELLIPSIS}).*")
-_TOKEN = re.compile(r'[^\s,;\[\]{}()"]+')
+_TOKEN = re.compile(r'-?\d{1,3}(?=-1\d\d\b)|[^\s,;\[\]{}()"]+')  # %4d leaves no gap before -128
 _NUMERIC = re.compile(
     r"[-+\N{MINUS SIGN}]?(?:\.?\d|(?:nan|inf|(?:[0-9a-f]{2})+)$)|@", re.IGNORECASE
 )
@@ -136,7 +138,7 @@ class Printout:
         self._by_label: dict[str, list[_Line]] = {}
         self._lines: list[_Line] = []
         self._memory, self._base, self._last = bytearray(), 0, b""
-        self._repeating = self._in_comment = False
+        self._repeating = self._in_comment = self._unspaced = False
 
     def _error(self, number: int, message: str) -> ValueError:
         return ValueError(f"{self.path}, line {number}: {message}")
@@ -160,6 +162,10 @@ class Printout:
         self._last, self._repeating = data or self._last, False
 
     def _add_memory(self, number: int, line: str) -> bool:
+        if _UNSPACED.fullmatch(line) and (self._unspaced or len(line.strip()) > 20):
+            self._memory += bytes.fromhex(line)
+            self._unspaced = True
+            return True
         if self._last and re.fullmatch(r"\*|[0-9a-f]{6,8}", end := line.strip()):
             if end != "*":
                 self._store(number, int(end, 16), b"")
@@ -290,11 +296,13 @@ class Printout:
     def values(self, dtype: DType, lenient: bool = False) -> Array:
         """If `lenient`, hex needs no 0x, and bytes may be printed with the other signedness."""
         self._lines = self._lines or self._choose_lines()
+        tokens = _TOKEN.findall("\n".join(line.text for line in self._lines))
         if self._memory:
+            if len(tokens) >= len(self._memory):
+                raise self._error(self._lines[0].number, "it has a list and bytes too; keep one")
             self.skipped += [line.number for line in self._lines]
             self._lines = []
             return from_bytes(self.path, self._memory, dtype)
-        tokens = _TOKEN.findall("\n".join(line.text for line in self._lines))
         numbers: dict[str, float] = dict.fromkeys(tokens, 0)  # few differ, however long the dump
         addressed = any(token[0] == "@" for token in numbers)
         ordered = self._in_order(tokens) if addressed else tokens

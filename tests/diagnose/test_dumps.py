@@ -89,6 +89,7 @@ def test_a_batch_takes_any_multiple(read):
         ("a.hex", "02 xx 7f 80 00 10", "column 4 has 'xx'"),
         ("a.hex", "// lowpcl-vectors 2\n00", "is of version 2, not 1"),
         ("a.txt", "# nothing\n", "holds no values"),
+        ("a.bmp", bytes(range(256)), "is no text"),
         ("a.bin", bytes(24), "read as raw, has 24 values, but shape"),
         ("a.npy", "1 2 3 4 5 6", "is not an array written by numpy.save"),
         ("a.npy", npy(VALUES)[:-1], "is not an array written by numpy.save"),

@@ -31,6 +31,11 @@ FORMS = {
     "decimal": decimal,
     "one line": lambda n, y: [f"Layer {n} (RELU) output, shape [1, 40]: {', '.join(map(str, y))}"],
     "by tensor": lambda n, y: [f"--- TENSOR #{n + 1} ---", *rows(y, str, ",", 1)],
+    "in brackets": lambda n, y: [f"layer[{n}]:", *rows(y, str)],
+    "after a colon": lambda n, y: [f"Layer: {n}", f"tensor: {' '.join(map(str, y))}"],
+    "four wide": lambda n, y: [f"layer {n}", *rows(y, lambda v: f"{v:4d}", "")],
+    "unspaced hex": lambda n, y: [f"layer {n}", *rows(y, byte, "", 13)],
+    "RTT": lambda n, y: [f"00> {s}" for s in decimal(n, y)],
     "by name": lambda n, y: [f"relu_{n}: 40 bytes", *rows(y, str, "\t")],
     "size in the heading": lambda n, y: [f"layer {n} size 40", *rows(y, str)],
     "ESP-IDF": lambda n, y: [f"\x1b[0;32mI (1{n}2) nn: {s}\x1b[0m" for s in decimal(n, y)],
@@ -97,7 +102,9 @@ def test_every_form_gives_the_same_values(read, name, encoding, end):
     assert found.notes[0].startswith("Read 80 values (int8) of tensors 1, 3 from ")
 
 
-@pytest.mark.parametrize("program", ["xxd", "xxd -g1", "hexdump", "hexdump -C", "od -Ax -tx1z"])
+@pytest.mark.parametrize(
+    "program", ["xxd", "xxd -g1", "xxd -p", "hexdump", "hexdump -C", "od -Ax -tx1z"]
+)
 def test_listings_by_real_programs(read, program):
     if not shutil.which(program.split()[0]):
         pytest.skip(f"{program} is not installed")
@@ -109,6 +116,13 @@ def test_only_the_first_values(read):
     found = read(["layer 0, first 4 values: 1 2 3 4", "layer 1: [5, 6, 7, ..., 8, 9]"])
     assert as_lists(found) == {1: [1, 2, 3, 4], 2: [5, 6, 7]}
     assert "only the first values of tensors 1 to 2" in found.notes[0]
+
+
+def test_a_file_of_one_tensor_and_a_log_in_hex(tmp_path):
+    np.save(tmp_path / "layer0.npy", A)
+    (tmp_path / "all.hex").write_text("layer 0\n" + " ".join(f"{v % 2**32:x}" for v in A.tolist()))
+    for name in ("layer0.npy", "all.hex"):
+        assert as_lists(Dumps(MODEL, tmp_path / name)) == {1: A.tolist()}
 
 
 def test_a_mapping_a_folder_and_an_archive(tmp_path):
@@ -131,6 +145,7 @@ def test_a_mapping_a_folder_and_an_archive(tmp_path):
         ([*decimal(0, A), *decimal(0, B)], "keep to one run"),
         (["layer 0", "0.5 0.25"], "line 2, column 1 has '0.5': it is not a whole number"),
         (["layer 0", "1 2 3 4 5 6 7 wifi: connected", "8 9"], "line 2: text interrupts"),
+        ([*decimal(0, A), "got b'ok'"], "line 2: it has a list and bytes too"),
         (["layer 0", "0x100:\t0x01\t0x02", "0x104:\t0x03\t0x04"], "line 3: .* is a line lost"),
     ],
 )
