@@ -16,7 +16,7 @@ from lowpcl.diagnose.samples import seeded
 
 
 def write_log(path, model, spoiled_layer, per_line):
-    x, _ = seeded(model.tensors[model.inputs[0]], 0, 0)
+    x, _ = seeded(model, model.inputs[0], 0, 0)
     index = model.layers[spoiled_layer].output
     spoiled = lowpcl.reference.trace(model, x)[index].values.copy()
     spoiled.ravel()[spoiled.size // 2 :][:100] = 85

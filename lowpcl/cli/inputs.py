@@ -52,8 +52,8 @@ def add_input_options(parser: Any, layer_input: bool = False) -> None:
         type=float,
         nargs=2,
         metavar=("BLACK", "WHITE"),
-        help="the real values of a picture's 0 and 255 (default: the ends of a quantized input's "
-        "range, or else 0 and 1)",
+        help="the real values of a picture's 0 and 255 (default: the ends of the input's "
+        "quantized range)",
     )
     parser.add_argument(
         "--given",
@@ -85,9 +85,10 @@ def _read(model: Model, indices: Sequence[int], args: argparse.Namespace) -> dic
     seed = checks.as_integer("--seed", args.seed or 0, 0)
     for position, (index, tensor) in enumerate(zip(indices, tensors, strict=True)):
         if not paths:
-            values[index], note = samples.seeded(tensor, seed, position)
+            values[index], note = samples.seeded(model, index, seed, position)
         elif are_pictures[position]:
-            values[index], note = samples.from_picture(paths[position], tensor, args.range)
+            span = args.range or samples.real_range(model, index)
+            values[index], note = samples.from_picture(paths[position], tensor, span)
         else:
             values[index], note = samples.from_numbers(paths[position], tensor, bool(args.real))
         print(note)

@@ -8,8 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ..core.checks import FLOAT32, LIMITS, Array
+from ..core.checks import BYTE_TYPES, FLOAT32, LIMITS, Array
 from ..core.tensors import TensorInfo
+from ..core.values import QParams
+from ..models.graph import Model
 from ..reference.quantization import quantize
 from .dumps import Dump
 from .printouts import NotWhole
@@ -21,28 +23,40 @@ def _described(values: Array) -> str:
     return f"{values.dtype} of shape {values.shape}"
 
 
-def seeded(tensor: TensorInfo, seed: int, position: int) -> tuple[Array, str]:
-    """For the model's input at this position."""
+def real_range(model: Model, index: int) -> tuple[float, float]:
+    """The ends of what an input can hold, or else of what the layer that quantizes it can."""
+    quantizers = (a for a in model.layers if a.operator == "quantize" and a.inputs == (index,))
+    for tensor in (model.tensors[i] for i in (index, *(a.output for a in quantizers))):
+        if tensor.params:
+            low, high = LIMITS[tensor.dtype]
+            scale, zero_point = float(tensor.scale), tensor.zero_point
+            return (low - zero_point) * scale, (high - zero_point) * scale
+    return LIMITS[tensor.dtype] if tensor.dtype in BYTE_TYPES else (0, 1)
+
+
+def seeded(model: Model, index: int, seed: int, position: int) -> tuple[Array, str]:
+    """For the tensor with this index, which is at this position among the inputs."""
     generator = np.random.RandomState(seed + position)  # the same in every release of numpy
+    tensor = model.tensors[index]
+    low, high = LIMITS[tensor.dtype] if tensor.params else real_range(model, index)
     values: Array
     if tensor.dtype == FLOAT32:
-        low, high, values = 0, 1, generator.uniform(0, 1, tensor.shape)
+        values = generator.uniform(low, high, tensor.shape)
     else:
-        low, high = LIMITS[tensor.dtype] if tensor.params else (0, 1)
-        values = generator.randint(low, high + 1, tensor.shape, np.int64)
+        values = generator.randint(int(low), int(high) + 1, tensor.shape, np.int64)
     x = np.asarray(values, tensor.dtype)
     name = f"Input {position + 1}" if position else "The input"
-    return x, f"{name} is random, from seed {seed}: {_described(x)}, from {low} to {high}."
+    return x, f"{name} is random, from seed {seed}: {_described(x)}, from {low:g} to {high:g}."
 
 
 def _from_reals(real: Array, tensor: TensorInfo) -> tuple[Array, float]:
     """The stored values, and the share of them that was clipped."""
-    if tensor.params is None:
+    if tensor.dtype == FLOAT32:
         return real.astype(FLOAT32), 0
-    low, high = LIMITS[tensor.dtype]
-    steps = real / np.float64(tensor.scale) + tensor.zero_point
+    to, (low, high) = tensor.params or QParams(1.0, 0, tensor.dtype), LIMITS[tensor.dtype]
+    steps = real / np.float64(to.scale) + to.zero_point
     clipped = np.mean((steps < low - 0.501) | (steps > high + 0.501))
-    return np.asarray(quantize(real, tensor.params).values), float(clipped)
+    return np.asarray(quantize(real, to).values), float(clipped)
 
 
 def _how_quantized(tensor: TensorInfo, clipped: float) -> str:
@@ -74,20 +88,18 @@ def _pixels(path: Path, height: int, width: int, channels: int) -> tuple[Array, 
     return np.asarray(image).reshape(height, width, channels), found
 
 
-def from_picture(path: Path, tensor: TensorInfo, span: Sequence[float] | None) -> tuple[Array, str]:
-    """Black and white become the real values in `span`: by default, the ends of the input's."""
+def from_picture(path: Path, tensor: TensorInfo, span: Sequence[float]) -> tuple[Array, str]:
+    """Black and white become the real values in `span`."""
     shape = (*tensor.shape, 1) if len(tensor.shape) == 3 else tensor.shape
     is_image = len(shape) == 4 and shape[0] == 1 and {shape[1], shape[3]} & {1, 3}
-    if not is_image or (tensor.params is None and tensor.dtype != FLOAT32):
+    if not is_image or (tensor.params is None and tensor.dtype not in (FLOAT32, *BYTE_TYPES)):
         raise ValueError(
             f"{path} is a picture, but the model takes {tensor.dtype} of shape {tensor.shape}, "
             "which is no grey or RGB image; save the input as .npy"
         )
     order = (0, 1, 2) if shape[3] in (1, 3) else (1, 2, 0)
     pixels, found = _pixels(path, *(shape[1 + axis] for axis in order))
-    if span is None and tensor.params:
-        span = [(end - tensor.zero_point) * float(tensor.scale) for end in LIMITS[tensor.dtype]]
-    black, white = span or (0, 1)
+    black, white = span
     real = black + pixels.transpose(np.argsort(order)) / 255 * (white - black)
     x, clipped = _from_reals(real.reshape(tensor.shape), tensor)
     return x, (

@@ -10,11 +10,12 @@ import numpy as np
 import pytest
 from oracles import live_tensors
 from PIL import Image
-from support import assert_same, random_values
+from support import assert_same, data_path, random_values
 
 import lowpcl
 from lowpcl import Model, QArray, QParams
 from lowpcl.cli import main
+from lowpcl.diagnose import samples
 from lowpcl.models.tflite.write import to_bytes
 
 SCALES = "--a-scale 0.5 --b-scale 0.5 --out-scale 1"
@@ -174,6 +175,37 @@ def test_a_picture_as_the_input(echo, rng):
     assert y[0, :8].max() < 5 and y[0, 8:].min() > 250
     Path("cut.png").write_bytes(Path("a.PNG").read_bytes()[:60])
     assert "is no PNG or JPEG" in echo((1, 4, 6, 3), None, "--input cut.png", status=2)
+
+
+def test_a_float_input_spans_the_range_of_its_quantizer(command):
+    lowpcl.save_tflite(Model.start((1, 1, 2, 1)).then("quantize", to=QParams(0.5, 28)), "f.tflite")
+    Image.fromarray(np.uint8([[0, 200]])).save("a.png")
+    assert "from -78 to 49.5" in command("run f.tflite")
+    command("run f.tflite --input a.png --out y.npy")
+    assert np.load("y.npy").ravel().tolist() == [-128, 72]
+
+
+def test_plain_bytes_take_the_pixels_as_they_are(tmp_path, rng):
+    model = lowpcl.load_tflite(data_path("models/movenet.tflite"))
+    pixels, index = random_values(rng, (192, 192, 3), "uint8"), model.inputs[0]
+    Image.fromarray(pixels).save(tmp_path / "a.png")
+    span = samples.real_range(model, index)
+    assert_same(samples.from_picture(tmp_path / "a.png", model.tensors[index], span)[0][0], pixels)
+    assert samples.seeded(model, index, 0, 0)[0].max() == 255
+
+
+def test_info_flags_hazards_with_their_remedies(command, monkeypatch):
+    def info(pair, bias):
+        start = Model.start((1, 2), QParams(1.0, 0, "uint8"))
+        model = start.then("fully_connected", QArray(np.int8([pair])), np.int32([bias]))
+        monkeypatch.setattr("lowpcl.cli.inputs.load_model", lambda *_, strict: model)
+        return command("info MODEL")
+
+    assert "Hazard" not in info([64, 64], 2**30)  # 255 * 128 fits int16
+    assert "layer 0: weights can saturate" in (printed := info([64, 65], 0))
+    assert "reduce_range=True" in printed
+    assert "near the limit of int32" in (printed := info([1, 1], -(2**31) + 9))
+    assert "prune it" in printed
 
 
 def test_real_values_as_the_input(echo):
