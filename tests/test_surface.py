@@ -46,13 +46,16 @@ def test_the_public_names_and_signatures():
         ("doctor", ""),
         ("notebooks", "solutions"),
         ("grade", "csv overwrite timeout"),
-        ("diff", "input like"),
+        ("info", ""),
+        ("run", "given input like out overwrite range real seed"),
+        ("verify", "given input like range real seed"),
+        ("diff", "exit-code floats given input like range real seed"),
         (
             "identify",
             "a-scale acc b-scale dtype format input layer layer-input like max min model "
-            "out-scale zero-point",
+            "out-scale zero-point given range real seed",
         ),
-        ("export", "input layer layer-input like overwrite"),
+        ("export", "given input layer layer-input like overwrite range real seed testbench"),
         ("bench", "batch device json model overwrite rounds shape"),
     ],
 )

@@ -12,7 +12,7 @@ import numpy as np
 from ..core.checks import Array, Shape
 from ..models.layers import Layer, arguments
 from ..operators.reductions import Pool2D
-from ..operators.weighted import Conv2D
+from ..operators.weighted import WEIGHTED, Conv2D
 from .subjects import Subject, listed
 
 _SLIGHT = 16  # steps
@@ -80,6 +80,7 @@ def mistakes(subject: Subject) -> Iterator[tuple[str, str, Subject]]:
             yield "missing_bias", f"{where}the bias is left out", without
         elif position == 0 or quantized:
             role = f"operand {position + 1}" if position else "the input"
+            role = "the weights' tensor" if position and layer.operator in WEIGHTED else role
             for name, detail, y in misreadings(x):
                 yield name, f"{where}{role} {detail}", Subject(plan, {**subject.values, index: y})
     for detail, other in _padded_otherwise(layer, arguments(layer, plan.tensors)[1:]):
@@ -108,7 +109,9 @@ def _shift(observed: Array, expected: Array, wrong: Array) -> str:
             continue
         explained = np.count_nonzero(ours[:size] != right[len(seen) - len(ours) :][:size])
         if explained >= 2 and np.count_nonzero(np.diff(ours[:size])) >= 2 + steps.bit_length() // 2:
-            return f"from value {start} on, the right values stand {steps} places {way}"
+            is_lost = way == "early" and len(right) - len(seen) == steps
+            doubt = "; as many are missing, so the log may have lost them" * is_lost
+            return f"from value {start} on, the right values stand {steps} places {way}{doubt}"
     return ""
 
 
@@ -170,5 +173,7 @@ def pattern(gaps: Array, shape: Shape, channel_axis: int) -> str:
         if np.ptp(addresses) < gaps.size / 2:
             places.append(f"in the run of values {addresses[0]} to {addresses[-1]}")
     where = f", all {' and '.join(places)}" if places else ""
+    if addresses[0] == gaps.size - 1 < np.prod(shape) - 1:
+        where = ", and only the last one dumped, which may be cut short"
     first = [int(positions[0]) for positions in at]
     return f"{addresses.size} of {gaps.size} values differ, {size}{where}; the first is at {first}"

@@ -12,7 +12,7 @@ from ..core.tables import Table, Tabular
 from ..models.graph import OWN, RIVAL, Model
 from ..models.inputs import Batch
 from .accuracy import Noise, noise_by_layer, scores_of, top_classes
-from .subjects import Subject, name_left_out, run_what_can, starting_point
+from .subjects import Subject, name_left_out, run_what_can, starting_point, tensor_names
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -50,6 +50,7 @@ class Diff(Tabular):
     rivals: tuple[Rival, ...] = ()
     noise: tuple[Noise, ...] = ()
     left_out: Mapping[int, str] = field(default_factory=dict, hash=False)
+    _names: Mapping[int, str] = field(default_factory=dict, compare=False)
 
     @property
     def prediction_changed(self) -> bool | None:
@@ -70,7 +71,10 @@ class Diff(Tabular):
 
     def _table(self) -> Table:
         header = ["layer", "operator", "tensor", "bytes"]
-        rows: dict[int, list[object]] = {row.layer: list(row[:4]) for row in self.layers}
+        rows: dict[int, list[object]] = {
+            r.layer: [r.layer, r.operator, self._names.get(r.tensor, r.tensor), r.size]
+            for r in self.layers
+        }
         for rival in self.rivals:
             alone = f"{rival.like}: alone" if len(self.rivals) > 1 else "differ alone"
             header += [alone, "propagated", "largest"]
@@ -147,10 +151,9 @@ def _predictions(model: Model, first: _Run, other: _Run) -> tuple[int | None, li
 
 def _rival(model: Model, start: Batch, first: _Run, other: _Run) -> Rival:
     rows, pair = _rows(model, start, first, other), (first.preset.name, other.preset.name)
-    if model.layers and not rows:
-        reasons = name_left_out(first.left_out | other.left_out)
-        raise ValueError(" ".join([f"{' and '.join(pair)} have no layer to compare.", *reasons]))
     outcome = "agree on every byte" + " that was compared" * (len(rows) < len(model.layers))
+    if model.layers and not rows:
+        outcome = "have no layer to compare"
     if row := next((row for row in rows if row.propagated or row.alone), None):
         outcome = f"first diverge at layer {row.layer}, {row.operator}"
     changed, sentences = _predictions(model, first, other)
@@ -194,5 +197,8 @@ def diff(
     highest = {row.layer: row for row in _rows(model, start, first, first)} if noise else {}
     for row in (row for rival in rivals for row in rival.layers):
         highest[row.layer] = LayerDiff._make(map(max, row, highest.get(row.layer, row)))
-    names, layers = tuple(preset.name for preset in presets), tuple(sorted(highest.values()))
-    return Diff(names, layers, tuple(rivals), noise, dict(sorted(left_out.items())))
+    left_out = dict(sorted(left_out.items()))
+    if model.layers and not highest:
+        raise ValueError(" ".join(["no layer can be compared.", *name_left_out(left_out)]))
+    likes, layers = tuple(preset.name for preset in presets), tuple(sorted(highest.values()))
+    return Diff(likes, layers, tuple(rivals), noise, left_out, tensor_names(model))

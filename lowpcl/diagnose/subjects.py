@@ -201,6 +201,12 @@ def channel_axis(model: Model, rank: int) -> int:
     return 1 if rank == 4 and any(layer.axes for layer in model.layers) else -1
 
 
+def tensor_names(model: Model) -> dict[int, str]:
+    """What tables show in the place of indices, which an ONNX file does not have."""
+    is_onnx = model.preset().name == "onnxruntime"
+    return {index: tensor.name for index, tensor in model.tensors.items() if is_onnx}
+
+
 def name_left_out(reasons: Mapping[int, str], heading: str = "Left out") -> list[str]:
     """A line for each cause, and one for all the layers that merely lack an operand."""
     groups: dict[str, list[int]] = {}

@@ -25,6 +25,7 @@ from .subjects import (
     name_left_out,
     obstacle,
     starting_point,
+    tensor_names,
     why_not,
 )
 
@@ -163,11 +164,10 @@ class Report(Tabular):
         return np.ma.masked_array(np.nan_to_num(gaps), np.isnan(gaps))
 
     def _table(self) -> Table:
-        rows = [
-            (*row[:6], f"{row.largest:g}", row.note if row.verdict == BAD else "")
-            for row in self.layers
-            if row.checked
-        ]
+        names, rows = tensor_names(self._attempt.model), []
+        for r in (row for row in self.layers if row.checked):
+            what = r.layer, r.operator, names.get(r.tensor, r.tensor), r.verdict
+            rows.append((*what, r.checked, r.wrong, f"{r.largest:g}", r.note * (r.verdict == BAD)))
         header = ("layer", "operator", "tensor", "verdict", "checked", "wrong", "largest", "note")
         width = len(header) - (self.first is None)
         return Table(header[:width], [row[:width] for row in rows], self.verdict)
@@ -189,6 +189,16 @@ def _name(fits: tuple[Candidate, ...]) -> tuple[str | None, str]:
     if users := distinct(name for c in fits for name in c.presets):
         detail += f", as in {one_of(users)}"
     return names[0], f"Cause: {names[0]}: {detail}."
+
+
+def _twin(a: _Attempt, row: LayerVerdict) -> int | None:
+    """Another layer, whose result starts with the values that were dumped for this one."""
+    observed = a.dumps[row.tensor]
+    for other in a.rows if np.unique(observed).size > 3 else ():
+        y = a.known.values.get(other.tensor, np.empty(0)).ravel()
+        if not other.wrong and np.array_equal(y[: observed.size], observed):
+            return other.layer
+    return None
 
 
 def _diagnose(a: _Attempt, row: LayerVerdict) -> tuple[str | None, list[str]]:
@@ -222,6 +232,8 @@ def _diagnose(a: _Attempt, row: LayerVerdict) -> tuple[str | None, list[str]]:
     inquiry = Inquiry(starting_at(row.layer), a.dumps[row.tensor])
     fits = inquiry.run(map(starting_at, earlier)).fits
     cause, sentence = _name(fits)
+    if not fits and (twin := _twin(a, row)) is not None:
+        sentence += f" But they are those of layer {twin}: is it misnumbered? Layers count from 0."
     return cause, [sentence, *lines]
 
 

@@ -74,6 +74,15 @@ def test_a_preset_that_lacks_a_rule_gives_a_partial_table(rng):
     assert "top class in tensor 13" in repr(result)  # the logits
 
 
+def test_one_preset_with_no_rule_does_not_stop_the_others():
+    model, x = Model.start((1, 1), QParams(1.0)).then("logistic"), np.int8([[1]])
+    result = lowpcl.diff(model, x, ("tflite-micro", "gemmlowp", "xnnpack"))
+    assert [len(rival.layers) for rival in result.rivals] == [0, 1]
+    assert "gemmlowp have no layer to compare" in repr(result)
+    with pytest.raises(ValueError, match="gemmlowp has no rule"):
+        lowpcl.diff(model, x, ("tflite-micro", "gemmlowp"))
+
+
 def test_it_goes_past_an_unsupported_layer_whose_result_is_given():
     first, second, third = MODEL.layers
     model = replace(MODEL, layers=(first, replace(second, problem="it is custom"), third))

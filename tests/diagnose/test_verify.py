@@ -90,6 +90,24 @@ def test_missing_layers_and_first_values(x):
     assert "in layer 1, the bias is left out" in report.verdict
 
 
+def test_faults_of_the_log_are_suspected(x):
+    x = x[:1]
+    y = boards.dumps_of(DIGITS, x)[OUTPUTS[0]].ravel()
+    cut = np.flatnonzero(y == -128)[5]
+    for dumps, words in [
+        ({"layer 0": np.delete(y, range(64, 80))}, "the log may have lost them"),
+        ({"layer 0": [*y[:cut], -12]}, "only the last one dumped, which may be cut short"),
+        ({"layer 1": y[:40]}, "those of layer 0: is it misnumbered?"),
+    ]:
+        assert words in verify(DIGITS, x, dumps).verdict
+
+
+def test_it_reads_the_export_of_a_layer_with_many_operands(tmp_path, rng):
+    model = lowpcl.load_tflite(data_path("models/mnist_lstm.tflite"))
+    x = boards.noise(model, rng)
+    assert verify(model, x, lowpcl.export(model, x, tmp_path / "v.npz")[0]).ok
+
+
 def test_a_dumped_input_that_is_not_x(x):
     off = (x.astype(int) + 128).astype(np.int8)
     report = verify(DIGITS, x, {0: off, **boards.dumps_of(DIGITS, off)})
@@ -119,6 +137,8 @@ def test_an_onnx_model_in_its_own_layout_and_names(tmp_path):
     y = exact[model.layers[3].output]
     report = verify(model, x, {"conv3_QuantizeLinear_Output": y.transpose(0, 2, 3, 1)})
     assert (report.first, report.cause) == (3, "layout")
+    for table in (report, lowpcl.diff(model, x)):
+        assert " conv3_QuantizeLinear_Output " in repr(table)
     for number in (1, 2, 3, 5, 6, 8, 11, 15, 17):
         y = saturated[model.layers[number].output]
         index = np.unravel_index(y.size // 2 + 3, y.shape)
