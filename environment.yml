@@ -8,6 +8,7 @@ dependencies:
   - numpy>=1.26
   - pyopencl>=2025.1
   - pocl
+  - oclgrind
   - matplotlib-base>=3.8
   - ipywidgets>=8.1
   - tqdm>=4.66

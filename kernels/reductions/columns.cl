@@ -6,14 +6,18 @@
 // columns is shifted.
 //
 //   B_TYPE  uchar or char; int for the second launch
-//   LANES   a power of two that divides LOCAL_SIZE
+//   LANES   a power of two
 #include "leftovers.h"
 
 #ifndef B_TYPE
 #error "build with -DB_TYPE=<uchar, char or int>"
 #endif
-#if !(LANES >= 1 && (LANES & (LANES - 1)) == 0) || LOCAL_SIZE % (LANES ? LANES : 1)
-#error "build with -DLANES=<work-items per block: a power of two that divides LOCAL_SIZE>"
+#if !(LANES >= 1 && (LANES & (LANES - 1)) == 0)
+#error "build with -DLANES=<work-items per block: a power of two>"
+#endif
+#if LANES > LOCAL_SIZE  // the driver allows only smaller groups, so some work-items are spare
+#undef LANES
+#define LANES LOCAL_SIZE
 #endif
 
 #ifdef MATRIX_B_REDUCTION

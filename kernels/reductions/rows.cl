@@ -7,14 +7,18 @@
 // LANES work-items share a row, taking 16 bytes each in turn. The last load is partial, and its
 // zero fill adds nothing.
 //
-//   LANES           a power of two that divides LOCAL_SIZE
+//   LANES           a power of two
 //   A_TYPE, B_TYPE  as in dot.h; only gemv has a b
 //   VECTOR_SIZE     16
 #include "dot.h"
 #include "leftovers.h"
 
-#if !(LANES >= 1 && (LANES & (LANES - 1)) == 0) || LOCAL_SIZE % (LANES ? LANES : 1)
-#error "build with -DLANES=<work-items per row: a power of two that divides LOCAL_SIZE>"
+#if !(LANES >= 1 && (LANES & (LANES - 1)) == 0)
+#error "build with -DLANES=<work-items per row: a power of two>"
+#endif
+#if LANES > LOCAL_SIZE  // the driver allows only smaller groups, so some work-items are spare
+#undef LANES
+#define LANES LOCAL_SIZE
 #endif
 #if VECTOR_SIZE != 16
 #error "build with -DVECTOR_SIZE=16"

@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from opencl.cases_kernels import groups
 from opencl.simulated import pose_as
 from support import current_target, declared_kernels
@@ -52,6 +53,16 @@ def check_guard_and_options(launch):
     assert not unreadable, unreadable
 
 
+def check_is_opencl_1_2(launch):
+    """Clang accepts extensions, such as variadic macros, that other compilers refuse."""
+    target, options = current_target(), [x for x in launch.options if x != "-w"]
+    options += ["-cl-std=CL1.2"]
+    strict = '#pragma clang diagnostic error "-Wpedantic"\n'
+    build(target.context, target.device, strict + launch.source, options)
+    with pytest.raises(BuildError, match="variadic"):  # the control
+        build(target.context, target.device, strict + "#define F(...)\n", options)
+
+
 def check_folder(folder):
     """In Oclgrind's process, whose builds are ten times quicker. Returns the kernels checked."""
     pose_as(gpu=False)
@@ -63,4 +74,5 @@ def check_folder(folder):
     checked = declared_kernels()[folder] & set(launches)
     for name in checked:
         check_guard_and_options(launches[name])
+        check_is_opencl_1_2(launches[name])
     return checked

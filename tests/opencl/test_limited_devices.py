@@ -10,19 +10,23 @@ import operations
 import pyopencl as cl
 import pytest
 from support import (
+    TYPE_PAIRS,
     assert_matches_reference,
     assert_ran,
     assert_same,
     current_target,
     hard_quotients,
     random_operand,
+    random_values,
 )
 
 import lowpcl
-from lowpcl import FloatScale, reference
-from lowpcl.opencl.drivers.features import is_pocl
+from lowpcl import FloatScale, QArray, QParams, reference
+from lowpcl.opencl.drivers.features import Features, is_pocl
 from lowpcl.opencl.products import dispatch
 from lowpcl.opencl.runtime import programs, targets
+
+NO_INSTRUCTIONS = {"x86": frozenset(), "arm_dotprod": False, "nvidia": (0, 0)}
 
 
 @pytest.fixture
@@ -76,15 +80,111 @@ def test_without_correctly_rounded_division(device_with, rng):
         assert_matches_reference("quantize", *hard_quotients(rng, (9, 99), "int16", axis=1))
 
 
+def test_a_device_that_flushes_denormals_is_right_or_says_so(device_with, monkeypatch, rng):
+    monkeypatch.setenv("PYOPENCL_BUILD_OPTIONS", "-cl-denorms-are-zero")
+    device_with(denormals=False)
+    values, refused = random_values(rng, 99, "int8"), set()
+    for scale in np.float32([1e-45, 1e-39, 2e-38, 2**-100, 1e-20, 2**-50, 1, 2**50, 3e38]):
+        reals = np.float32([0, -1e-45, 3e-39, -1.1e-38, 2e-38, 1e-30, 1, -3e38])
+        q, to = QArray(values, scale), QParams(scale)
+        for name, *args in [
+            ("dequantize", q),
+            ("quantize", reals, to),
+            ("compare", q, QArray(values[::-1], scale), "gt"),
+            ("requantize", np.int32(values) << 24, FloatScale(scale)),
+        ]:
+            try:
+                assert_matches_reference(name, *args)
+            except lowpcl.DeviceError as error:
+                assert "flushes denormals" in str(error)
+                refused.add(scale)
+    assert np.float32(1e-39) in refused and not refused & {2**-50, 1, 2**50}
+
+
+# From the specification of cl_arm_integer_dot_product_int8, which has no form for mixed signs.
+ARM_DOT = """
+#define DEFINE_ARM_DOT(result, operand) \\
+    result __attribute__((overloadable)) arm_dot(operand a, operand b) { \\
+        return a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w; \\
+    }
+DEFINE_ARM_DOT(uint, uchar4)
+DEFINE_ARM_DOT(int, char4)
+"""
+
+
+@pytest.mark.parametrize("types", TYPE_PAIRS, ids="-".join)
+@pytest.mark.parametrize("extension", ["ARM", "KHR"])
+def test_dot_products_of_extensions(device_with, monkeypatch, extension, types, rng):
+    if extension == "KHR" and current_target().features.integer_dot != "KHR":
+        pytest.skip("the device has no cl_khr_integer_dot_product")
+    source_of, prelude = programs.source_of, ARM_DOT * (extension == "ARM")
+    plain_way = "return sum + (byte_of("
+    assert plain_way in source_of("dot.h")
+
+    def without_the_plain_way(file):
+        return prelude + source_of(file).replace(plain_way, f"\n#error compiled out\n{plain_way}")
+
+    monkeypatch.setattr(programs, "source_of", without_the_plain_way)
+    device_with(integer_dot=extension, **NO_INSTRUCTIONS)
+    x, w = random_operand(rng, (9, 1031), types[0]), random_operand(rng, 1031, types[1])
+    assert_matches_reference("gemv", x, w)
+    if types[0] == types[1]:
+        assert_matches_reference("row_sums", x)
+
+
 @pytest.mark.parametrize("gpu", [False, True], ids=["cpu", "gpu"])
 def test_small_work_groups(device_with, gpu, rng):
     """The GPU's kernels share rows and columns among the items of a group."""
-    device_with(max_group=3, gpu=gpu, shares_host_memory=False, x86=frozenset(), nvidia=(0, 0))
+    device_with(max_group=3, gpu=gpu, shares_host_memory=False, **NO_INSTRUCTIONS)
     with lowpcl.launches() as record:
         for name, call in operations.calls(rng, 35, 37).items():
             if name in ("matmul", "gemv") if gpu else name in ("pool2d", "pad"):
                 operations.check(name, *call)
     assert {launch.local_size for launch in record} == {2}
+
+
+@pytest.fixture(params=["its own limit", "a refused launch"])
+def groups_of_four(request, device_with, monkeypatch):
+    """A GPU whose kernels allow less than the device does, and say so or not."""
+
+    class Limited:
+        def __init__(self, *args):
+            self.real = real_kernel(*args)
+
+        def __getattr__(self, name):
+            return getattr(self.real, name)
+
+        def get_work_group_info(self, *_):
+            return 5 if request.param == "its own limit" else 1024
+
+        def __call__(self, queue, size, local, *args, **keywords):
+            if local[0] > 5:
+                assert request.param == "a refused launch"
+                local = (2**20,)  # for the driver's own error
+            return self.real(queue, size, local, *args, **keywords)
+
+    real_kernel = cl.Kernel
+    monkeypatch.setattr(cl, "Kernel", Limited)
+    return lambda largest: device_with(
+        max_group=largest, gpu=True, shares_host_memory=False, **NO_INSTRUCTIONS
+    )
+
+
+def test_a_portable_kernel_takes_smaller_groups(groups_of_four, rng):
+    groups_of_four(8)
+    calls = operations.calls(rng, 35, 137)
+    with lowpcl.launches() as record:
+        for name in ("gemv", "column_sums"):
+            operations.check(name, *calls[name])
+    assert {launch.local_size for launch in record} == {4}
+
+
+def test_a_tuned_kernel_that_needs_larger_groups_gives_way(groups_of_four, monkeypatch, rng):
+    monkeypatch.setattr(Features, "local_size", 4)
+    groups_of_four(256)
+    a = random_values(rng, (99, 99), "int8")
+    with pytest.warns(RuntimeWarning, match="refuses mm_tiled in groups of"):
+        assert_ran(assert_matches_reference("matmul", a, a), "native")
 
 
 def test_a_driver_that_allows_one_work_item_in_a_group():
