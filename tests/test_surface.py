@@ -14,7 +14,16 @@ from lowpcl.cli import main
 
 ROOT, PACKAGE = Path(__file__).parents[1], Path(lowpcl.__file__).parent
 # A package may import itself and those on earlier lines.
-LEVELS = ["core", "operators", "reference opencl", "models", "diagnose", "bench", "viz", "cli"]
+LEVELS = [
+    "core",
+    "operators",
+    "reference opencl",
+    "models style",
+    "diagnose",
+    "bench",
+    "viz",
+    "cli",
+]
 FACADES = {"__init__.py", "__main__.py", "reference/__init__.py"}
 
 
@@ -103,8 +112,8 @@ def test_imports_run_one_way():
         if not {"kernels", "notebooks"} & set(path.relative_to(PACKAGE).parts)  # data, in a wheel
     }
     assert {"core", "opencl", "numpy"} <= files["bench/workloads.py"]
-    for file in files.keys() - FACADES - {"diagnose/diff.py"}:
-        own, imported = file.partition("/")[0], files[file]
+    for file in files.keys() - FACADES:
+        own, imported = file.partition("/")[0].removesuffix(".py"), files[file]
         assert all(level[other] < level[own] for other in imported & level.keys() - {own}), file
         assert not imported & {"lowpcl", *lowpcl.__all__} - {"reference"}, file
         if own in ("core", "operators", "reference", "diagnose"):

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from .accuracy import Noise, noise_by_layer, scores_of, top_classes
 from .subjects import Subject, name_left_out, run_what_can, starting_point, tensor_names
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+    from ..style import Picture
 
 
 class LayerDiff(NamedTuple):
@@ -63,9 +63,9 @@ class Diff(Tabular):
         """The first layer whose results differ, if any does."""
         return next((layer for layer in self.layers if layer.propagated or layer.alone), None)
 
-    def plot(self) -> "Figure":
+    def plot(self) -> "Picture":
         """A matplotlib figure of the share of each layer's values that differ."""
-        from ..viz.diff import plot_diff  # only now, as matplotlib is slow to import
+        from .diff_plot import plot_diff
 
         return plot_diff(self)
 
@@ -101,7 +101,7 @@ class Diff(Tabular):
         publish: Any = publish_display_data
         publish({"text/plain": repr(self), "text/html": self._repr_html_()})
         if self.rivals:
-            publish({"text/plain": "<Figure>", "image/png": cast(Any, self.plot())._repr_png_()})
+            publish({"text/plain": "<Figure>", "image/png": self.plot()._repr_png_()})
 
 
 class _Run(NamedTuple):

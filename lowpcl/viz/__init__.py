@@ -4,9 +4,10 @@ Each figure is a plain function from data to a matplotlib figure, which a notebo
 `.savefig` saves. `explore` turns any of them into a widget.
 """
 
+from ..diagnose.diff_plot import plot_diff
 from .arithmetic import channels, fixed_point_bits, quantization, stage_curves
 from .charts import bars, curves, matrices, prediction
-from .diff import mismatches, plot_diff
+from .diff import mismatches
 from .digits import train_digits
 from .exercises import check_answer, check_exercise, check_function
 from .inspector import inspect

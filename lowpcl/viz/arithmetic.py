@@ -14,8 +14,8 @@ from ..core.fixed_point import wrap
 from ..core.operands import check_per_tensor
 from ..core.stages import FixedPoint, Stage
 from ..core.values import QArray, QParams
+from ..style import BLUE, GREY, INK, ORANGE, PALETTE, RED, Picture, panels, styled
 from .charts import as_numbers, check_named, draw_cells, legend_at_right, plain_ticks
-from .style import BLUE, GREY, INK, ORANGE, PALETTE, RED, Picture, panels, styled
 
 
 @styled

@@ -13,7 +13,7 @@ from matplotlib.textpath import TextPath
 from ..core import checks
 from ..core.checks import Array
 from ..core.values import QArray
-from .style import BLUE, GREY, INK, PALETTE, Picture, panels, styled
+from ..style import BLUE, GREY, INK, PALETTE, Picture, panels, styled
 
 SIGNED = LinearSegmentedColormap.from_list("signed", ["#EE9A55", "white", "#62A9D6"])
 _MOST_LABELS = 300

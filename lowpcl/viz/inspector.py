@@ -15,10 +15,10 @@ from ..core.presets import Like
 from ..core.tables import Table
 from ..diagnose.explain import explain
 from ..models.graph import OWN, RIVAL, Model
+from ..style import Picture, encode_png, to_png
 from .comparison import DIFFERS, UNKNOWN, Comparison, Gaps, against_a_board, between_runtimes
 from .layer_maps import plot_layer
 from .network import Grid, plot_graph
-from .style import Picture, encode_png, to_png
 from .widgets import display_with_still
 
 _MOST_ELEMENTS = 200

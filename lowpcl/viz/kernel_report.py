@@ -9,9 +9,9 @@ from matplotlib.colors import to_rgba_array
 from matplotlib.patches import Patch
 
 from ..core.checks import Array
+from ..style import Picture, styled
 from .charts import draw_cells
 from .kernel_faults import Fault
-from .style import Picture, styled
 
 _MOST_FAULTS, _MOST_PRINTED, _MOST_ROWS, _MOST_COLUMNS = 4, 20, 12, 48
 _CELL, _WIDTH, _MARGIN = 0.42, 8.0, 0.2  # inches

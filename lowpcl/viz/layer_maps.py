@@ -12,9 +12,9 @@ from matplotlib.patches import Patch, Rectangle
 
 from ..core.checks import Array, Shape
 from ..models.graph import Model
+from ..style import BLUE, GREY, INK, PURPLE, RED, Picture, canvas, styled
 from .charts import SIGNED
 from .comparison import Comparison, Gaps
-from .style import BLUE, GREY, INK, PURPLE, RED, Picture, canvas, styled
 
 _HEIGHT, _ROW = 140, 195  # pixels, of a panel and from one row of them to the next
 _MOST_CHANNELS, _MOST_CELLS = 32, (48, 128)

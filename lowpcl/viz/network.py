@@ -7,10 +7,10 @@ import numpy as np
 from matplotlib.collections import PatchCollection
 from matplotlib.patches import FancyArrowPatch, Patch, Rectangle
 
+from ..diagnose.diff_plot import short_name
 from ..models.graph import Model
+from ..style import GREY, WIDTH, Picture, canvas, styled
 from .comparison import DIFFERS, INHERITS, SAME, UNKNOWN, Comparison
-from .diff import short_name
-from .style import GREY, WIDTH, Picture, canvas, styled
 
 _FILLS = {SAME: "#CFE8F7", DIFFERS: "#EE8A4D", INHERITS: "#FBE7B5", UNKNOWN: "white"}
 _SIGNS = {DIFFERS: " !", INHERITS: " ~"}  # so that colour is never the only difference

@@ -11,8 +11,8 @@ from ..bench.results import Benchmark, format_rate, load_benchmark
 from ..bench.timing import Contender, Measurement, race
 from ..core import checks
 from ..core.checks import Array
+from ..style import GREY, INK, ORANGE, Picture, panels, styled
 from .charts import as_numbers, bars, check_named, legend_at_right, line_style, plain_ticks
-from .style import GREY, INK, ORANGE, Picture, panels, styled
 
 
 def time_calls(calls: Mapping[str, Callable[[], Any]], rounds: int = 5) -> dict[str, Array]:
