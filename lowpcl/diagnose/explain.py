@@ -197,9 +197,10 @@ def _of_model(
     name = name or f"layer {number}, {layer.opcode},"
     if not _has_steps(model, number):
         able = [n for n in range(len(model.layers)) if _has_steps(model, n)]
+        covers = "8-bit layers with weights, and quantized sums, products, pooling and means"
+        why = f"has no steps to show: explain covers {covers}"
         raise ValueError(
-            f"{name} {'cannot run' if layer.problem else 'has no steps to show'}: explain covers "
-            "8-bit layers with weights, and quantized sums, products, pooling and means"
+            f"{name} {f'cannot run: {layer.problem}' if layer.problem else why}"
             + (f"; choose from {listed('layer', able)}" if able else "")
         )
     index = within = _check_index(index, batched(y, start.size).shape)

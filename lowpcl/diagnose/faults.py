@@ -117,10 +117,7 @@ def _rounded(way: Callable[[Array], Array], floors: bool, acc: Array, stage: Any
     """The stage, with `way` as its last rounding. Its high multiply may drop the fraction too."""
     acc, zero_point = wrap(acc), stage.zero_point
     if isinstance(stage, FixedPoint):
-        multiplier, shift = (
-            np.asarray(stage.multiplier, np.int64),
-            np.asarray(stage.shift, np.int64),
-        )
+        multiplier, shift = (np.asarray(v, np.int64) for v in (stage.multiplier, stage.shift))
         if stage.rounding == "single":
             y = _shifted(acc * multiplier, shift + 31)
         else:

@@ -170,9 +170,8 @@ class Dumps:
             try:
                 index = self._of_key(key or path.stem, str(path))
             except KeyError:
-                self.notes += [f"Skipped {path}, which names no tensor."] * (
-                    path.stem != "manifest"
-                )
+                if path.stem not in ("manifest", "testbench"):
+                    self.notes.append(f"Skipped {path}, which names no tensor.")
                 continue
             if index is not None:
                 tensor = self._tensor(index)

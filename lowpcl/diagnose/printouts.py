@@ -196,9 +196,8 @@ class Printout:
         if literal := _BYTES.search(line):
             with contextlib.suppress(SyntaxError, ValueError):
                 return self._memory.extend(ast.literal_eval(literal[0]))
-        self._in_comment |= (
-            bool(re.match(r"(?:(?!//).)*/\*(?!.*\*/)", line)) if "/*" in line else False
-        )
+        if "/*" in line and re.match(r"(?:(?!//).)*/\*(?!.*\*/)", line):
+            self._in_comment = True
         line = _NO_VALUES.sub(_blank, line)
         for repeats in _REPEATS.finditer(line):
             self._check_count(number, int(repeats[2]) * line.count("<"))

@@ -24,10 +24,8 @@ def _parameters(subject: Subject) -> dict[str, int] | None:
         return None
     if stage.rounding not in ("double", "single"):
         return None
-    window, terms = (
-        step.window or check_window((1, 1), (1, 1), 1, 0),
-        layer.w.values.size // channels,
-    )
+    window = step.window or check_window((1, 1), (1, 1), 1, 0)
+    terms = layer.w.values.size // channels
     depth = layer.x.shape[-1] if step.window else terms
     by_names = {
         "NUMBER BATCH": (number, step.y.size // channels // math.prod(window.out)),

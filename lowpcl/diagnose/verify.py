@@ -1,6 +1,6 @@
 """From a board's dumps to its runtime, its first bad layer, and the cause."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -63,6 +63,24 @@ def _completed(observed: Array, expected: Array) -> Array:
     return np.append(observed, expected.ravel()[observed.size :]).reshape(expected.shape)
 
 
+class _Shared:
+    """The work on one layer, which presets with the same rules and operands do only once."""
+
+    def __init__(self) -> None:
+        self._results: dict[tuple[object, ...], dict[int, Array]] = {}
+        self._arrays: dict[tuple[int, bytes], Array] = {}
+
+    def results(self, subject: Subject) -> dict[int, Array]:
+        key = (subject.rules(), *(id(subject.values[i]) for i in subject.plan.given))
+        if key not in self._results:
+            self._results[key] = subject.results()
+        return self._results[key]
+
+    def one_copy(self, index: int, values: Array) -> Array:
+        """Equal values of a tensor become one object, so that `id` can compare operands."""
+        return self._arrays.setdefault((index, values.tobytes()), values)
+
+
 class _Attempt:
     """One preset's way through the model. Where there is a dump, it goes on from that."""
 
@@ -73,57 +91,51 @@ class _Attempt:
         self.tainted: set[int] = set()  # made from a bad layer's values that were not dumped
         self.fitted = 0  # layers that it gives, from inputs that are beyond doubt
 
-    def _results(self, number: int, shared: dict[Any, Any]) -> tuple[dict[int, Array], str]:
-        """A layer's results, and why they may not be the runtime's. Presets share their work."""
+    def _results(self, number: int, shared: _Shared) -> tuple[dict[int, Array], str]:
+        """A layer's results, and why there are none or why they may not be the runtime's."""
         if reason := obstacle(self.model, number, self.known.values):
             return {}, reason
         subject = Subject.of(self.model, number, self.known, self.preset)
         try:
-            key = (subject.rules(), *(id(subject.values[i]) for i in subject.plan.given))
-            if key not in shared:
-                results = subject.results().items()
-                shared[key] = {i: shared.setdefault((i, y.tobytes()), y) for i, y in results}
+            return shared.results(subject), "".join(subject.planned.book.caveats[:1])
         except (ValueError, OverflowError) as error:
             return {}, why_not(self.preset, error)
-        return shared[key], "".join(subject.planned.book.caveats[:1])
 
-    def judge(self, number: int, shared: dict[Any, Any]) -> None:
+    def _compared(self, number: int, results: Mapping[int, Array]) -> LayerVerdict:
+        layer = self.model.layers[number]
+        gaps = {i: _gaps(self.dumps[i], y) for i, y in results.items() if i in self.dumps}
+        if not gaps:
+            return LayerVerdict(number, layer.opcode, layer.output, NOT_DUMPED)
+        tensor = next((i for i in gaps if gaps[i].any()), layer.output)
+        sizes = np.abs(np.concatenate(list(gaps.values())))
+        counts = sizes.size, int(np.count_nonzero(sizes)), float(sizes.max())
+        return LayerVerdict(number, layer.opcode, tensor, BAD if sizes.any() else OK, *counts)
+
+    def _on_the_board(self, index: int, y: Array | None, is_doubted: bool) -> Array | None:
+        """A tensor's values for later layers: the dump, and the computed `y` where that ends."""
+        tensor = batched(self.model.tensors[index], self.known.size)
+        observed = self.dumps.get(index, np.empty(0, tensor.dtype))
+        if y is not None and not is_doubted:
+            return y
+        if observed.size == tensor.size:
+            return observed.reshape(tensor.shape)
+        self.tainted.add(index)
+        return None if y is None else _completed(observed, y)
+
+    def judge(self, number: int, shared: _Shared) -> None:
         layer, (results, caveat) = self.model.layers[number], self._results(number, shared)
-        row = LayerVerdict(number, layer.opcode, layer.output, NOT_DUMPED)
+        row = self._compared(number, results)
         tainted = bool(self.tainted.intersection(layer.inputs))
-        for index in layer.outputs:
-            if (observed := self.dumps.get(index)) is not None and results:
-                gaps = _gaps(observed, results[index])
-                if gaps.any() and not row.wrong:
-                    row = row._replace(tensor=index)
-                row = row._replace(
-                    verdict=OK,
-                    checked=row.checked + gaps.size,
-                    wrong=row.wrong + int(np.count_nonzero(gaps)),
-                    largest=max(row.largest, float(np.abs(gaps).max())),
-                )
-        if not results:
-            row = row._replace(verdict=NOT_JUDGED, note=caveat)
-        elif row.wrong and tainted:
+        if row.wrong and tainted:
             row = row._replace(verdict=NOT_JUDGED, note="its input is wrong, and not all dumped")
-        elif row.wrong and caveat and row.largest <= 1:
+        elif not results or (row.wrong and caveat and row.largest <= 1):
             row = row._replace(verdict=NOT_JUDGED, note=caveat)
-        elif row.wrong:
-            row = row._replace(verdict=BAD)
         self.rows.append(row)
         self.fitted += row.verdict == OK and not tainted
-        for index in layer.outputs:
-            shape = batched(self.model.tensors[index], self.known.size).shape
-            observed, y = self.dumps.get(index, np.empty(0)), results.get(index)
-            if observed.size == np.prod(shape) and (y is None or row.wrong):
-                y = shared.setdefault(index, observed.reshape(shape))
-            elif y is not None and observed.size < y.size and (tainted or row.wrong):
-                self.tainted.add(index)
-                y = _completed(observed, y) if observed.size else y
-            elif y is not None and observed.size == y.size and y.dtype != FLOAT32:
-                y = shared.setdefault(index, observed.reshape(shape))
-            if y is not None and index not in self.known.values:
-                self.known.values[index] = y
+        for index in set(layer.outputs) - self.known.values.keys():
+            y = self._on_the_board(index, results.get(index), tainted or row.wrong > 0)
+            if y is not None:
+                self.known.values[index] = shared.one_copy(index, y)
 
     @property
     def first(self) -> int | None:
@@ -204,14 +216,9 @@ def _twin(a: _Attempt, row: LayerVerdict) -> int | None:
 def _diagnose(a: _Attempt, row: LayerVerdict) -> tuple[str | None, list[str]]:
     """The layers since the last dumps are suspects too, as nothing vouches for them."""
     model, values = a.model, a.known.values
-    produced = {
-        i
-        for r, layer in zip(a.rows, model.layers, strict=True)
-        for i in layer.outputs
-        if r.verdict != NOT_JUDGED
-    }
-    given = [i for i in values if (i in a.dumps or i not in produced) and i != row.tensor]
-    given = [i for i in given if i not in model.layers[row.layer].outputs]
+    computed = {i for r in a.rows if r.verdict != NOT_JUDGED for i in model.layers[r.layer].outputs}
+    others = [i for i in values if i not in model.layers[row.layer].outputs]
+    given = [i for i in others if i not in computed or i in a.dumps]
     plan = make_plan(model, given, [row.tensor], a.preset, a.known.size)
     numbers, lines = list(plan.layers), []
 
@@ -220,10 +227,7 @@ def _diagnose(a: _Attempt, row: LayerVerdict) -> tuple[str | None, list[str]]:
             replace(plan, layers={n: plan.layers[n] for n in numbers if n >= first}), values
         )
 
-    whole = [
-        i for i in values if i not in produced or a.dumps.get(i, np.empty(0)).size == values[i].size
-    ]
-    whole = [i for i in whole if i not in model.layers[row.layer].outputs]
+    whole = [i for i in given if i not in computed or a.dumps[i].size == values[i].size]
     if unseen := list(make_plan(model, whole, [row.tensor], a.preset, a.known.size).layers)[:-1]:
         lines.append(f"The fault may lie in {listed('layer', unseen)} too: not dumped in full.")
     if values[row.tensor].dtype == FLOAT32:
@@ -235,6 +239,16 @@ def _diagnose(a: _Attempt, row: LayerVerdict) -> tuple[str | None, list[str]]:
     if not fits and (twin := _twin(a, row)) is not None:
         sentence += f" But they are those of layer {twin}: is it misnumbered? Layers count from 0."
     return cause, [sentence, *lines]
+
+
+def _nearest(ranked: list[_Attempt]) -> Iterator[str]:
+    """Which presets fit the most layers."""
+    best = ranked[0]
+    equals = [a for a in ranked if a.rank == best.rank]
+    names = one_of(a.preset.name for a in equals if a.first == best.first)
+    yield f"{best.fitted} of {sum(r.checked > 0 for r in best.rows)} dumped layers fit {names}."
+    if rivals := [a.preset.name for a in equals if a.first != best.first]:
+        yield f"As many fit {one_of(rivals)}, which blames another layer; pass like."
 
 
 def _start(model: Model, start: Batch, dumps: Mapping[int, Array]) -> tuple[str | None, list[str]]:
@@ -288,7 +302,7 @@ def verify(
     attempts = [_Attempt(model, preset, start, read.values) for preset in presets]
     with progress(len(model.layers), "verifying") as advance:
         for number in range(len(model.layers)):
-            shared: dict[Any, Any] = {}
+            shared = _Shared()
             for attempt in attempts:
                 attempt.judge(number, shared)
             advance()
@@ -306,24 +320,19 @@ def verify(
     if not strays and not any(row.verdict in (OK, BAD) for row in rows):
         raise ValueError(" ".join([*read.notes, *unjudged, "No layer can be judged; dump more."]))
 
-    first, sound = best.first, [row for row in rows[: best.first] if row.verdict == OK]
+    sound = [row for row in rows[: best.first] if row.verdict == OK]
     fitting = tuple(
         a.preset.name for a in attempts if all(a.preset.name in r.presets for r in sound)
     )
-    lines = [f"All {len(sound)} judged layers are right, with the bytes of {one_of(fitting)}."]
-    if first is not None:
-        cause, why = _diagnose(best, rows[first])
-        equals = [a for a in attempts if a.rank == best.rank]
-        nearest = one_of(a.preset.name for a in equals if a.first == first)
-        lines = [
-            f"Layer {first}, {rows[first].operator}, is the first bad one: {rows[first].note}.",
-            *why,
-            f"{best.fitted} of {sum(r.checked > 0 for r in rows)} dumped layers fit {nearest}.",
-        ]
-        if rivals := [a.preset.name for a in equals if a.first != first]:
-            lines.append(f"As many fit {one_of(rivals)}, which blames another layer; pass like.")
+    judged = "The one judged layer is" if len(sound) == 1 else f"All {len(sound)} judged layers are"
+    lines = [f"{judged} right, with the bytes of {one_of(fitting)}."]
+    if best.first is not None:
+        bad = rows[best.first]
+        cause, why = _diagnose(best, bad)
+        lines = [f"Layer {bad.layer}, {bad.operator}, is the first bad one: {bad.note}."]
+        lines += [*why, *_nearest(attempts)]
     verdict = "\n".join([*read.notes, *strays, *lines, *unjudged])
-    ok = first is None and not strays
+    ok, values = best.first is None and not strays, best.known.values
     return Report(
-        ok, fitting, first, cause, best.preset.name, verdict, tuple(rows), best.known.values, best
+        ok, fitting, best.first, cause, best.preset.name, verdict, tuple(rows), values, best
     )

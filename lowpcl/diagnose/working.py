@@ -57,11 +57,7 @@ def _with_float_bias(acc: int, stage: FloatBias) -> Iterator[Row]:
     steps = (real + bias) * after + np.float32(stage.zero_point)
     yield "real sum", real, f"accumulator * {before!s} * {m!s}, in float32"
     yield "float bias", bias, "in real units"
-    yield (
-        "product",
-        (real + bias) * after,
-        f"their sum * {after!s}, or 1 / the output's scale",
-    )
+    yield "product", (real + bias) * after, f"their sum * {after!s}, or 1 / the output's scale"
     yield "zero point", steps, f"add {stage.zero_point}, in float32"
     yield "round", int(np.rint(steps)), "ties to even"
 

@@ -122,6 +122,19 @@ def test_it_goes_past_an_unsupported_layer(x):
     assert [row.verdict for row in report.layers].count("ok") == 5
 
 
+def test_explain_and_identify_go_past_an_unsupported_layer(x):
+    layers, x = [*DIGITS.layers], x[:1]
+    layers[1] = replace(layers[1], problem="it is custom")
+    model, right = replace(DIGITS, layers=tuple(layers)), boards.dumps_of(DIGITS, x)
+    given, y, at = {OUTPUTS[1]: right[OUTPUTS[1]]}, right[OUTPUTS[2]], (0, 1, 2, 3)
+    assert lowpcl.explain(model, x, at, layer=0).result == right[OUTPUTS[0]][at]
+    assert lowpcl.explain(model, x, at, layer=2, given=given).result == y[at]
+    assert "tflite-micro" in identify_layer(model, x, y, layer=2, given=given).presets
+    for number in (1, 2):
+        with pytest.raises(ValueError, match=r"layer 1, .* cannot run: it is custom"):
+            lowpcl.explain(model, x, at, layer=number)
+
+
 def test_an_onnx_model_in_its_own_layout_and_names(tmp_path):
     pytest.importorskip("onnx")
     model = lowpcl.load_onnx(data_path("onnx/net_qdq.onnx"))
