@@ -82,10 +82,7 @@ INLINE Output output_of_row(const Epilogue *e, long row) {
     return output;
 }
 
-INLINE VEC(int) finish_row(const Epilogue *e, const Columns *c, VEC(uint) sums, long row) {
-    return apply_stage(AS(int, sums + c->common), c->scale, output_of_row(e, row));
-}
-
 INLINE VEC(OUT_TYPE) finish(const Epilogue *e, const Columns *c, VEC(uint) mm, long row) {
-    return CONVERT(OUT_TYPE, finish_row(e, c, add_row_terms(e, c, mm, row), row));
+    const VEC(int) acc = AS(int, add_row_terms(e, c, mm, row) + c->common);
+    return CONVERT(OUT_TYPE, apply_stage(acc, c->scale, output_of_row(e, row)));
 }

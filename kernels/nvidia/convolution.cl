@@ -79,31 +79,38 @@ INLINE void gather_tile(Ring *ring, __global const B_TYPE *image, const Image *i
 // Scratch holds a line of 64 bytes for each pixel. Its pieces are permuted, to avoid bank conflicts.
 INLINE uint in_lines(int pixel, int piece) { return pixel * 64 + (piece ^ pixel / 2 % 4) * 16; }
 
-// The rule "double" has a shorter form if an accumulator can be doubled, and its shift goes right.
+// The rule "double" has a shorter form if an accumulator can be doubled, and its shift goes right,
+// but not so far that the zero point, shifted left, would leave a word.
 INLINE bool is_mild(const Epilogue *epilogue, const Columns *column) {
-    return column->scale.shift > 0 && (long)epilogue->scalars.k * 255 * 255 + abs(as_int(column->common)) < 1 << 30;
+    const long largest = (long)epilogue->scalars.k * 255 * 255 + abs(as_int(column->common));
+    return column->scale.shift > 0 && column->scale.shift < 22 && largest < 1 << 30;
 }
 
-// The upper word of 2 acc * multiplier + 2^31 is the first rounding's result. Half is added for the
-// second, less 1 for a negative acc, so that its tie goes away from zero.
-INLINE int finish_mild(const Epilogue *epilogue, const Columns *column, uint sum) {
-    const Output output = epilogue->scalars.output;
+// The upper word of 2 acc * multiplier + 2^31 is the first rounding's result. It gains the zero
+// point, and half for the second rounding, less 1 for a negative acc: that tie goes away from zero.
+INLINE int scale_mild(Output output, const Columns *column, uint sum) {
+    const int shift = column->scale.shift, added = (2 * output.offset + 1) * (1 << (shift - 1));
     int y;
     __asm__("{ .reg .s32 x, low; mad.lo.s32 x, %1, 2, %2; mad.lo.cc.s32 low, x, %3, 0x80000000; "
             "madc.hi.s32 %0, x, %3, %4; shr.s32 x, x, 31; add.s32 %0, %0, x; }"
-            : "=r"(y) : "r"(sum), "r"(2 * column->common), "r"(column->scale.multiplier), "r"(1 << (column->scale.shift - 1)));
-    return bound_int((y >> column->scale.shift) + output.offset, output.min, output.max);
+            : "=r"(y) : "r"(sum), "r"(2 * column->common), "r"(column->scale.multiplier), "r"(added));
+    return y >> shift;
 }
 
 // A lane has channels c and c + 8 of two pixels in every eight. They go to scratch as pairs of bytes.
 INLINE void finish_tile(const Epilogue *epilogue, const Columns columns[2], const uint *sums, uint scratch, int pixels,
                         const bool mild) {
+    const Output output = epilogue->scalars.output;
     UNROLL for (int pixel = 0; pixel < WIDTH; pixel += 32, sums += 16) {
         if (pixel / 64 * 64 >= pixels) continue;  // this also keeps the compiler from starting on all sums at once
-        uint y[16], words[4];
+        int y[16];
+        uint words[4];
         UNROLL for (int i = 0; i < 16; i++)
-            y[i] = mild ? finish_mild(epilogue, &columns[i / 2 % 2], sums[i]) : finish_columns(epilogue, &columns[i / 2 % 2], sums[i]);
-        UNROLL for (int i = 0; i < 4; i++) words[i] = low_bytes(y[4 * i], y[4 * i + 2], y[4 * i + 1], y[4 * i + 3]);
+            y[i] = mild ? scale_mild(output, &columns[i / 2 % 2], sums[i]) : finish_columns(epilogue, &columns[i / 2 % 2], sums[i]);
+        UNROLL for (int i = 0; i < 4; i++) {
+            const int4 four = {y[4 * i], y[4 * i + 2], y[4 * i + 1], y[4 * i + 3]};
+            words[i] = mild ? bounded_bytes(four, output.min, output.max) : low_bytes(four.x, four.y, four.z, four.w);
+        }
         store_transposed(scratch + in_lines(LANE, WARP % 4) + pixel * 64, words);
     }
 }

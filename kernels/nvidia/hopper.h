@@ -89,6 +89,16 @@ INLINE void store_transposed(uint address, const uint words[4]) {
                  :: "r"(address), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]) : "memory");
 }
 
+// Four ints, each clamped, as bytes. Hopper clamps two halves of a word at once.
+INLINE uint bounded_bytes(int4 x, int low, int high) {
+    uint word;
+    __asm__(HOPPER_ONLY "{ .reg .b32 a, b; cvt.pack.sat.s16.s32 a, %2, %1; cvt.pack.sat.s16.s32 b, %4, %3; "
+            "max.s16x2 a, a, %5; max.s16x2 b, b, %5; min.s16x2 a, a, %6; min.s16x2 b, b, %6; prmt.b32 %0, a, b, 0x6420; }\n"
+            : "=r"(word)
+            : "r"(x.x), "r"(x.y), "r"(x.z), "r"(x.w), "r"(pick_bytes(low, 0, 0x1010)), "r"(pick_bytes(high, 0, 0x1010)));
+    return word;
+}
+
 // A barrier among the four warps that share a wgmma.
 INLINE void sync_team(int team) { HOPPER("bar.sync %0, 128;", "r"(team + 1)); }
 

@@ -32,12 +32,16 @@ INLINE void store_four(int4 x, __global OUT_TYPE *p) {
     write_words(&word, p, 1);
 }
 
+// Real results have a scale for each of a lane's rows.
+INLINE void load_rows(Output outputs[8], const Epilogue *epilogue, long top, int rows) {
+    UNROLL for (int i = 0; i < 8; i++) outputs[i] = output_of_row(epilogue, top + min(FIRST_ROW + 2 * i, rows - 1));
+}
+
 // `aligned` promises a whole part in which each four outputs are aligned.
-INLINE void store_part(const Epilogue *epilogue, const Columns *columns, __local uint *scratch,
-                       __global OUT_TYPE *corner, long row_step, long top, int rows, int width, bool aligned) {
+INLINE void store_part(const Output outputs[8], const Columns *columns, __local uint *scratch,
+                       __global OUT_TYPE *corner, long row_step, int rows, int width, bool aligned) {
     int4 results[8];
-    UNROLL for (int i = 0; i < 8; i++)
-        results[i] = finish_row(epilogue, columns, FOUR(i), top + min(FIRST_ROW + 2 * i, rows - 1));
+    UNROLL for (int i = 0; i < 8; i++) results[i] = apply_stage(as_int4(FOUR(i) + columns->common), columns->scale, outputs[i]);
     if (aligned) {
         corner += FIRST_ROW * row_step + COLUMN;
         UNROLL for (int i = 0; i < 8; i++, corner += 2 * row_step) store_four(results[i], corner);
@@ -60,12 +64,14 @@ INLINE void store_part(const Epilogue *epilogue, const Columns *columns, __local
 INLINE void store_whole_parts(const Epilogue *epilogue, const uint *sums, int down, int right, __local uint *scratch,
                               __global OUT_TYPE *corner, long row_step, long top, long left, const bool aligned) {
     Columns columns = load_columns(epilogue, left + COLUMN, WHOLE), next = columns;
+    Output outputs[8];
     UNROLL for (int part = 0; part < 4; part++, corner += down * row_step + right, columns = next) {
+        if (down || part == 0) load_rows(outputs, epilogue, top + part * down, 16);
         sync_warp();
         put_part_if(true, scratch, sums + 32 * part);
         if (right && part < 3) next = load_columns(epilogue, left + (part + 1) * right + COLUMN, WHOLE);
         sync_warp();
-        store_part(epilogue, &columns, scratch, corner, row_step, top + part * down, 16, 64, aligned);
+        store_part(outputs, &columns, scratch, corner, row_step, 16, 64, aligned);
     }
 }
 
@@ -83,13 +89,15 @@ INLINE void store_sums(const Epilogue *epilogue, const uint *sums, int down, int
     _Pragma("unroll 1") for (int part = 0; part < 4 && top < m && left < n; part++, top += down, left += right) {
         const int rows = real_elements(top, 16, m), width = real_elements(left, 64, n);
         const Columns columns = load_columns(epilogue, left + COLUMN, real_elements(COLUMN, 4, width));
+        Output outputs[8];
+        load_rows(outputs, epilogue, top, rows);
         sync_warp();
         UNROLL for (int p = 0; p < 4; p++) put_part_if(p == part, scratch, sums + 32 * p);
         sync_warp();
         if (has_row_terms(epilogue))
             UNROLL for (int i = 0; i < 8; i++)
                 FOUR(i) = add_row_terms(epilogue, &columns, FOUR(i), top + min(FIRST_ROW + 2 * i, rows - 1));
-        store_part(epilogue, &columns, scratch, out + top * row_step + left, row_step, top, rows, width,
+        store_part(outputs, &columns, scratch, out + top * row_step + left, row_step, rows, width,
                    aligned && rows == 16 && width == 64);
     }
 }

@@ -116,6 +116,18 @@ def test_every_rounding_on_ties_and_extremes(hopper, rng, rounding):
     check_among_noise(rng, x, w, window, 1, bias.astype(np.int32), stage, 16)
 
 
+@pytest.mark.parametrize(("dtype", "zero_point"), [("int8", -128), ("int8", 3), ("uint8", 255)])
+def test_ties_of_the_short_form_at_every_shift(hopper, rng, dtype, zero_point):
+    """A warp takes that form only if all its 16 channels can. Each bias is at a tie."""
+    shift = np.arange(1, 25).repeat(16)
+    x = rng.integers(-2, 3, (1, 16, 16, 16), "int8")
+    w = np.eye(16, dtype="int8")[np.arange(len(shift)) % 16, None, None]
+    reach = np.minimum(255, 2 ** (28 - shift))
+    bias = ((2 * rng.integers(-reach, reach) + 1) << shift).astype(np.int32)
+    stage = lowpcl.FixedPoint(np.full_like(shift, 2**30), shift, zero_point, dtype)
+    check_among_noise(rng, x, w, check_window((16, 16), (1, 1), 1, 0), 0, bias, stage, 16)
+
+
 @pytest.mark.parametrize(("size", "w_zero_point"), [(3, 0), (17, 0), (3, 5)])
 def test_conv2d_takes_it_where_it_can(hopper, rng, size, w_zero_point):
     x = lowpcl.QArray(random_values(rng, (2, 9, 9, 3), "uint8"), 0.1, 120)
