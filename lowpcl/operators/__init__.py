@@ -6,6 +6,7 @@ the recipe for a new operator.
 
 from . import (  # noqa: F401
     activations,
+    blocks,
     composite,
     extremes,
     gather,

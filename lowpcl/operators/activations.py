@@ -150,7 +150,7 @@ def _short_multiplier(real: Array) -> tuple[int, int]:
 class HardSwish(Unary):
     """x times a gate, clip(x / 6 + 1/2, 0, 1). TFLite computes both in 16 bits."""
 
-    name, quantized_types = "hard_swish", BYTE_TYPES
+    name, quantized_types, float_case = "hard_swish", BYTE_TYPES, "float32"
 
     def plain(self, x: Array) -> Array:
         return np.asarray(x * np.clip(x + 3, 0, 6) / 6)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..core import checks
-from ..core.checks import INT16, INT32_MAX, QUANTIZED_TYPES, Array, Shape
+from ..core.checks import INT16, INT32_MAX, QUANTIZED_TYPES, UINT8, Array, Shape
 from ..core.operands import check_image, check_quantized, check_rank, check_to
 from ..core.presets import Rulebook
 from ..core.products import exact_product, safe_terms
@@ -46,6 +46,7 @@ class TransposeConv2D(WeightedLayer):
 
     That is a plain convolution, with w mirrored, of x with its pixels spread out. `shape` is the
     result's: by default, the smallest from which a convolution with these options gives x's.
+    `computed` says that the file works that shape out, where it could have stored it.
     """
 
     name = "transpose_conv2d"
@@ -53,6 +54,7 @@ class TransposeConv2D(WeightedLayer):
     padding: Padding = "valid"
     shape: Shape | None = None
     activation: str | None = None
+    computed: bool = False
 
     def __post_init__(self) -> None:
         check_activation(self.activation)
@@ -61,7 +63,11 @@ class TransposeConv2D(WeightedLayer):
             self._set(shape=checks.as_sizes("shape", self.shape, 1))
 
     def cases(self, x: TensorInfo, w: TensorInfo) -> list[str]:
-        return ["gaps"] * bool(np.any(np.asarray(self.stride) > w.shape[1:3]))
+        is_irregular = self.computed or np.any(np.asarray(self.stride) > w.shape[1:3])
+        return ["irregular_uint8" if x.dtype == UINT8 else "irregular"] * bool(is_irregular)
+
+    def run(self, y: TensorInfo, w: TensorInfo) -> int:
+        return y.size if w.dtype == UINT8 and w.params == w.per_tensor else y.shape[-1]
 
     def spread_size(self, x: TensorInfo) -> Pair:
         height, width = (np.array(x.shape[1:3]) - 1) * self.stride + 1

@@ -3,14 +3,14 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, product
 from typing import ClassVar
 
 import numpy as np
 
 from ..core import checks
 from ..core.checks import INT32_MAX, QUANTIZED_TYPES, Array, DType, Shape
-from ..core.operands import check_quantized, check_to
+from ..core.operands import check_quantized, check_rank, check_to
 from ..core.presets import Rulebook
 from ..core.tensors import TensorInfo
 from ..core.values import QParams, check_axis
@@ -219,3 +219,35 @@ class PadV2(Pad):
     """TFLite's name for a pad with a `fill`."""
 
     name = "pad_v2"
+
+
+@dataclass(frozen=True)
+class MirrorPad(Pad):
+    """As numpy's mode "reflect", or "symmetric", which repeats the edge too."""
+
+    name = "mirror_pad"
+    symmetric: bool = False
+
+    def spelled_out(self, x: TensorInfo) -> dict[str, object]:
+        return {"widths": self.pairs(x), "symmetric": self.symmetric}
+
+    def infer(self, x: TensorInfo, *, to: QParams | None) -> TensorInfo:  # type: ignore[override]
+        check_rank("x", x)
+        sides = zip(x.shape, self.pairs(x), strict=True)
+        if any(max(ends) >= size + bool(self.symmetric) for size, ends in sides):
+            raise ValueError(f"widths is {self.widths}, more than shape {x.shape} can mirror")
+        return super().infer(x, to=to)
+
+    def _parts(self, size: int, before: int, after: int) -> Iterator[tuple[slice, slice]]:
+        """Along one axis: a stretch of the result, and the stretch of x that goes there."""
+        skip = 0 if self.symmetric else 1
+        yield slice(before, before + size), slice(None)
+        if before:
+            yield slice(before - 1, None, -1), slice(skip, skip + before)
+        if after:
+            yield slice(-1, -1 - after, -1), slice(size - skip - after, size - skip)
+
+    def plan(self, book: Rulebook, y: TensorInfo, x: TensorInfo, *unused: TensorInfo) -> Step:
+        axes = [self._parts(n, *ends) for n, ends in zip(x.shape, self.pairs(x), strict=True)]
+        boxes = [tuple(zip(*parts, strict=True)) for parts in product(*axes)]
+        return Copies(y, lambda y, x: [Copy(y[target], x[source]) for target, source in boxes])

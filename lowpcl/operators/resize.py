@@ -141,9 +141,13 @@ define_rules(
 )
 
 
+@dataclass(frozen=True)
 class ResizeBilinear(Resize):
+    """`computed` says that the file works `size` out, where it could have stored it."""
+
     name = "resize_bilinear"
     refused: ClassVar[dict[str, tuple[DType, ...]]] = {"tflite-micro": (UINT8, INT16)}
+    computed: bool = False
 
     def infer(self, x: TensorInfo, *, to: QParams | None) -> TensorInfo:
         check_quantized("x", x, QUANTIZED_TYPES)
@@ -175,5 +179,7 @@ class ResizeBilinear(Resize):
 
     def plan(self, book: Rulebook, y: TensorInfo, x: TensorInfo) -> Step:
         rounding = book.rule(self.name, x.dtype.name).rounding
+        if rounding == "up" and self.computed:  # XNNPACK takes only a stored size
+            rounding = book.rule(self.name, x.dtype.name, declined=True).rounding
         rows, columns = (self._taps(book, rounding, x.shape[i], y.shape[i]) for i in (1, 2))
         return on_bytes(Resample(y, x.shape, rows, columns, rounding), x)

@@ -46,6 +46,10 @@ class WeightedLayer(Operator):
         """Those of this operator alone, for which a preset may have rules."""
         return []
 
+    def run(self, y: TensorInfo, w: TensorInfo) -> int:
+        """How many results in a row a runtime's vector code cuts into groups."""
+        return y.shape[-1]
+
     def misfit(self, x: TensorInfo, w: TensorInfo, wanted: str) -> ValueError:
         return ValueError(f"w has shape {w.shape} and x has shape {x.shape}; make w {wanted}")
 
@@ -133,11 +137,13 @@ class WeightedLayer(Operator):
             chosen, added = replace(rule, rounding=rounding), 0 if real_bias is None else real_bias
             return weighted_stage(self.name, chosen, scales, y.per_tensor, self.activation, added)
 
-        step = self.summing(rule, y, x, w, split_by(book, rule, y.shape[-1], stage))
+        step = self.summing(rule, y, x, w, split_by(book, rule, self.run(y, w), stage))
         if real_bias is not None:
             step = replace(step, own_bias=integer_bias(rule, scales, real_bias))
         if _sums_in_64_bits(x, bias):
             step = replace(step, overflow="widen")
+        if step.stages.run not in (1, y.shape[-1]):  # the kernels tell only channels apart
+            return Formula(step.compute_across_pixels)
         return Formula(step.compute) if x.dtype == INT16 else step
 
 

@@ -47,6 +47,7 @@ _TORCH = {
     **{f"torch-{engine}/16x8": Rule("none") for engine in ("fbgemm", "onednn", "qnnpack")},
 }
 _IN_EIGHTS = Rule("double_up", group=8, leftover="double")
+_IN_SIXTEENS = Rule("double_up", group=16, leftover="double")
 _MISREAD = Rule("double", inexact="it reads an int32 bias as int64")
 _DEPARTURES = {
     "fully_connected": {
@@ -64,16 +65,18 @@ _DEPARTURES = {
     "transpose_conv2d": {
         "tflite-micro/16x8_int32": _MISREAD,
         "litert-optimized": _IN_EIGHTS,
-        "litert-optimized/uint8": Rule("double_up", inexact="up to 15 last values round as double"),
+        "litert-optimized/uint8": _IN_SIXTEENS,
+        "xnnpack/irregular_uint8": _IN_SIXTEENS,
     },
     "batch_matmul": {"litert-optimized": Rule("double")},
 }
+_WIDE_CASES = ("16x8_no_bias", "16x8", "16x8_int32")
 # The cases that XNNPACK leaves to LiteRT's optimized kernels.
 _DECLINED = {
-    "fully_connected": ("16x8_no_bias", "16x8", "16x8_int32", "asymmetric"),
+    "fully_connected": (*_WIDE_CASES, "asymmetric"),
     "conv2d": ("16x8", "16x8_int32", "int4"),
     "depthwise_conv2d": ("16x8", "int4"),
-    "transpose_conv2d": ("16x8", "16x8_int32", "gaps"),
+    "transpose_conv2d": ("16x8", "16x8_int32", "irregular"),
     "batch_matmul": ("16x8", "asymmetric"),
 }
 for _operator, _departures in _DEPARTURES.items():
@@ -87,7 +90,7 @@ for _operator, _departures in _DEPARTURES.items():
         (*SCALING_ROUNDINGS, "bias_first", "bias_last", "none"),
         _rules,
         multipliers=(*MULTIPLIER_FORMS, "16_bits", "reciprocal"),
-        cases=("16x8_no_bias", "16x8", "16x8_int32", "grouped", "int4", "asymmetric", "gaps"),
+        cases=(*_WIDE_CASES, "grouped", "int4", "asymmetric", "irregular", "irregular_uint8"),
     )
 
 

@@ -124,3 +124,8 @@ class WeightedSum(Step):
         for _, channels, stage in self.parts():
             y[..., channels] = scale(exact[..., channels], stage)
         return y
+
+    def compute_across_pixels(self, x: Array, w: Array, bias: Array | None = None) -> Array:
+        """For `stages` that are split along the whole result, and not along its channels."""
+        check_accumulators(exact := self.accumulators(x, w, bias))
+        return self.stages.apply(lambda stage, sums: apply_stage(sums, stage), exact)

@@ -11,7 +11,8 @@ from ...core import checks
 from ...core.checks import INT32, Shape
 from ...core.files import PathLike
 from ...core.tensors import TensorInfo
-from ...operators.base import several, with_defaults
+from ...operators.base import OPERATORS, several, with_defaults
+from ...operators.weighted import WeightedLayer
 from ..graph import Model
 from ..layers import Layer, check_layer_tensors, infer, usual_step
 from ..loading import InputShapes, resized_inputs
@@ -29,6 +30,7 @@ class _Reader:
         self.is_setup = number != 0  # it runs once, and only sets variables
         self.tensors: dict[int, TensorInfo] = {}
         self.problems: dict[int, str] = {}  # of tensors
+        self.folded: set[int] = set()  # constants that the runtime computes
         self.inputs = self.use(self.graph.indices("Inputs"))
         resized = resized_inputs({i: self.tensors[i] for i in self.inputs}, input_shapes)
         self.tensors |= resized
@@ -83,7 +85,7 @@ class _Reader:
             elif role not in options:
                 raise ValueError(f"its {role} is computed, where lowpcl needs a constant")
         if row.operator == "reshape":
-            options["shape"] = self.new_shape(options["shape"], outputs[0])
+            options["shape"] = self.new_shape(options["shape"], inputs[0], outputs[0])
         if row.operator == "cast":
             options["dtype"] = self.tensors[outputs[0]].dtype.name
         if row.operator == "quantize":
@@ -93,8 +95,17 @@ class _Reader:
             options["intermediate"] = self.stored_parameters(operator.indices("Intermediates")[4:])
         ordered = tuple(operands[role] for role in sorted(operands, key=lambda r: (r < 0, r)))
         options = with_defaults(row.operator, options)
+        if "computed" in options:
+            options["computed"] = not self.folded.isdisjoint(inputs)
+        if issubclass(OPERATORS[row.operator], WeightedLayer) and len(ordered) == 3:
+            self.flatten(ordered[2])
         layer = Layer(row.operator, ordered, outputs[0], options, tuple(outputs[1:]))
         return self.variables.update_in_place(layer, layer.definition.states)
+
+    def flatten(self, bias: int) -> None:
+        """Runtimes only count the values of a bias, so files give it all sorts of shapes."""
+        if (tensor := self.tensors[bias]).data is not None and len(tensor.shape) != 1:
+            self.tensors[bias] = replace(tensor, shape=(tensor.size,), data=tensor.data.ravel())
 
     def stored_parameters(self, indices: Sequence[int]) -> tuple[float, int] | None:
         """The first scale and zero point among tensors to which a model gives none."""
@@ -104,10 +115,11 @@ class _Reader:
                 return found.vector("Scale")[0], int(found.vector("ZeroPoint")[:1].sum())
         return None
 
-    def new_shape(self, asked: Sequence[int], result: int) -> Shape:
+    def new_shape(self, asked: Sequence[int], source: int, result: int) -> Shape:
         """Converters leave a RESHAPE's own shape in many states, so its result's counts first."""
         stored = self.tensors[result].shape
         trusted = stored and not self.shapes_changed and not self.is_open(result, 1)
+        trusted = trusted and self.tensors[result].size == self.tensors[source].size
         return stored if trusted or not asked else checks.as_sizes("shape", asked)
 
     def check(self, layer: Layer) -> None:
@@ -155,6 +167,7 @@ class _Reader:
         values = several(step.compute(*(x.data for x in operands)))
         for index, y, data in zip(layer.outputs, results, values, strict=True):
             self.tensors[index] = replace(y, data=data)
+        self.folded.update(layer.outputs)
         return True
 
     def fold_shape(self, operator: Guarded) -> None:
@@ -162,6 +175,7 @@ class _Reader:
         y = self.tensors[result]
         data = np.array(self.tensors[source].shape, np.int64).astype(y.dtype)
         self.tensors[result] = replace(y, shape=data.shape, data=data)
+        self.folded.add(result)
 
     def use_variable(self, operator: Guarded, opcode: str) -> list[Layer]:
         variables = self.variables

@@ -123,6 +123,9 @@ ROWS = {
         "batch_matmul", 2, "BatchMatMulOptions", {"transpose_a": "AdjX", "transpose_b": "AdjY"}
     ),
     "PADV2": Row("pad_v2", inputs=(0, "widths", 1)),
+    "MIRROR_PAD": Row("mirror_pad", 2, "MirrorPadOptions", {"symmetric": "Mode"}, (0, "widths")),
+    "SPACE_TO_BATCH_ND": Row("space_to_batch", inputs=(0, "block", "widths")),
+    "BATCH_TO_SPACE_ND": Row("batch_to_space", inputs=(0, "block", "widths")),
     "SQUEEZE": Row("squeeze", 1, "SqueezeOptions", {"axes": "SqueezeDims"}),
     "EXPAND_DIMS": Row("expand_dims", 1, inputs=(0, "axis")),
     "TRANSPOSE": Row("transpose", inputs=(0, "order")),
