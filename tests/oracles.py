@@ -67,30 +67,47 @@ def live_tensors(data, like, inputs, tensors):
     return _litert(data, inputs, tensors, like)
 
 
-def live_stream(data, like, inputs, tensor=None):
-    """The output, or another tensor, after each call of one interpreter on a model's one input."""
-    require_x86()
+def edited(data, change):
+    """A file after change(model, graph), on LiteRT's own view of it."""
     schema = pytest.importorskip("ai_edge_litert.schema_py_generated")
     model, builder = schema.ModelT.InitFromPackedBuf(data), flatbuffers.Builder()
-    if tensor is not None:
-        model.subgraphs[0].outputs, model.signatureDefs = [tensor], None
+    change(model, model.subgraphs[0])
     builder.Finish(model.Pack(builder), b"TFL3")
-    data, results = bytes(builder.Output()), []
+    return bytes(builder.Output())
+
+
+def with_outputs(data, tensors):
+    def change(model, graph):
+        graph.outputs, model.signatureDefs = list(tensors), None
+
+    return edited(data, change)
+
+
+def live_calls(data, like, calls, count):
+    """The first `count` outputs after each call of one interpreter. A call is a list of inputs."""
+    require_x86()
     if like == "tflite-micro":
         runtime = pytest.importorskip("tflite_micro.python.tflite_micro.runtime")
-        micro = runtime.Interpreter.from_bytes(data, arena_size=1 << 22)
-        for x in inputs:
-            micro.set_input(x, 0)
+        micro = runtime.Interpreter.from_bytes(data, arena_size=1 << 25)
+        for inputs in calls:
+            for position, x in enumerate(inputs):
+                micro.set_input(x, position)
             micro.invoke()
-            results.append(micro.get_output(0).copy())
-        return results
-    interpreter, graph = _interpreter(data, like), model.subgraphs[0]
+            yield [micro.get_output(position).copy() for position in range(count)]
+        return
+    interpreter = _interpreter(data, like)
     interpreter.allocate_tensors()
-    for x in inputs:
-        interpreter.set_tensor(graph.inputs[0], x)
+    for inputs in calls:
+        for detail, x in zip(interpreter.get_input_details(), inputs, strict=True):
+            interpreter.set_tensor(detail["index"], x)
         interpreter.invoke()
-        results.append(interpreter.get_tensor(graph.outputs[0]))
-    return results
+        yield [interpreter.get_tensor(d["index"]) for d in interpreter.get_output_details()[:count]]
+
+
+def live_stream(data, like, inputs, tensor=None):
+    """The output, or another tensor, after each call of one interpreter on a model's one input."""
+    data = data if tensor is None else with_outputs(data, [tensor])
+    return [y for (y,) in live_calls(data, like, [[x] for x in inputs], 1)]
 
 
 def live_run(model, x, like):

@@ -1,47 +1,37 @@
 """Reading and writing .tflite files, and refusing those that cannot run."""
 
-import contextlib
+import copy
+import pickle
+import re
+from dataclasses import fields
+from pathlib import Path
 
-import flatbuffers
 import numpy as np
 import pytest
-from oracles import TFLITE_LIKES, live_tensors
+from networks import NETWORKS
+from oracles import TFLITE_LIKES, edited, from_bytes, live_tensors
 from support import assert_same, random_values
 
 import lowpcl
 from lowpcl import Model, QArray, QParams, reference
+from lowpcl.models.tflite.schema import ROWS
+from lowpcl.models.tflite.variables import VARIABLE_OPCODES
 from lowpcl.models.tflite.write import to_bytes
+from lowpcl.operators.base import OPERATORS
 
 DIGITS = to_bytes(lowpcl.digits_model())
+MANUAL_SECTIONS = ("What loads", "Building a model")
 
 
-@pytest.fixture
-def load(tmp_path):
-    def from_bytes(data):
-        (tmp_path / "model.tflite").write_bytes(data)
-        return lowpcl.load_tflite(tmp_path / "model.tflite")
-
-    return from_bytes
-
-
-def edited(change):
-    """The digits model, after change(model, graph) on LiteRT's own view of the file."""
-    schema = pytest.importorskip("ai_edge_litert.schema_py_generated")
-    model, builder = schema.ModelT.InitFromPackedBuf(DIGITS), flatbuffers.Builder()
-    change(model, model.subgraphs[0])
-    builder.Finish(model.Pack(builder), b"TFL3")
-    return bytes(builder.Output())
-
-
-def test_a_saved_model_loads_as_it_was(load, rng):
+def test_a_saved_model_loads_as_it_was(rng):
     w = QArray(random_values(rng, (4, 2, 3, 2), "uint8"), 0.01, 120)
     model = Model.start((1, 5, 6, 2), QParams(0.1, 99, "uint8"))
     model = model.then("conv2d", w, stride=(1, 2), padding=((1, 0), (2, 1)), activation="relu6")
     model = (
         model.then("pool2d", kind="avg", size=(2, 1)).then("mean", axis=-2).then("softmax", beta=2)
     )
-    loaded, x = load(to_bytes(model)), random_values(rng, (2, 5, 6, 2), "uint8")
-    assert repr(loaded) == repr(model) == repr(load(to_bytes(loaded)))
+    loaded, x = from_bytes(to_bytes(model)), random_values(rng, (2, 5, 6, 2), "uint8")
+    assert repr(loaded) == repr(model) == repr(from_bytes(to_bytes(loaded)))
     for index, expected in reference.trace(model, x).items():
         assert_same(reference.trace(loaded, x)[index], expected)
 
@@ -70,24 +60,35 @@ def test_a_model_keeps_its_own_weights():
     assert reference.run(model, np.int8([[5]])).item() == 10
 
 
+@pytest.mark.parametrize("again", [copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m))])
+def test_a_copied_models_weights_cannot_change(again):
+    constants = [t for t in again(lowpcl.digits_model()).tensors.values() if t.data is not None]
+    assert len(constants) == 8
+    for tensor in constants:
+        with pytest.raises(ValueError, match="read-only"):
+            tensor.data[...] = 0
+        with pytest.raises(ValueError, match="WRITEABLE"):
+            tensor.data.flags.writeable = True
+
+
 @pytest.mark.parametrize("like", TFLITE_LIKES)
 @pytest.mark.parametrize("absent", [[], [-1]])
-def test_a_layer_without_bias(ops, load, rng, like, absent):
+def test_a_layer_without_bias(ops, rng, like, absent):
     def drop_bias(model, graph):
         graph.operators[4].inputs = [*graph.operators[4].inputs[:2], *absent]
         graph.outputs = graph.operators[4].outputs
 
-    data, x = edited(drop_bias), random_values(rng, (1, 8, 8, 1), "int8")
-    model = load(data)
+    data, x = edited(DIGITS, drop_bias), random_values(rng, (1, 8, 8, 1), "int8")
+    model = from_bytes(data)
     assert_same(ops.run(model, x, like=like), live_tensors(data, like, [x], model.outputs)[0])
 
 
-def test_a_pruned_channel_with_scale_zero(load, rng):
+def test_a_pruned_channel_with_scale_zero(rng):
     def prune(model, graph):
         found = graph.tensors[graph.operators[0].inputs[1]].quantization
         found.scale = [0, *found.scale[1:]]
 
-    model = load(edited(prune))
+    model = from_bytes(edited(DIGITS, prune))
     traced = reference.trace(model, random_values(rng, (1, 8, 8, 1), "int8"))
     assert np.all(traced[model.layers[0].output].values[..., 0] == -128)
 
@@ -125,48 +126,79 @@ def set_tensor(index, **fields):
         (lambda model, graph: setattr(graph, "outputs", [999]), "truncated or damaged"),
     ],
 )
-def test_a_model_that_cannot_run_says_why(load, change, message):
+def test_a_model_that_cannot_run_says_why(change, message):
     with pytest.raises(ValueError, match=message):
-        load(edited(change))
+        from_bytes(edited(DIGITS, change))
 
 
 @pytest.mark.parametrize("data", [b"", b"TFL3", b"version https://git-lfs", b"\x93NUMPY\x01\x00"])
-def test_a_file_that_is_no_model(load, data):
+def test_a_file_that_is_no_model(data):
     with pytest.raises(ValueError, match=r"model\.tflite is not a \.tflite model"):
-        load(data)
+        from_bytes(data)
 
 
-def test_a_truncated_file(load):
+def test_a_truncated_file():
     for size in (8, 9, 30, *range(99, len(DIGITS), 97), len(DIGITS) - 1):
         with pytest.raises(ValueError, match="truncated"):
-            load(DIGITS[:size])
+            from_bytes(DIGITS[:size])
 
 
-def test_mutated_files_run_or_raise_a_value_error(load, rng):
-    w = QArray(random_values(rng, (2, 2, 2, 2), "int8"), [0.01, 0.02], axis=0)
-    model = Model.start((1, 4, 4, 2)).then("quantize", to=QParams(0.1)).then("conv2d", w, padding=1)
-    model = model.then("depthwise_conv2d", QArray(w.values[:1], 0.01), padding="same")
-    model = model.then("add", model.outputs[0]).then("pool2d", kind="max", size=2, padding="same")
-    model = model.then("mean", axis=1).then("reshape", shape=(1, 6))
-    model = model.then("fully_connected", QArray(np.ones((2, 6), np.int8))).then("softmax")
-    original, refused = np.frombuffer(to_bytes(model.then("dequantize")), np.uint8), 0
-    for _ in range(400):
-        data = original.copy()
-        for place in rng.integers(len(data) // 4, size=rng.integers(1, 3)):
-            if rng.random() < 0.5:
-                data[4 * place + rng.integers(4)] = rng.integers(256)
-            else:
-                data.view("<i4")[place] = rng.choice([-1, 0, 1, 2, 7, 2**20, 2**31 - 1, -(2**31)])
+def test_the_small_networks_have_every_operator(rng):
+    opcodes = {layer.opcode for network in NETWORKS for layer in network(rng).layers}
+    assert opcodes == {*ROWS} - {"FILL"}  # which is written as BROADCAST_TO
+
+
+@pytest.mark.parametrize("network", NETWORKS)
+def test_every_operator_is_saved_and_loaded_and_runs_in_both_facades(rng, network):
+    model = network(rng)
+    x = rng.normal(0, 50, model.tensors[0].shape).astype(model.tensors[0].dtype)
+    expected, traced = reference.trace(model, x), lowpcl.trace(from_bytes(to_bytes(model)), x)
+    for layer in model.layers:
+        assert_same(traced[layer.output], expected[layer.output])
+
+
+def mutated(rng, original):
+    data = np.frombuffer(original, np.uint8).copy()
+    words = data.view("<i4")
+    likely_sizes = np.flatnonzero((words > 0) & (words < 12))
+    for kind in rng.integers(3, size=rng.integers(1, 3)):
+        if kind == 0:
+            data[rng.integers(len(data))] = rng.integers(256)
+        else:
+            place = rng.choice(likely_sizes if kind == 1 else len(words))
+            words[place] = rng.choice([-1, 0, 1, 2, 7, 2**20, 2**31 - 1, -(2**31)])
+    return data.tobytes()
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("count", [100, pytest.param(3000, marks=pytest.mark.sweep)])
+@pytest.mark.parametrize("network", NETWORKS)
+def test_mutated_files_run_or_raise_a_value_error(rng, network, count):
+    original, refused = to_bytes(network(rng)), 0
+    for _ in range(count):
         try:
-            loaded = load(data.tobytes())
+            model = from_bytes(mutated(rng, original), strict=False)
         except ValueError as error:
             assert "model.tflite" in str(error)
             refused += 1
             continue
-        x = [np.zeros(loaded.tensors[i].shape, loaded.tensors[i].dtype) for i in loaded.inputs]
-        with contextlib.suppress(OverflowError):  # of a huge bias
-            reference.run(loaded, x if len(x) > 1 else x[0])
-    assert 80 < refused < 380
+        x = [np.ones(model.tensors[i].shape, model.tensors[i].dtype) for i in model.inputs]
+        try:
+            reference.trace(model, x if len(x) > 1 else x[0])
+        except (ValueError, OverflowError) as error:  # such as a huge bias, or a divisor of 0
+            assert str(error).startswith("layer ")
+    assert 0.2 < refused / count < 0.9
+
+
+def test_the_manual_lists_what_loads_and_what_then_takes():
+    manual = (Path(__file__).parents[2] / "docs/models.md").read_text(encoding="utf-8")
+    loads, builds = (manual.split(f"## {h}\n")[1].split("\n## ")[0] for h in MANUAL_SECTIONS)
+    rows = "".join(re.findall(r"^\|.*", loads, re.MULTILINE))
+    assert {*re.findall(r"\b[A-Z][A-Z_\d]{2,}\b", rows)} == {*ROWS, *VARIABLE_OPCODES, "SHAPE"}
+    for operator in {row.operator for row in ROWS.values()}:
+        row = re.search(rf"^\|[^|]*`{operator}`.*", builds, re.MULTILINE)
+        assert row, f"add {operator} to the table of operators that `then` takes"
+        assert not [f.name for f in fields(OPERATORS[operator]) if f"`{f.name}`" not in row[0]]
 
 
 @pytest.mark.parametrize(

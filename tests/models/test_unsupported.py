@@ -1,0 +1,111 @@
+"""Layers that lowpcl cannot run: why not, and what still works around them."""
+
+import pickle
+
+import numpy as np
+import pytest
+from oracles import edited, from_bytes
+from support import assert_same, random_values
+
+import lowpcl
+from lowpcl import Model, QArray, QParams, reference
+from lowpcl.models.tflite.write import to_bytes
+
+DIGITS = lowpcl.digits_model()
+FLOAT32, CUSTOM, SIN = 0, 32, 66
+
+
+def second_layer(number, name=""):
+    def change(model, graph):
+        code = model.operatorCodes[graph.operators[1].opcodeIndex]
+        code.builtinCode, code.deprecatedBuiltinCode, code.customCode = number, number, name
+
+    return edited(to_bytes(DIGITS), change)
+
+
+def in_floats(keep_weights):
+    def change(model, graph):
+        for tensor in graph.tensors:
+            stored = model.buffers[tensor.buffer]
+            if len(tensor.shape) > 1 and tensor.buffer and not keep_weights:
+                stored.data = stored.data.astype("float32").view("uint8")
+            if not (keep_weights and len(tensor.shape) > 1 and tensor.buffer):
+                tensor.type, tensor.quantization = FLOAT32, None
+
+    return edited(to_bytes(DIGITS), change)
+
+
+CAUSES = {
+    "float": (lambda: in_floats(keep_weights=False), "it is a float model"),
+    "dynamic-range": (lambda: in_floats(keep_weights=True), "dynamic-range quantization"),
+    "Edge TPU": (lambda: second_layer(CUSTOM, "edgetpu-custom-op"), "compiled for an NPU"),
+    "Ethos-U": (lambda: second_layer(CUSTOM, "ethos-u"), "compiled for an NPU"),
+    "custom": (lambda: second_layer(CUSTOM, "Mine"), "a custom operator"),
+    "built in": (lambda: second_layer(SIN), "(unsupported operators: SIN|not have this operator)"),
+}
+
+
+@pytest.mark.parametrize("cause", CAUSES)
+def test_a_refusal_names_its_cause_and_no_other(cause):
+    data, words = CAUSES[cause][0](), CAUSES[cause][1]
+    with pytest.raises(ValueError, match=f"{words}.*Pass strict=False") as refusal:
+        from_bytes(data)
+    assert not [w for _, w in CAUSES.values() if w != words and w in str(refusal.value)]
+    model = from_bytes(data, strict=False)
+    assert len(model.layers) == len(DIGITS.layers)
+    assert f"unsupported: {model.unsupported[0].problem}" in repr(model)
+    with pytest.raises(ValueError, match=f"cannot run: .*{words}"):
+        reference.run(model, np.zeros((1, 8, 8, 1), model.tensors[0].dtype))
+    with pytest.raises(ValueError, match=f"cannot be written: .*{words}"):
+        to_bytes(model)
+
+
+@pytest.mark.parametrize("batch", [1, 3])
+def test_trace_stops_at_such_a_layer_and_goes_on_when_given_its_result(ops, rng, batch):
+    model = pickle.loads(pickle.dumps(from_bytes(second_layer(CUSTOM, "Mine"), strict=False)))
+    x, (custom,) = random_values(rng, (batch, 8, 8, 1), "int8"), model.unsupported
+    expected = reference.trace(DIGITS, x)
+    assert list(ops.trace(model, x)) == list(expected)[:2]
+    for result in (expected[custom.output], expected[custom.output].values):
+        traced = ops.trace(model, x, given={custom.output: result})
+        assert list(traced) == list(expected)
+        for index, values in expected.items():
+            assert_same(traced[index], values)
+
+
+def test_a_given_tensor_replaces_what_a_layer_would_give(ops):
+    model = Model.start((1, 2), QParams(1.0)).then("relu").then("add", 0)
+    traced = ops.trace(model, np.int8([[1, -2]]), given={1: np.int8([[10, 20]])})
+    assert [traced[i].values.tolist() for i in (1, 2)] == [[[10, 20]], [[11, 18]]]
+
+
+@pytest.mark.parametrize(
+    ("given", "error", "message"),
+    [
+        ({1: 0}, ValueError, "given has the key 1; use the index of a tensor that the model"),
+        ({99: 0}, ValueError, "given has the key 99"),
+        ({3: np.zeros(768, np.int8)}, ValueError, r"pass shape \(1, 8, 8, 12\)"),
+        ({3: np.zeros((1, 8, 8, 12), np.uint8)}, TypeError, "must be int8"),
+        ([np.zeros(768, np.int8)], TypeError, "given is of type list"),
+    ],
+)
+def test_given_values_that_do_not_fit(given, error, message):
+    with pytest.raises(error, match=message):
+        reference.trace(DIGITS, np.zeros((1, 8, 8, 1), np.int8), given=given)
+
+
+@pytest.mark.parametrize("like", [{}, {"like": "tflite-micro"}, {"like": "cmsis-nn"}], ids=str)
+def test_a_uint8_model_warns_where_the_runtime_would_refuse_it(ops, like):
+    w = QArray(np.uint8([[130, 126]]), 1, 128)
+    model = Model.start((1, 2), QParams(1, 0, "uint8")).then("fully_connected", w)
+    with pytest.warns(UserWarning, match="would refuse this model, as it has no uint8 FULLY") as w:
+        for _ in range(2):
+            assert ops.run(model, np.uint8([[5, 1]]), **like).tolist() == [[8]]
+    assert len(w) == 1
+
+
+@pytest.mark.filterwarnings("error")
+def test_uint8_at_the_ends_of_an_int8_model_does_not_warn():
+    model = Model.start((1, 1), QParams(1, 128, "uint8")).then("quantize", to=QParams(1))
+    model = model.then("relu").then("quantize", to=QParams(1, 128, "uint8"))
+    assert reference.run(model, np.uint8([[7]])).tolist() == [[128]]
