@@ -156,6 +156,9 @@ PRESETS = MappingProxyType(
 )
 # The presets of TFLite's own kernels, which often agree.
 TFLITE = ("tflite-micro", "litert-reference", "litert-optimized")
+# Those of all LiteRT's back ends, and of TFLite Micro with any kernels. Each takes its own types.
+LITERT = ("litert-reference", "litert-optimized", "xnnpack")
+MICRO = ("tflite-micro", "cmsis-nn", "cmsis-nn-single")
 
 
 def define_rules(

@@ -34,9 +34,10 @@ def describe(tensor: TensorInfo) -> str:
 
 
 def _options(layer: Layer) -> Iterator[str]:
-    for name, usual in (("size", None), ("stride", None), ("dilation", 1)):
-        if np.any(layer.options.get(name, usual) != np.array(usual)):
-            yield f"{name} {_size(np.resize(layer.options[name], 2))}"
+    options = {} if layer.problem else vars(layer.definition)
+    for name in ("size", "stride", "dilation"):
+        if options.get(name) and (name, options[name]) != ("dilation", (1, 1)):
+            yield f"{name} {_size(options[name])}"
     for name in ("padding", "widths", "activation"):
         if value := layer.options.get(name):
             yield value if isinstance(value, str) else f"padding {np.array(value).tolist()}"

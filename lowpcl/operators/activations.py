@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 
@@ -52,10 +51,7 @@ class Relu6(Relu):
 
 class ReluN1To1(Relu):
     name, limits = "relu_n1_to_1", (-1, 1)
-    refused: ClassVar = {
-        **dict.fromkeys((*TFLITE, "xnnpack"), (INT16,)),
-        "tflite-micro": QUANTIZED_TYPES,
-    }
+    micro_lacks, litert_lacks = QUANTIZED_TYPES, (INT16,)
 
 
 class Relu0To1(ReluN1To1):
@@ -195,7 +191,7 @@ class Rsqrt(Unary):
     """1 / sqrt(x). 0 gives the highest value. So does a negative x, at which runtimes stop."""
 
     name, quantized_types, float_case = "rsqrt", BYTE_TYPES, "root"
-    refused: ClassVar = dict.fromkeys((*TFLITE, "xnnpack"), (UINT8,))
+    litert_lacks = (UINT8,)
 
     def plain(self, x: Array) -> Array:
         return np.asarray(1 / np.sqrt(x))

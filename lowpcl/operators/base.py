@@ -5,7 +5,8 @@ from dataclasses import MISSING, dataclass, fields
 from typing import Any, ClassVar, TypeVar
 
 from ..core import checks
-from ..core.checks import UINT8
+from ..core.checks import UINT8, DType
+from ..core.presets import LITERT, MICRO
 from ..core.tensors import TensorInfo
 from .steps import Step
 
@@ -24,7 +25,13 @@ class Operator:
     name: ClassVar[str]  # a class that sets this can be a layer of a model
     states: ClassVar[int] = 0  # so many last operands are state, and last results its next values
     # The types of first operand for which a runtime has no kernel, though lowpcl applies its rule.
-    refused: ClassVar[Mapping[str, tuple[checks.DType, ...]]] = {"tflite-micro": (UINT8,)}
+    micro_lacks: ClassVar[tuple[DType, ...]] = (UINT8,)
+    litert_lacks: ClassVar[tuple[DType, ...]] = ()
+
+    @property
+    def refused(self) -> Mapping[str, tuple[DType, ...]]:
+        """Those types, by preset."""
+        return dict.fromkeys(MICRO, self.micro_lacks) | dict.fromkeys(LITERT, self.litert_lacks)
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):

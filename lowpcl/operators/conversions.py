@@ -135,7 +135,7 @@ class Quantize(Operator):
     or else of an int32 result.
     """
 
-    name, refused = "quantize", {}
+    name, micro_lacks = "quantize", ()
     int32: tuple[float, int] | None = None
 
     def __post_init__(self) -> None:
@@ -206,7 +206,7 @@ def _scaled_apart(q: Array, params: QParams) -> Array:
 
 
 class Dequantize(Operator):
-    name, refused = "dequantize", {}
+    name, micro_lacks = "dequantize", ()
 
     def infer(self, x: TensorInfo, *, to: QParams | None) -> TensorInfo:
         check_quantized("x", x, QUANTIZED_TYPES)

@@ -6,8 +6,8 @@ from typing import ClassVar
 import numpy as np
 
 from ..core import checks
-from ..core.checks import INT16, INT32, INT64, UINT8, Array, DType
-from ..core.presets import TFLITE, Rulebook
+from ..core.checks import INT16, INT32, INT64, UINT8, Array
+from ..core.presets import Rulebook
 from ..core.tensors import TensorInfo
 from ..core.values import QParams, check_axis
 from .base import Operator
@@ -36,7 +36,7 @@ class Extreme(Step):
 class ReduceMax(Reduction):
     name = "reduce_max"
     largest: ClassVar[bool] = True
-    refused: ClassVar[dict[str, tuple[DType, ...]]] = {"tflite-micro": (UINT8, INT16)}
+    micro_lacks = (UINT8, INT16)
 
     def infer(self, x: TensorInfo, *, to: QParams | None) -> TensorInfo:
         return moved(x, self.reduced(x), to)
@@ -54,10 +54,7 @@ class ReduceMin(ReduceMax):
 class ArgMax(Operator):
     name = "arg_max"
     largest: ClassVar[bool] = True
-    refused: ClassVar[dict[str, tuple[DType, ...]]] = {
-        **dict.fromkeys((*TFLITE, "xnnpack"), (INT16,)),
-        "tflite-micro": (UINT8, INT16),
-    }
+    micro_lacks, litert_lacks = (UINT8, INT16), (INT16,)
     axis: int = -1
     dtype: str = "int32"
 

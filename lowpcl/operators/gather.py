@@ -2,12 +2,11 @@
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 
 from ..core import checks
-from ..core.checks import INT16, INT32, INT64, UINT8, Array, DType, Shape
+from ..core.checks import INT16, INT32, INT64, UINT8, Array, Shape
 from ..core.presets import Rulebook
 from ..core.tensors import TensorInfo
 from ..core.values import QParams, check_axis
@@ -21,7 +20,7 @@ from .steps import Formula, Step
 class Gathering(Operator):
     """Sees x as [outer, lines, inner], and picks lines."""
 
-    refused: ClassVar[dict[str, tuple[DType, ...]]] = {"tflite-micro": (UINT8, INT16)}
+    micro_lacks = (UINT8, INT16)
 
     def axes(self, x: TensorInfo, indices: TensorInfo) -> range:
         """The axes of x that make up the lines."""

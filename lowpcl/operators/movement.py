@@ -4,12 +4,11 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, product
-from typing import ClassVar
 
 import numpy as np
 
 from ..core import checks
-from ..core.checks import INT32_MAX, QUANTIZED_TYPES, Array, DType, Shape
+from ..core.checks import INT32_MAX, QUANTIZED_TYPES, Array, Shape
 from ..core.operands import check_quantized, check_rank, check_to
 from ..core.presets import Rulebook
 from ..core.tensors import TensorInfo
@@ -51,7 +50,7 @@ def shuffle(y: TensorInfo, split: Shape, order: Shape) -> Copies:
 
 
 class _Reshaping(Operator):
-    refused: ClassVar[dict[str, tuple[DType, ...]]] = {}
+    micro_lacks = ()
 
     def mixes_samples(self, y: TensorInfo, x: TensorInfo) -> bool:
         return False

@@ -64,7 +64,7 @@ class Exp(Unary):
 class Cast(Operator):
     """The stored values in another type. Floats are rounded toward zero, and integers wrap."""
 
-    name, refused = "cast", {}
+    name, micro_lacks = "cast", ()
     dtype: Any
 
     def __post_init__(self) -> None:

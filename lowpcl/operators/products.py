@@ -1,7 +1,5 @@
 """Element-wise products of two tensors, and their maximum and minimum. Shapes broadcast."""
 
-from typing import ClassVar
-
 import numpy as np
 
 from ..core.checks import BYTE_TYPES, FLOAT32, INT16, LIMITS, UINT8, Array
@@ -120,10 +118,7 @@ define_rules("squared_difference", SCALING_ROUNDINGS, USUAL_RULES)
 
 class SquaredDifference(Binary):
     name = "squared_difference"
-    refused: ClassVar = {
-        **dict.fromkeys((*TFLITE, "xnnpack"), (UINT8, INT16)),
-        "tflite-micro": (UINT8,),
-    }
+    litert_lacks = (UINT8, INT16)
 
     def plain(self, a: Array, b: Array) -> Array:
         return np.asarray((a - b) ** 2)

@@ -1,12 +1,12 @@
 """Resizing images. Runtimes differ in where they place a pixel, and in how they blend four."""
 
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from ..core import checks
-from ..core.checks import FLOAT32, INT16, QUANTIZED_TYPES, UINT8, Array, DType, Shape
+from ..core.checks import FLOAT32, INT16, QUANTIZED_TYPES, UINT8, Array, Shape
 from ..core.fixed_point import round_away, rounding_shift
 from ..core.operands import check_image, check_quantized
 from ..core.presets import TFLITE, Rule, Rulebook, define_rules
@@ -146,7 +146,7 @@ class ResizeBilinear(Resize):
     """`computed` says that the file works `size` out, where it could have stored it."""
 
     name = "resize_bilinear"
-    refused: ClassVar[dict[str, tuple[DType, ...]]] = {"tflite-micro": (UINT8, INT16)}
+    micro_lacks = (UINT8, INT16)
     computed: bool = False
 
     def infer(self, x: TensorInfo, *, to: QParams | None) -> TensorInfo:

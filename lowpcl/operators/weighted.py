@@ -8,7 +8,7 @@ import numpy as np
 from ..core import checks
 from ..core.checks import BYTE_TYPES, FLOAT32, INT8, INT16, INT32, INT64, QUANTIZED_TYPES, Shape
 from ..core.operands import check_image, check_quantized, check_rank, check_to
-from ..core.presets import TFLITE, Rule, Rulebook, define_rules
+from ..core.presets import LITERT, MICRO, TFLITE, Rule, Rulebook, define_rules
 from ..core.scaling import check_activation
 from ..core.stages import FloatBias, Stage
 from ..core.tensors import TensorInfo
@@ -23,7 +23,6 @@ from .weighted_rules import weighted_rule as weighted_rule
 from .weighted_sums import WeightedSum as WeightedSum
 
 _PLANAR = "It looks to be in PyTorch's NCHW order: pass"
-_IGNORE_ZERO_POINTS = (*TFLITE, "xnnpack", "cmsis-nn", "cmsis-nn-single")
 
 
 class WeightedLayer(Operator):
@@ -91,7 +90,7 @@ class WeightedLayer(Operator):
         asymmetric = w.dtype == INT8 and bool(np.any(w.params.zero_point))
         # Of TFLite's int8 kernels, only that of a dense layer with one scale looks at it.
         is_plain = len(w.shape) == 2 and np.size(w.params.scale) == 1
-        if asymmetric and not is_plain and book.preset.name in _IGNORE_ZERO_POINTS:
+        if asymmetric and not is_plain and book.preset.name in (*MICRO, *LITERT):
             book.caveats.append(
                 f"{self.name} is not exact with {book.preset.name}: it ignores or refuses a zero "
                 "point on int8 weights, which lowpcl subtracts; quantize them with symmetric=True"
