@@ -73,7 +73,7 @@ def _check_given(model: Model, given: Mapping[int, Any] | None, samples: int) ->
     if given is None:
         return {}
     checks.check_instance("given", given, Mapping)
-    values = {}
+    values, unknown = {}, {index for layer in model.unsupported for index in layer.outputs}
     for index, item in given.items():
         if index not in model.tensors or model.tensors[index].data is not None:
             raise ValueError(
@@ -82,7 +82,9 @@ def _check_given(model: Model, given: Mapping[int, Any] | None, samples: int) ->
             )
         tensor = batched(model.tensors[index], samples)
         values[index] = as_values(f"given[{index}]", item, tensor)
-        if values[index].shape != tensor.shape:
+        if not tensor.shape and np.size(values[index]) > 1 and index in unknown:
+            del values[index]  # the file gives it no shape, so no layer that runs can read it
+        elif values[index].shape != tensor.shape:
             raise ValueError(
                 f"given[{index}] has shape {values[index].shape}; pass shape {tensor.shape}"
             )

@@ -188,3 +188,32 @@ def test_xnnpack_leaves_a_layer_whose_size_is_computed(rng, operator, dtype):
     x = random_values(rng, (1, 5, 7, 2), dtype)
     assert len(read.layers) == 1
     assert (reference.run(read, x, like="xnnpack") != reference.run(model, x, like="xnnpack")).any()
+
+
+def constant_tensor(model, graph, values):
+    tensor, buffer = schema.TensorT(), schema.BufferT()
+    tensor.shape, tensor.type = values.shape, getattr(schema.TensorType, values.dtype.name.upper())
+    buffer.data, tensor.buffer = values.ravel().view("uint8"), len(model.buffers)
+    model.buffers.append(buffer)
+    graph.tensors.append(tensor)
+    return len(graph.tensors) - 1
+
+
+def test_outputs_that_are_constants_inputs_or_repeats(ops, rng):
+    """Detectors give their anchors so."""
+    anchors, x = np.float32([[1, 2], [3, 4]]), random_values(rng, (1, 4, 6, 2), "int8")
+
+    def change(model, graph):
+        graph.outputs = [1, constant_tensor(model, graph, anchors), 0, 1]
+
+    results = ops.run(from_bytes(edited(to_bytes(IMAGE.then("relu")), change)), x)
+    for y, expected in zip(results, [np.maximum(x, 3), anchors, x, np.maximum(x, 3)], strict=True):
+        assert_same(y, expected)
+
+
+@pytest.mark.parametrize("operator", ["mean", "sum"])
+@pytest.mark.filterwarnings("ignore:float_function")
+def test_a_float_tail_may_add_up(ops, rng, operator):
+    model, x = IMAGE.then("dequantize").then(operator, axis=(1, 2)), np.ones((1, 4, 6, 2), "int8")
+    (expected,) = live_tensors(to_bytes(model), "tflite-micro", [x], model.outputs)
+    np.testing.assert_allclose(ops.run(model, x), expected, 1e-6)

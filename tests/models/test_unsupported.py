@@ -109,3 +109,38 @@ def test_uint8_at_the_ends_of_an_int8_model_does_not_warn():
     model = Model.start((1, 1), QParams(1, 128, "uint8")).then("quantize", to=QParams(1))
     model = model.then("relu").then("quantize", to=QParams(1, 128, "uint8"))
     assert reference.run(model, np.uint8([[7]])).tolist() == [[128]]
+
+
+def test_what_vela_leaves_has_a_scratch_tensor_with_no_value():
+    def change(model, graph):
+        first, last = graph.operators[0], graph.operators[-1]
+        code = model.operatorCodes[first.opcodeIndex]
+        code.builtinCode, code.deprecatedBuiltinCode, code.customCode = CUSTOM, CUSTOM, "ethos-u"
+        first.inputs, first.outputs = [1, 2, 3, 6, 0], last.outputs
+        graph.operators = [first]
+
+    data = edited(to_bytes(DIGITS), change)
+    with pytest.raises(ValueError, match="compiled for an NPU"):
+        from_bytes(data)
+    assert from_bytes(data, strict=False).unsupported[0].inputs == (1, 2, 0)
+
+
+def test_an_operator_with_no_result_holds_nothing_up(rng):
+    def change(model, graph):
+        graph.operators[1].outputs, graph.outputs = [], graph.operators[0].outputs
+        graph.operators = graph.operators[:2]
+
+    model = from_bytes(edited(second_layer(CUSTOM, "Log"), change), strict=False)
+    x = random_values(rng, (1, 8, 8, 1), "int8")
+    assert [layer.opcode for layer in model.unsupported] == ["CUSTOM Log"]
+    assert_same(reference.run(model, x), reference.trace(DIGITS, x)[3].values)
+
+
+def test_a_variable_that_nothing_sets_holds_up_only_its_readers():
+    model = Model.start((1, 1), QParams(1)).then("relu")
+    model = model.then("read_variable", QArray(np.int8([[7]]))).then("add", 1)
+    data = edited(to_bytes(model), lambda model, graph: graph.operators.pop(0))
+    with pytest.raises(ValueError, match=r"READ_VARIABLE: .* is read before anything sets it"):
+        from_bytes(data)
+    traced = reference.trace(from_bytes(data, strict=False), np.int8([[5]]))
+    assert list(traced) == [0, 1]

@@ -35,6 +35,8 @@ class _Reader:
         resized = resized_inputs({i: self.tensors[i] for i in self.inputs}, input_shapes)
         self.tensors |= resized
         self.shapes_changed = bool(resized)  # if so, the stored ones no longer hold
+        results = (i for layer in self.graph.items("Operators") for i in layer.indices("Outputs"))
+        self.written = {*self.inputs, *results}
         self.variables = Variables(self.tensors, self.graph.get("TensorsLength"))
 
     def stored(self, index: int) -> Guarded:
@@ -147,12 +149,11 @@ class _Reader:
                 problem = why_not(opcode, [self.tensors[index] for index in inputs], str(error))
                 if not self.shapes_changed and any(self.is_open(i, 1) for i in self.inputs):
                     problem += ". The model's input has open sizes, which input_shapes sets"
-        if not outputs:
-            raise ValueError(f"it has a {opcode} with no result: {problem}")
-        held = [
-            i for i in inputs if i not in self.problems and not self.stored(i).get("IsVariable")
-        ]
-        return Layer(opcode, tuple(held), outputs[0], {}, outputs[1:], problem)
+        # Neither the state of a recurrent layer nor the scratch space of an NPU has a value.
+        known = (i for i in inputs if i in self.written or self.tensors[i].data is not None)
+        held = [i for i in known if i not in self.problems]
+        first, *more = outputs or [self.variables.include(TensorInfo("no result", (), INT32))]
+        return Layer(opcode, tuple(held), first, {}, tuple(more), problem)
 
     def fold(self, layer: Layer) -> bool:
         """Works out arithmetic on shapes, whose operands are known and which no runtime rounds."""
@@ -212,7 +213,8 @@ class _Reader:
         return layers
 
     def model(self) -> Model:
-        layers, outputs = self.layers(), self.use(self.graph.indices("Outputs"))
+        layers, listed = self.layers(), self.use(self.graph.indices("Outputs"))
+        outputs = tuple(self.variables.computed(index, layers) for index in listed)
         state = self.variables.state(layers)
         used = {*self.inputs, *outputs, *(index for each in state for index in each)}
         used |= {index for layer in layers for index in (*layer.inputs, *layer.outputs)}

@@ -30,7 +30,7 @@ class Variables:
         self._first_read: dict[str, int] = {}
         self._in_place: list[State] = []
 
-    def _include(self, tensor: TensorInfo) -> int:
+    def include(self, tensor: TensorInfo) -> int:
         index = max(self._stored, max(self.tensors) + 1)
         self.tensors[index] = tensor
         return index
@@ -43,12 +43,20 @@ class Variables:
     def _same_values(self, source: int, result: int) -> Layer:
         return Layer("reshape", (source,), result, {"shape": self.tensors[result].shape})
 
+    def computed(self, index: int, layers: list[Layer]) -> int:
+        """A model's results are no constants, so this appends a layer that copies one."""
+        if (tensor := self.tensors[index]).data is None:
+            return index
+        layers.append(self._same_values(index, self.include(replace(tensor, data=None))))
+        return layers[-1].output
+
     def read(self, handle: int, result: int) -> list[Layer]:
         """What a call first reads is the state. Any later read is a layer that moves nothing."""
         if (name := self._name(handle)) in self.current:
             return [self._same_values(self.current[name], result)]
         if name not in self.initial:
-            raise ValueError(f"the variable {name} is read before anything sets it")
+            problem = f"the variable {name} is read before anything sets it"
+            return [Layer("READ_VARIABLE", (), result, {}, problem=problem)]
         self.current[name] = self._first_read[name] = result
         return []
 
@@ -63,19 +71,16 @@ class Variables:
         added = []
         for index in held:
             tensor = self.tensors[index] = replace(self.tensors[index], data=None)
-            added.append(self._include(replace(tensor, name=f"{tensor.name}/next")))
-            self._in_place.append(State(index, added[-1], self._include(at_rest(tensor))))
+            added.append(self.include(replace(tensor, name=f"{tensor.name}/next")))
+            self._in_place.append(State(index, added[-1], self.include(at_rest(tensor))))
         return replace(layer, more_outputs=(*layer.more_outputs, *added))
 
     def state(self, layers: list[Layer]) -> tuple[State, ...]:
-        """Call after the last layer. It appends one for each variable that ends as a constant."""
+        """Call after the last layer."""
         computed = {index for layer in layers for index in layer.outputs}
         states = [state for state in self._in_place if state.next in computed]
         for name, index in self._first_read.items():
-            tensor, last = self.tensors[index], self.current[name]
-            if self.tensors[last].data is not None:
-                layers.append(self._same_values(last, self._include(tensor)))
-                last = layers[-1].output
-            first = replace(self.initial[name], params=tensor.params)
-            states.append(State(index, last, self._include(first)))
+            last = self.computed(self.current[name], layers)
+            first = replace(self.initial[name], params=self.tensors[index].params)
+            states.append(State(index, last, self.include(first)))
         return tuple(states)
