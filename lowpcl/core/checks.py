@@ -30,10 +30,18 @@ def on_device(x: object) -> bool:
 
 
 def detached(name: str, x: Any) -> Any:
-    """A PyTorch tensor without its gradient, so that numpy reads it."""
-    if getattr(x, "is_quantized", False):
+    """A PyTorch tensor as a numpy array. Anything else stays as it is."""
+    if not hasattr(x, "is_quantized"):
+        return x
+    if x.is_quantized:
         raise TypeError(f"{name} is a quantized tensor; pass its .int_repr() or its .dequantize()")
-    return x.detach() if hasattr(x, "is_quantized") else x
+    try:
+        return np.asarray(x.detach())
+    except TypeError:
+        remedy = ".float()" if str(x.device) == "cpu" else ".cpu()"
+        raise TypeError(
+            f"{name} is a {x.dtype} tensor on {x.device}, which numpy cannot read; pass {remedy}"
+        ) from None
 
 
 def either(choices: Collection[object]) -> str:
@@ -59,7 +67,9 @@ def check_instance(name: str, value: object, *kinds: type) -> None:
 
 def as_dtype(name: str, value: Any, allowed: Collection[DType]) -> DType:
     for dtype in allowed:
-        if value is dtype.type or (isinstance(value, str | np.dtype) and value == dtype.name):
+        if value is dtype.type or (
+            isinstance(value, str | np.dtype) and value == dtype.type.__name__
+        ):
             return dtype
     raise TypeError(f"{name} is {value!r}; use {either([dtype.name for dtype in allowed])}")
 

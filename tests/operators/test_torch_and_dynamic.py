@@ -15,7 +15,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*deprecated")
 @pytest.fixture(params=ENGINES)
 def torch(request):
     require_x86()
-    module = pytest.importorskip("torch")
+    module = pytest.importorskip("torch", "2.13")  # 2.11 rounds these differently
     module.set_num_threads(1)  # each thread's share has leftovers of its own
     module.backends.quantized.engine = request.param
     return module

@@ -81,6 +81,25 @@ def test_tensors_are_operands_without_torch(ops):
         reference.quantize(x)
 
 
+def test_a_tensor_that_numpy_cannot_read(ops):
+    torch, w = pytest.importorskip("torch"), QArray(np.int8([[1]]))
+    x = torch.ones(1, dtype=torch.bfloat16, requires_grad=True)
+    with pytest.raises(TypeError, match=r"x is a torch\.bfloat16 tensor .* pass \.float\(\)"):
+        ops.quantize(x)
+    with pytest.raises(TypeError, match=r"bias is a torch\.bfloat16 tensor"):
+        ops.fully_connected(w, w, x, to=QParams(1))
+    with pytest.raises(TypeError, match=r"values is a torch\.int8 tensor on meta, .*\.cpu\(\)"):
+        QArray(torch.ones(1, dtype=torch.int8, device="meta"))
+    assert ops.quantize(x.float(), QParams(0.5)).values.tolist() == [2]
+
+
+def test_empty_operands_with_the_rules_of_onnxruntime(ops):
+    x = QArray(np.zeros((0, 3), np.uint8), np.ones(0), np.zeros(0, int), axis=0)
+    w = QArray(np.ones((2, 3), np.int8))
+    assert ops.fully_connected(x, w, to="float32", like="onnxruntime").shape == (0, 2)
+    assert ops.softmax(QArray(np.zeros((2, 0), np.uint8)), like="onnxruntime").shape == (2, 0)
+
+
 @pytest.mark.parametrize("like", ["tflite-micro", "xnnpack", *(f"torch-{e}" for e in ENGINES)])
 def test_a_float_bias_is_in_real_units(ops, like):
     x, w = QArray(np.int8([[4]]), 0.5), QArray(np.int8([[2], [2]]), 0.25)
