@@ -187,8 +187,9 @@ def as_preset(like: Like) -> Preset:
 class Rulebook:
     """A preset as one layer consults it, with a record of what that layer took from it."""
 
-    def __init__(self, like: Like) -> None:
+    def __init__(self, like: Like, *cases: str) -> None:
         self.preset = as_preset(like)
+        self.cases = cases  # those that only the layer's place in a model shows
         self.taken: list[Rule] = []
         self.caveats: list[str] = []  # why the runtime may give other bytes
         self.together = 1  # cutting a batch changes no byte at multiples of so many samples

@@ -56,7 +56,7 @@ class TensorInfo:
     @property
     def zero_point(self) -> int:
         assert self.params
-        return int(np.ravel(self.params.zero_point)[0])
+        return int(np.ravel(self.params.zero_point)[:1].sum())  # an empty tensor may have none
 
     @property
     def per_tensor(self) -> QParams:

@@ -158,10 +158,15 @@ def arguments(layer: Layer, tensors: Mapping[int, TensorInfo]) -> list[Any]:
     return [y if layer.more_outputs else y[0], *(layer.seen(i, tensors[i]) for i in layer.inputs)]
 
 
+def rulebook(layer: Layer, tensors: Mapping[int, TensorInfo], like: Like) -> Rulebook:
+    computed = any(tensors[index].data is None for index in layer.inputs[1:])
+    return Rulebook(like, *["computed"] * computed, *["signed"] * layer.signed)
+
+
 def usual_step(
     layer: Layer, tensors: Mapping[int, TensorInfo], like: Like = "tflite-micro"
 ) -> Step | None:
     """The step under the model's own preset, if that has one. Absurd scales raise here."""
     with contextlib.suppress(NoRule):
-        return layer.definition.plan(Rulebook(like), *arguments(layer, tensors))
+        return layer.definition.plan(rulebook(layer, tensors, like), *arguments(layer, tensors))
     return None

@@ -19,7 +19,6 @@ from . import (  # noqa: F401
     recurrent,
     reductions,
     resize,
-    shapes,
     slices,
     softmax,
     weighted,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..core import checks
-from ..core.checks import Shape
+from ..core.checks import INT16, UINT8, Shape
 from ..core.presets import TFLITE, Rule, Rulebook, define_rules
 from ..core.tensors import TensorInfo
 from ..core.values import QParams
@@ -31,7 +31,7 @@ class SpaceToBatch(Operator):
     The values at one place in each block make an image, and these are stacked along the first axis.
     """
 
-    name = "space_to_batch"
+    name, micro_lacks = "space_to_batch", (UINT8, INT16)
     block: Shape
     widths: tuple[Pair, ...]
 

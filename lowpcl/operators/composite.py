@@ -63,7 +63,8 @@ class TransposeConv2D(WeightedLayer):
             self._set(shape=checks.as_sizes("shape", self.shape, 1))
 
     def cases(self, x: TensorInfo, w: TensorInfo) -> list[str]:
-        is_irregular = self.computed or np.any(np.asarray(self.stride) > w.shape[1:3])
+        has_gaps = np.any(np.asarray(self.stride) > w.shape[1:3])
+        is_irregular = self.computed or (has_gaps and self.padding == "same")
         return ["irregular_uint8" if x.dtype == UINT8 else "irregular"] * bool(is_irregular)
 
     def run(self, y: TensorInfo, w: TensorInfo) -> int:
@@ -123,7 +124,7 @@ def _swap_last_axes(x: TensorInfo) -> Copies:
 
 @dataclass(frozen=True)
 class BatchMatmul(Operator):
-    name = "batch_matmul"
+    name, litert_lacks = "batch_matmul", (UINT8,)
     transpose_a: bool = False
     transpose_b: bool = False
 

@@ -31,14 +31,20 @@ def _with_axis(shape: Shape, axis: int, size: int) -> Shape:
 
 define_rules(
     "concatenation",
-    ("away", "even"),
-    {**dict.fromkeys(TFLITE, Rule("away")), "onnxruntime": Rule("even")},
+    ("away", "even", "unscaled"),
+    {
+        **dict.fromkeys(TFLITE, Rule("away")),
+        **{f"{preset}/int16": Rule("unscaled") for preset in TFLITE},
+        "onnxruntime": Rule("even"),
+    },
 )
 
 
-def _rescaled(book: Rulebook, y: TensorInfo, x: TensorInfo) -> Step:
+def _rescaled(book: Rulebook, y: TensorInfo, x: TensorInfo) -> Step | None:
     """In float32. TFLite scales the value and the zero point apart."""
     rounding = book.rule("concatenation", x.dtype.name).rounding
+    if rounding == "unscaled":
+        return None
     if rounding == "away" and x.dtype != UINT8:
         book.caveats.append(
             f"{book.preset.name} would refuse to concatenate {x.dtype} tensors with different "

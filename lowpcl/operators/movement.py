@@ -8,7 +8,7 @@ from itertools import chain, product
 import numpy as np
 
 from ..core import checks
-from ..core.checks import INT32_MAX, QUANTIZED_TYPES, Array, Shape
+from ..core.checks import INT16, INT32_MAX, QUANTIZED_TYPES, UINT8, Array, Shape
 from ..core.operands import check_quantized, check_rank, check_to
 from ..core.presets import Rulebook
 from ..core.tensors import TensorInfo
@@ -224,7 +224,7 @@ class PadV2(Pad):
 class MirrorPad(Pad):
     """As numpy's mode "reflect", or "symmetric", which repeats the edge too."""
 
-    name = "mirror_pad"
+    name, micro_lacks = "mirror_pad", (UINT8, INT16)
     symmetric: bool = False
 
     def spelled_out(self, x: TensorInfo) -> dict[str, object]:

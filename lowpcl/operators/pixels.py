@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from ..core import checks
-from ..core.checks import Shape
+from ..core.checks import INT16, UINT8, Shape
 from ..core.operands import LAYOUTS, check_image
 from ..core.presets import Rulebook
 from ..core.tensors import TensorInfo
@@ -49,6 +49,7 @@ class DepthToSpace(Operator):
     """Spreads each pixel's channels over a square, in ONNX's DCR order."""
 
     name = "depth_to_space"
+    micro_lacks, litert_lacks = (UINT8, INT16), (INT16,)
     layout: ClassVar[str] = "NHWC"
     block: int
 

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from ..core import checks
-from ..core.checks import TENSOR_TYPES, Array
+from ..core.checks import INT32, INT64, TENSOR_TYPES, Array
 from ..core.presets import Rulebook
 from ..core.tensors import TensorInfo
 from ..core.values import QParams
 from .base import Operator
 from .pointwise import Activated, Binary, Unary, in_float32
-from .steps import Step, elementwise
+from .reductions import Reduction
+from .steps import Formula, Step, elementwise
 
 
 def _divisor(b: Array) -> Array:
@@ -83,3 +84,14 @@ class Cast(Operator):
                 return values.astype(y.dtype)
 
         return elementwise(cast, x)
+
+
+class ReduceProd(Reduction):
+    name = "reduce_prod"
+
+    def infer(self, x: TensorInfo, *, to: QParams | None) -> TensorInfo:
+        checks.as_dtype("the dtype of x", x.dtype, (INT32, INT64))
+        return TensorInfo.of(self.reduced(x), x.dtype)
+
+    def plan(self, book: Rulebook, y: TensorInfo, x: TensorInfo) -> Step:
+        return Formula(lambda values: np.reshape(values.prod(self.axes(x), y.dtype), y.shape))

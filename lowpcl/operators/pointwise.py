@@ -32,12 +32,13 @@ define_rules(
     {
         "tflite-micro": Rule("exact"),
         "litert-reference": Rule("exact"),
+        **{f"{preset}/sum": _APPROXIMATE for preset in TFLITE[:2]},
         "litert-optimized": _APPROXIMATE,
         "litert-optimized/root": Rule("exact"),
         "xnnpack": _APPROXIMATE,
         "onnxruntime": _APPROXIMATE,
     },
-    cases=("root", "float32"),
+    cases=("root", "sum", "float32"),
 )
 
 

@@ -276,6 +276,8 @@ class Sum(Reduction):
     name = "sum"
 
     def infer(self, x: TensorInfo, *, to: QParams | None) -> TensorInfo:
+        if x.dtype == FLOAT32:
+            return TensorInfo.of(self.reduced(x), FLOAT32)
         given = check_quantized("x", x, QUANTIZED_TYPES)
         to = check_to(to, given, (INT16,) if x.dtype == INT16 else BYTE_TYPES)
         _check_terms(self.count(x), f"the {self.name} over axis {self.axis} of shape {x.shape}")
@@ -284,15 +286,22 @@ class Sum(Reduction):
         return TensorInfo.of(self.reduced(x), to)
 
     def scaled(
-        self, book: Rulebook, rule: Rule, y: TensorInfo, x: TensorInfo, divisor: int
+        self, book: Rulebook, y: TensorInfo, x: TensorInfo, divisor: int, *cases: str
     ) -> Step:
+        axes = self.axes(x)
+        if x.dtype == FLOAT32:  # each runtime adds in an order of its own
+            book.rule("float_function", "sum")
+            return Formula(
+                lambda v: np.array(v.sum(axes, float) / divisor, FLOAT32).reshape(y.shape)
+            )
+        rule = book.rule(self.name, *cases, x.dtype.name)
         form, count, channels = rule.multiplier, self.count(x), math.prod(y.shape[-1:])
         scalings = split_by(book, rule, channels, lambda r: _scaling(r, form, x, y, count, divisor))
         bias = 0 if form == "float32_offset" else -x.zero_point * count
-        return on_bytes(ScaledSum(y, self.axes(x), bias, scalings), x)
+        return on_bytes(ScaledSum(y, axes, bias, scalings), x)
 
     def plan(self, book: Rulebook, y: TensorInfo, x: TensorInfo) -> Step:
-        return self.scaled(book, book.rule("sum", x.dtype.name), y, x, 1)
+        return self.scaled(book, y, x, 1)
 
 
 class Mean(Sum):
@@ -300,19 +309,4 @@ class Mean(Sum):
 
     def plan(self, book: Rulebook, y: TensorInfo, x: TensorInfo) -> Step:
         spatial = self.keepdims and len(x.shape) == 4 and self.axes(x) == (1, 2)
-        rule = book.rule("mean", *["spatial"] * (spatial and x.dtype != INT16), x.dtype.name)
-        return self.scaled(book, rule, y, x, self.count(x))
-
-
-class RealMean(Reduction):
-    """Of float32, as ONNX's quantizer leaves some. Each runtime adds in an order of its own."""
-
-    name = "real_mean"
-
-    def infer(self, x: TensorInfo, *, to: QParams | None) -> TensorInfo:
-        return TensorInfo.of(self.reduced(x), checks.as_dtype("the dtype of x", x.dtype, [FLOAT32]))
-
-    def plan(self, book: Rulebook, y: TensorInfo, x: TensorInfo) -> Step:
-        book.rule("float_function", "float32")
-        axes = self.axes(x)
-        return Formula(lambda real: np.asarray(real.mean(axes, float), FLOAT32).reshape(y.shape))
+        return self.scaled(book, y, x, self.count(x), *["spatial"] * (spatial and x.dtype != INT16))

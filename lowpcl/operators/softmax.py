@@ -60,7 +60,8 @@ class FloatSoftmax(Step):
 
 def _in_float64(y: TensorInfo, x: TensorInfo, beta: float) -> Function:
     """ONNX Runtime's. Its powers are float32, and as large as their sum allows."""
-    room = float(np.float32(np.log(np.finfo(FLOAT32).max / np.float32(x.shape[-1]), dtype=float)))
+    most = np.finfo(FLOAT32).max / np.float32(max(x.shape[-1], 1))
+    room = float(np.float32(np.log(most, dtype=float)))
     scale, steps = float(x.scale) * beta or 2**-99, math.floor(np.float32(1) / y.scale)
     table = np.exp(((room - 5) / scale - np.arange(256)) * scale).astype(FLOAT32)
 

@@ -107,14 +107,20 @@ class WeightedLayer(Operator):
         return weighted_rule(book, self.name, w.params.scale, y.per_tensor, *cases)
 
     def summing(
-        self, rule: Rule, y: TensorInfo, x: TensorInfo, w: TensorInfo, stages: Split[Stage]
+        self,
+        book: Rulebook,
+        rule: Rule,
+        y: TensorInfo,
+        x: TensorInfo,
+        w: TensorInfo,
+        stages: Split[Stage],
     ) -> WeightedSum:
         axis, depthwise = self.channel_axis - len(w.shape), self.channel_axis != 0
         w_zero_point = zero_points_along("w", w, axis, "one, or one per output channel")
         window, groups = self.geometry(x, w)[1], self.groups(x, w)
         # A depthwise layer is a product, for each channel, only if that has several outputs.
         is_product = not depthwise or y.shape[3] > x.shape[3]
-        saturates = rule.saturates and w.dtype == INT8 and is_product
+        saturates = rule.saturates and w.dtype == INT8 and is_product and "signed" not in book.cases
         step = WeightedSum(y, x.zero_point, w_zero_point, window, depthwise, stages, groups=groups)
         if not saturates:
             return step
@@ -136,7 +142,7 @@ class WeightedLayer(Operator):
             chosen, added = replace(rule, rounding=rounding), 0 if real_bias is None else real_bias
             return weighted_stage(self.name, chosen, scales, y.per_tensor, self.activation, added)
 
-        step = self.summing(rule, y, x, w, split_by(book, rule, self.run(y, w), stage))
+        step = self.summing(book, rule, y, x, w, split_by(book, rule, self.run(y, w), stage))
         if real_bias is not None:
             step = replace(step, own_bias=integer_bias(rule, scales, real_bias))
         if _sums_in_64_bits(x, bias):
@@ -218,7 +224,7 @@ class DynamicDense(FullyConnected):
         # Adding -0 changes no bit, not even the sign of a 0.
         added = bias.data if bias and bias.dtype == FLOAT32 else -0.0
         stage = FloatBias(w_scale, 0, FLOAT32, None, None, rule.rounding, added, by_row)
-        step = self.summing(rule, y, x, w, Split(stage))
+        step = self.summing(book, rule, y, x, w, Split(stage))
         varies = zero_points.size and np.ptp(zero_points)
         return replace(step, row_zero_points=zero_points if varies else None)
 

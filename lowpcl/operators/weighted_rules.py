@@ -21,6 +21,7 @@ from ..core.values import QParams
 WEIGHTED = ("fully_connected", "conv2d", "depthwise_conv2d")
 _ONE = np.float32(1)
 _WIDE = Rule("single", "16_bits")
+_XNNPACK = Rule("float32", "float32", bounds="even_sum")
 _USUAL = {
     "acl": Rule("double", "float32"),
     "gemmlowp": Rule("double_saturating", "float32"),
@@ -30,7 +31,7 @@ _USUAL = {
     "litert-reference/16x8": _WIDE,
     "litert-optimized": Rule("double_up"),
     "litert-optimized/16x8": _WIDE,
-    "xnnpack": Rule("float32", "float32", bounds="even_sum"),
+    "xnnpack": _XNNPACK,
     "onnxruntime": Rule("float32", "float32", bounds="even"),
     "onnxruntime/16x8": Rule("none"),
     "onnxruntime-no-vnni": Rule("float32", "float32", bounds="even", saturates=True),
@@ -96,7 +97,9 @@ for _operator, _departures in _DEPARTURES.items():
 
 def weighted_rule(book: Rulebook, operator: str, w_scale: Any, to: QParams, *cases: str) -> Rule:
     granularity = "per_tensor" if np.size(w_scale) == 1 else "per_channel"
-    rule = book.rule(operator, *cases, to.dtype.name, granularity)
+    cases = (*cases, to.dtype.name, granularity)
+    if (rule := book.rule(operator, *cases)) is _XNNPACK and "computed" in book.cases:
+        rule = book.rule(operator, *cases, declined=True)  # it takes only stored weights
     if rule.rounding == "none":
         raise NoRule(
             f"like is {book.preset.name!r}, which has no rule for {operator} on 16 bits; "

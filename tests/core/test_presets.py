@@ -290,7 +290,7 @@ def test_a_float32_product_changes_the_integer_multiplier():
     ("rules", "message"),
     [
         ({"conv": Rule("double")}, "'conv'"),
-        ({"conv2d/int4": Rule("double")}, "'int4'"),
+        ({"conv2d/int2": Rule("double")}, "'int2'"),
         ({"conv2d": Rule("floor")}, "rounding of conv2d"),
         ({"conv2d": Rule("double", "float16")}, "multiplier of conv2d"),
         ({"conv2d": Rule("double", group=0)}, "group of conv2d"),
@@ -309,5 +309,9 @@ def test_the_manual_shows_the_presets_as_they_are():
     script = runpy.run_path(str(Path(__file__).parents[2] / "scripts/rules_table.py"))
     text = script["MANUAL"].read_text(encoding="utf-8")
     assert text == script["updated"](text), "run python scripts/rules_table.py"
+    explained = text[text.index("### Roundings") :]
     for name, preset in PRESETS.items():
+        for key, rule in preset.rules.items():
+            words = (rule.rounding, rule.multiplier, rule.leftover, *key.split("/")[1:])
+            assert not [word for word in words if word and f"`{word}`" not in explained]
         assert re.search(rf"^\| .*`{name}`.*{re.escape(preset.version)}", text, re.MULTILINE), name

@@ -31,6 +31,13 @@ def test_uint8_operands_are_rescaled(rng):
         assert_same(reference.run(model, EVERY_BYTE, like="onnxruntime"), expected)
 
 
+def test_int16_operands_are_not_rescaled():
+    model = Model.start((1, 1), QParams(1, 0, "int16"))
+    model = model.then("concatenation", 0, to=QParams(0.5, 0, "int16"))
+    assert reference.run(model, np.int16([[3]])).tolist() == [[3, 3]]
+    assert_live(model, np.int16([[3]]))
+
+
 def test_rescaling_int8_warns_that_tflite_would_refuse():
     model = Model.start((1, 1), QParams(1.0)).then("concatenation", 0, to=QParams(0.5))
     with pytest.warns(UserWarning, match="would refuse to concatenate int8"):

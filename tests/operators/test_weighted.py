@@ -62,14 +62,13 @@ def test_a_grouped_convolution_by_hand(ops):
         {"stride": 2},
         {"stride": (1, 4), "padding": "same", "activation": "relu"},
         {"stride": (3, 2), "padding": "same", "shape": (1, 19, 11, 13)},
+        {"stride": (4, 3)},
         {"stride": 2, "shape": (1, 16, 13, 13)},
     ],
 )
 def test_transposed_convolution(rng, options):
     assert_live(*layer(rng, "transpose_conv2d", "int8", **options))
-    assert_live(
-        *layer(rng, "transpose_conv2d", "uint8", **options), ("litert-reference", "xnnpack")
-    )
+    assert_live(*layer(rng, "transpose_conv2d", "uint8", **options), TFLITE_LIKES[1:])
 
 
 @pytest.mark.parametrize("dtype", ["int8", "int16"])

@@ -171,11 +171,11 @@ def _pool(g: Group) -> None:
 
 
 def _mean(g: Group) -> None:
-    operator, rank = "mean" if g.to else "real_mean", len(g.x.shape)
     if g.node.op == "GlobalAveragePool":
-        return g.add(operator, g.as_images(), axis=(1, 2), keepdims=True)
+        return g.add("mean", g.as_images(), axis=(1, 2), keepdims=True)
     g.node.require(noop_with_empty_axes=0)
-    g.add(operator, axis=g.node.get("axes", range(rank), 1), keepdims=g.node.get("keepdims", 1))
+    axes = g.node.get("axes", range(len(g.x.shape)), 1)
+    g.add("mean", axis=axes, keepdims=g.node.get("keepdims", 1))
 
 
 def _elementwise(operator: str, **defaults: float) -> Callable[[Group], None]:
