@@ -1,5 +1,5 @@
 // Softmax along each dense row, in steps of 1/256. Equals lowpcl.reference.softmax.
-// One work-item takes one row, and computes each power twice rather than store it.
+// One work-item takes one row. `powers` has the exponential of each distance below the row's largest.
 //
 // Qm is an int with m integer bits, in which 1 is 2^(31 - m).
 //
@@ -36,19 +36,6 @@ KERNEL softmax_float32(__global X_TYPE *y, __global const X_TYPE *x, long offset
 
 #ifdef SOFTMAX_FIXED_POINT
 #define MUL doubling_high_mul
-// exp(-1/4), exp(-1/2), exp(-1) and so on to exp(-16), in Q0.
-__constant int factors[7] = {1672461947, 1302514674, 790015084, 290630308, 39332535, 720401, 242};
-
-// exp(a) in Q0, for a <= 0 in Q5: a Taylor series at -1/8 on [-1/4, 0), then a factor for each bit.
-INLINE int exponential(int a) {
-    const int fraction = (a & 0xFFFFFF) - 0x1000000, centre = 1895147668, third = 715827883;
-    const int x = fraction * 32 + (1 << 28), x2 = MUL(x, x);
-    const int higher = MUL(rounding_shift(MUL(x2, x2), 2) + MUL(x2, x), third) + x2;
-    int y = centre + MUL(centre, x + rounding_shift(higher, 1));
-    for (int bit = 0; bit < 7; bit++)
-        if ((fraction - a) >> (24 + bit) & 1) y = MUL(y, factors[bit]);
-    return a ? y : INT_MAX;
-}
 
 // 1 / (2 * d) in Q0, for 1/2 <= d < 1 in Q0: three Newton steps in Q2, from 48/17 - 32/17 * d.
 INLINE int reciprocal(int d) {
@@ -57,21 +44,17 @@ INLINE int reciprocal(int d) {
     return saturating_shift_left(x, 1);
 }
 
-// Within `reach`, the shifted distance is at most 31 * 2^26.
-#define POWER(distance) \
-    ((distance) > reach ? 0 : exponential(MUL(-(int)((long)(distance) << left), multiplier)))
-
-KERNEL softmax_fixed_point(__global X_TYPE *y, __global const X_TYPE *x, long offset, long rows,
-                           long n, long multiplier, long left, long reach) {
+KERNEL softmax_fixed_point(__global X_TYPE *y, __global const X_TYPE *x, long offset, long rows, long n,
+                           __global const int *powers) {
     const long row = get_global_id(0);
     if (row >= rows) return;
     x += offset + row * n, y += row * n;
     const int most = largest(x, n);
     long sum = 0;  // in Q12. From 512 up, every share rounds to 0.
-    for (long i = 0; i < n; i++) sum += rounding_shift(POWER(most - x[i]), 12);
+    for (long i = 0; i < n; i++) sum += rounding_shift(powers[most - x[i]], 12);
     const int total = AT_MOST(sum, 1 << 28), bits = 32 - clz(total);
     const int unit = reciprocal(total << (31 - bits));
     for (long i = 0; i < n; i++)
-        y[i] = stored(bits > 28 ? 0 : rounding_shift(MUL(unit, POWER(most - x[i])), bits + 3));
+        y[i] = stored(bits > 28 ? 0 : rounding_shift(MUL(unit, powers[most - x[i]]), bits + 3));
 }
 #endif

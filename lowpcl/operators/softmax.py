@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -32,11 +33,15 @@ class FixedPointSoftmax(Step):
     reach: int  # greater distances count as infinite
     dtype: DType  # of the result
 
-    def compute(self, x: Array) -> Array:
-        distance = _distances(x)
-        near = np.minimum(distance, self.reach)
+    @cached_property
+    def powers(self) -> Array:
+        """By distance."""
+        near = np.minimum(np.arange(256), self.reach)
         powers = Series(32).exp(high_mul(-near << self.left, self.multiplier), 5)
-        powers[distance > self.reach] = 0
+        return np.where(np.arange(256) > self.reach, 0, powers)
+
+    def compute(self, x: Array) -> Array:
+        powers = self.powers[_distances(x)]
         total = rounding_shift(powers, 12).sum(-1, keepdims=True)  # with 19 fractional bits
         total = np.clip(total, 2**19, INT32_MAX)
         bits = np.frexp(total)[1].astype(np.int64)

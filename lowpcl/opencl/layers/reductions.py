@@ -55,7 +55,7 @@ def softmax(step: FixedPointSoftmax | FloatSoftmax, call: Call, out: View, x: Te
     if isinstance(step, FloatSoftmax):
         name, scalars = "softmax_float32", [call.constant(step.powers).buffer, float(step.scale)]
     else:
-        name, scalars = "softmax_fixed_point", [step.multiplier, step.left, step.reach]
+        name, scalars = "softmax_fixed_point", [call.constant(step.powers.astype(INT32)).buffer]
     kernel = variant("layers/softmax.cl", name, X_TYPE=x.dtype, VECTOR_SIZE=1)
     rows = out.size // length
     call.launch(kernel, rows, out.buffer, source.buffer, source.offset, rows, length, *scalars)
