@@ -8,19 +8,35 @@ import numpy as np
 
 from ..core.checks import Array, Shape
 from ..core.presets import Rule
-from ..core.scaling import clamp_limits
+from ..core.scaling import SCALING_ROUNDINGS, clamp_limits, make_stage, real_multiplier
+from ..core.stages import Stage
 from ..core.tensors import TensorInfo
 from ..models.layers import arguments
 from ..operators.arithmetic import vector_loop
 from ..operators.reductions import Mean, Pool2D, Pooling, Reduction, ScaledSum
+from ..operators.sums import TFLITE_SUMS, WEIGHT_BITS, CommonScale, Weights
 from . import working
-from .constants import SUMS, CommonScale, Weights, constants_of
 from .subjects import Subject
 from .working import Row
 
-PAIRWISE = (*SUMS, "multiply")
+_SUMS = ("add", "subtract")
+PAIRWISE = (*_SUMS, "multiply")
 REDUCING = ("pool2d", "mean", "sum")
 _MOST_SHOWN = 16
+
+
+def constants_of(
+    operator: str, rule: Rule, limits: tuple[int, int], y: TensorInfo, a: TensorInfo, b: TensorInfo
+) -> CommonScale | Weights | Stage | None:
+    """What a runtime's kernel gets. Most rules that work in floating point have nothing."""
+    to, rounding = y.per_tensor, rule.rounding
+    if operator not in _SUMS:
+        real = real_multiplier(a.scale, b.scale, y.scale, rule.multiplier)
+        is_plain = rounding in SCALING_ROUNDINGS and real < 2**30
+        return make_stage(real, rounding, to, *limits) if is_plain else None
+    if rounding in WEIGHT_BITS:
+        return Weights.of(rounding, a, b, to)
+    return CommonScale.of(rounding, a, b, to, limits) if rounding in TFLITE_SUMS else None
 
 
 class Element(NamedTuple):
@@ -78,18 +94,18 @@ class Element(NamedTuple):
             reals.append(centred[-1] * Fraction(float(x.scale)))
             rows.append((name, stored, f"as stored, with scale {x.scale!s}"))
             rows.append((f"{name} less zero point", centred[-1], f"subtract {x.zero_point}"))
-        sign, rounding = -1 if operator == "subtract" else 1, self.rule.rounding
-        real = reals[0] + sign * reals[1] if operator in SUMS else reals[0] * reals[1]
+        sign = -1 if operator == "subtract" else 1
+        real = reals[0] + sign * reals[1] if operator in _SUMS else reals[0] * reals[1]
         constants = constants_of(operator, self.rule, self.limits, y, *described)
         if isinstance(constants, CommonScale):
-            rows += working.common_scale(centred, sign, constants, rounding)
+            rows += working.common_scale(centred, sign, constants)
         elif isinstance(constants, Weights):
-            rows += working.weighted(centred, sign, constants, rounding, y.zero_point)
+            rows += working.weighted(centred, sign, constants, y.zero_point)
         elif constants:
             rows.append(("accumulator", centred[0] * centred[1], "their product"))
             rows += working.scaling(centred[0] * centred[1], constants)
         else:
-            rows += self._in_floats("sum" if operator in SUMS else "product", real)
+            rows += self._in_floats("sum" if operator in _SUMS else "product", real)
         return rows, self._in_steps(real)
 
     def _covered(self) -> Array:

@@ -22,10 +22,10 @@ from ..models.inputs import Batch
 from ..models.layers import arguments
 from ..models.plans import make_plan, reachable
 from ..operators.softmax import FixedPointSoftmax
+from ..operators.sums import CommonScale, Weights
 from ..operators.weighted import WEIGHTED
 from . import testbenches
-from .constants import CommonScale, Weights, constants_of
-from .elements import PAIRWISE
+from .elements import PAIRWISE, constants_of
 from .subjects import (
     Subject,
     Weighted,

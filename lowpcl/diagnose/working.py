@@ -7,11 +7,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..core.checks import Array
-from ..core.fixed_point import fma, high_mul, round_away, rounding_shift, wrap
+from ..core.fixed_point import fma, high_mul, round_away, wrap
 from ..core.rounding import apply_stage
 from ..core.stages import FloatBias, FloatScale, IntegerScale, Stage, bounds
 from ..operators.reductions import Affine
-from .constants import CommonScale, Weights
+from ..operators.sums import CommonScale, Weights
 from .subjects import unclamped
 
 Row: TypeAlias = tuple[str, Any, str]
@@ -108,38 +108,24 @@ def scaling(acc: int, stage: Stage, name: str = "accumulator") -> Iterator[Row]:
     yield "zero point", through(), f"add {zero_point}"
 
 
-def _rescaled(q: int, left: int, m: int, shift: int, rounding: str) -> tuple[int, str]:
-    """One operand of TFLite's sum."""
-    product = (q << left) * m
-    how = f"shift left by {left}, times {m} / 2^31, shift right by {shift}"
-    if rounding == "all_single" or (rounding == "single" and shift <= left):
-        return (product + (1 << 30 + shift)) >> 31 + shift, f"{how}: rounded once, ties up"
-    high = (product + 2**30) >> 31
-    if rounding == "floor":
-        return high >> shift, f"{how}: ties up, and then down"
-    return int(rounding_shift(np.asarray(high), shift)), f"{how}: ties up, and then away"
-
-
-def common_scale(centred: list[int], sign: int, c: CommonScale, rounding: str) -> Iterator[Row]:
-    terms = []
-    for name, q, m, shift in zip("ab", centred, c.multipliers, c.shifts, strict=True):
-        value, how = _rescaled(q, c.left_shift, m, shift, rounding)
-        terms.append(value)
-        yield f"{name} rescaled", value, how
+def common_scale(centred: list[int], sign: int, c: CommonScale) -> Iterator[Row]:
+    terms = [int(c.term(i, np.asarray(q))) for i, q in enumerate(centred)]
+    for name, term, m, shift in zip("ab", terms, c.multipliers, c.shifts, strict=True):
+        ties = "ties up, and then " + ("down" if c.rounding == "floor" else "away")
+        if c.rounding == "all_single" or (c.rounding == "single" and shift <= c.left_shift):
+            ties = "rounded once, ties up"
+        how = f"shift left by {c.left_shift}, times {m} / 2^31, shift right by {shift}"
+        yield f"{name} rescaled", term, f"{how}: {ties}"
     total = terms[0] + sign * terms[1]
     yield "sum", total, f"a {'+' if sign > 0 else '-'} b, on their common scale"
     yield from scaling(total, c.stage, "sum")
 
 
-def weighted(
-    centred: list[int], sign: int, c: Weights, rounding: str, zero_point: int
-) -> Iterator[Row]:
+def weighted(centred: list[int], sign: int, c: Weights, zero_point: int) -> Iterator[Row]:
     for name, q, m in zip("ab", centred, c.multipliers, strict=True):
         yield f"{name} weighted", q * m, f"times {m}: its scale over the output's, * 2^{c.shift}"
     total = centred[0] * c.multipliers[0] + sign * centred[1] * c.multipliers[1]
-    steps, ties = (total + (1 << c.shift - 1)) >> c.shift, "ties up"
-    if rounding == "weighted_sum_away":
-        steps, ties = int(rounding_shift(np.asarray(total), c.shift)), _AWAY
+    steps, ties = int(c.rounded(np.asarray(total))), "ties up" if c.ties_up else _AWAY
     yield "sum", total, f"a {'+' if sign > 0 else '-'} b"
     yield "rounding shift", steps, f"{_ratio(total, c.shift)}, {ties}"
     yield "zero point", steps + zero_point, f"add {zero_point}"

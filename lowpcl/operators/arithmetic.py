@@ -15,7 +15,7 @@ from ..core.tensors import TensorInfo
 from ..core.values import QParams
 from .pointwise import TORCH, Activated
 from .steps import Function, Split, split_by
-from .sums import float_sum, fused_sum, tflite_sum, weighted_sum
+from .sums import TFLITE_SUMS, float_sum, fused_sum, tflite_sum, weighted_sum
 
 
 def _stretches(a: Shape, b: Shape) -> list[tuple[str, int]]:
@@ -57,13 +57,10 @@ def _is_one_shift(a: TensorInfo, b: TensorInfo, y: TensorInfo) -> bool:
     return bool(np.all(abs(exponents - np.rint(exponents)) < 0.001) and np.ptp(exponents) > 0.5)
 
 
-_TFLITE_SUMS, _FLOAT_SUMS = (
-    ("double", "single", "all_single", "floor"),
-    ("float32_fused", "float32"),
-)
+_FLOAT_SUMS = ("float32_fused", "float32")
 # The weighted sums take only these ratios of an operand's scale to the result's.
 _RATIOS = {"weighted_sum": (2**-10, 2**8), "weighted_sum_away": (2**-14, 2**8)}
-_ROUNDINGS = (*_TFLITE_SUMS, *_RATIOS)
+_ROUNDINGS = (*TFLITE_SUMS, *_RATIOS)
 _CASES = ("scalar", "broadcast", "wide", "shift", "unbroadcast_uint8")
 _XNNPACK = Rule("weighted_sum", bounds="even_sum")
 _FLAGGED = Rule("double", inexact="in a file that sets pot_scale_int16, it shifts one operand")
@@ -124,7 +121,7 @@ class _Sum(Activated):
         cases = [case for case, holds in applies.items() if holds]
         rule = book.rule(self.name, *cases)
         low, high = _RATIOS.get(rule.rounding, (0, math.inf))
-        takes_type = y.dtype != INT16 or rule.rounding in _TFLITE_SUMS
+        takes_type = y.dtype != INT16 or rule.rounding in TFLITE_SUMS
         if takes_type and low <= ratios.min() <= ratios.max() < high:
             return rule
         return book.rule(self.name, *cases, declined=True)
@@ -138,7 +135,7 @@ class _Sum(Activated):
             book.caveats.append(f"runtimes abort or overflow in a {self.name} to scale {y.scale}")
 
         def formula(rounding: str) -> Function:
-            if rounding in _TFLITE_SUMS:
+            if rounding in TFLITE_SUMS:
                 return tflite_sum(rounding, self.sign, a, b, to, limits)
             if rounding in _RATIOS:
                 return weighted_sum(rounding, self.sign, a, b, to, limits)

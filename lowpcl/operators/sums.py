@@ -1,6 +1,7 @@
 """The ways in which runtimes add two stored integers of different scales."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,56 +10,85 @@ from ..core.fixed_point import high_mul, rounding_shift
 from ..core.operands import decode
 from ..core.rounding import apply_stage
 from ..core.scaling import make_stage, real_multiplier
-from ..core.stages import quantize_multiplier
+from ..core.stages import Stage, quantize_multiplier
 from ..core.tensors import TensorInfo
 from ..core.values import QParams
 from .steps import Function
 
+TFLITE_SUMS = ("double", "single", "all_single", "floor")
+WEIGHT_BITS = {"weighted_sum": 21, "weighted_sum_away": 22}  # of XNNPACK, and of QNNPACK
 
-def _tflite_term(rounding: str, x: TensorInfo, unit: float, left: int) -> Function:
-    multiplier, shift = quantize_multiplier(float(x.scale) / unit)
 
-    def term(q: Array) -> Array:
-        if rounding == "all_single":
-            product = (q - x.zero_point << left) * multiplier
-            return np.asarray((product + (1 << 30 + shift)) >> 31 + shift)
-        if rounding == "single" and shift <= left:
-            return high_mul(q - x.zero_point << left - shift, multiplier)
-        scaled = high_mul(q - x.zero_point << left, multiplier)
-        return scaled >> shift if rounding == "floor" else rounding_shift(scaled, shift)
+class CommonScale(NamedTuple):
+    """TFLite's sum: operands are shifted left and rescaled, and their sum goes through a stage."""
 
-    return term
+    rounding: str
+    left_shift: int
+    multipliers: list[int]
+    shifts: list[int]
+    stage: Stage
+
+    @staticmethod
+    def of(
+        rounding: str, a: TensorInfo, b: TensorInfo, to: QParams, limits: tuple[int, int]
+    ) -> "CommonScale":
+        unit, left = 2 * float(max(a.scale, b.scale)), 15 if to.dtype == INT16 else 20
+        multipliers, shifts = quantize_multiplier([float(x.scale) / unit for x in (a, b)])
+        last = "single" if rounding == "all_single" else "double"
+        stage = make_stage(unit / (2**left * float(to.scale)), last, to, *limits)
+        return CommonScale(rounding, left, multipliers.tolist(), shifts.tolist(), stage)
+
+    def term(self, operand: int, centred: Array) -> Array:
+        """Operand 0 or 1, less its zero point, on the common scale."""
+        left, multiplier, shift = self.left_shift, self.multipliers[operand], self.shifts[operand]
+        if self.rounding == "all_single":
+            return np.asarray(((centred << left) * multiplier + (1 << 30 + shift)) >> 31 + shift)
+        if self.rounding == "single" and shift <= left:
+            return high_mul(centred << left - shift, multiplier)
+        scaled = high_mul(centred << left, multiplier)
+        return scaled >> shift if self.rounding == "floor" else rounding_shift(scaled, shift)
 
 
 def tflite_sum(
     rounding: str, sign: int, a: TensorInfo, b: TensorInfo, to: QParams, limits: tuple[int, int]
 ) -> Function:
-    """Each operand is shifted left and brought to a common scale, under `rounding`."""
-    unit, left = 2 * float(max(a.scale, b.scale)), 15 if to.dtype == INT16 else 20
-    first, second = (_tflite_term(rounding, x, unit, left) for x in (a, b))
-    last = "single" if rounding == "all_single" else "double"
-    stage = make_stage(unit / (2**left * float(to.scale)), last, to, *limits)
-    return lambda p, q: apply_stage(first(p) + sign * second(q), stage)
+    c = CommonScale.of(rounding, a, b, to, limits)
+
+    def add(p: Array, q: Array) -> Array:
+        total = c.term(0, p - a.zero_point) + sign * c.term(1, q - b.zero_point)
+        return apply_stage(total, c.stage)
+
+    return add
+
+
+class Weights(NamedTuple):
+    """The larger ratio of scales becomes an integer, and the sum is rounded once."""
+
+    multipliers: list[int]
+    shift: int
+    ties_up: bool  # or else away from 0
+
+    @staticmethod
+    def of(rounding: str, a: TensorInfo, b: TensorInfo, to: QParams) -> "Weights":
+        ratios = real_multiplier([a.scale, b.scale], 1, to.scale, "float32")
+        shift = WEIGHT_BITS[rounding] - math.frexp(ratios.max())[1]
+        multipliers = [round(math.ldexp(ratio, shift)) for ratio in ratios]
+        return Weights(multipliers, shift, rounding == "weighted_sum")
+
+    def rounded(self, total: Array) -> Array:
+        if self.ties_up:
+            return np.asarray((total + (1 << self.shift - 1)) >> self.shift)
+        return rounding_shift(total, self.shift)
 
 
 def weighted_sum(
     rounding: str, sign: int, a: TensorInfo, b: TensorInfo, to: QParams, limits: tuple[int, int]
 ) -> Function:
-    """The larger ratio of scales becomes an integer, and the sum is rounded once.
-
-    That has 21 bits in XNNPACK, where ties go up, and 22 in QNNPACK, where they go away from 0.
-    """
-    ratios, ties_up = (
-        real_multiplier([a.scale, b.scale], 1, to.scale, "float32"),
-        rounding == "weighted_sum",
-    )
-    bits = (21 if ties_up else 22) - math.frexp(ratios.max())[1]
-    a_weight, b_weight = (round(math.ldexp(ratio, bits)) for ratio in ratios)
+    c = Weights.of(rounding, a, b, to)
 
     def add(p: Array, q: Array) -> Array:
-        total = (p - a.zero_point) * a_weight + (q - b.zero_point) * sign * b_weight
-        steps = (total + (1 << bits - 1)) >> bits if ties_up else rounding_shift(total, bits)
-        return np.asarray(np.clip(steps + to.zero_point, *limits), to.dtype)
+        total = (p - a.zero_point) * c.multipliers[0] + (q - b.zero_point) * sign * c.multipliers[1]
+        return np.asarray(np.clip(c.rounded(total) + to.zero_point, *limits), to.dtype)
 
     return add
 
