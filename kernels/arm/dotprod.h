@@ -11,6 +11,8 @@
 // the build succeeds, and the instructions silently do nothing.
 #undef KERNEL
 #define KERNEL __kernel __attribute__((reqd_work_group_size(LOCAL_SIZE, 1, 1), target("dotprod"))) void
+#undef OUT_OF_LINE
+#define OUT_OF_LINE static __attribute__((noinline, target("dotprod")))
 
 #define PREFETCH_L1 "prfm pldl1keep, %0"
 #define PREFETCH_L2 "prfm pldl2keep, %0"
@@ -32,14 +34,14 @@ INLINE uint4 add_shared_terms(uint4 sum, uint a, uint4 b, bool is_signed) {
 }
 
 // As in x86/tile.h.
-INLINE void multiply_step(Register *tile, const int rows, const int registers, const uchar *const *a,
-                          long at, const bool own_terms, const Register *b, const bool b_signed) {
+INLINE void multiply_step(Register *tile, const int rows, const int registers, const uchar *a,
+                          const long *starts, const bool own_terms, const Register *b, const bool b_signed) {
     FULL_UNROLL for (int r = 0; r < rows; r++) {
-        const uint shared = *(const Lane *)(a[r] + at);
+        const uint shared = *(const Lane *)(a + starts[r]);
         FULL_UNROLL for (int j = 0; j < registers; j++) {
             const Register sum = tile[r * registers + j];
             if (own_terms) {
-                const Register own = ((const Register *)(a[r] + at))[j];
+                const Register own = ((const Register *)(a + starts[r]))[j];
                 tile[r * registers + j] = (Register)(add_own_terms(sum.lo, own.lo, b[j].lo, b_signed),
                                                      add_own_terms(sum.hi, own.hi, b[j].hi, b_signed));
             } else {

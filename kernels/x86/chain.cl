@@ -41,20 +41,19 @@ INLINE void wait_until(__global Counter *c, long value) {
     }
 }
 
-INLINE void work_on(__global const Link *link, long item, uchar *stage) {
+INLINE void work_on(__global const Link *link, long item) {
     if (link->kind == LOOK_UP_PLANE_LINK) {
         const PlaneLookup job = link->lookup;
         return look_up_piece(&job, item);
     }
     const Convolution job = link->convolution;
-    if (link->kind == CONV2D_LINK) convolve_box(&job, item, stage, false);
-    else convolve_box(&job, item, stage, true);
+    if (link->kind == CONV2D_LINK) conv2d_box(&job, item);
+    else depthwise_conv2d_box(&job, item);
 }
 
 // For each link, `counters` has the items taken of each share, and then all those done. One more
 // counts the workers that have left. All are 0 before the launch, and after it.
 KERNEL chain(__global const Link *links, long length, __global Counter *counters) {
-    uchar stage[STAGE_BYTES] __attribute__((aligned(64)));
     const long workers = get_global_size(0), last = length * (workers + 1);
     for (long i = 0; i < length; i++) {
         __global Counter *const taken = counters + i * (workers + 1), *const done = taken + workers;
@@ -64,7 +63,7 @@ KERNEL chain(__global const Link *links, long length, __global Counter *counters
             const long size = items * (share + 1) / workers - first;
             long finished = 0;
             for (long next; read_counter(taken + share) < size && (next = count_up(taken + share, 1)) < size; finished++)
-                work_on(links + i, first + next, stage);
+                work_on(links + i, first + next);
             if (finished) count_up(done, finished);
         }
         wait_until(done, items);

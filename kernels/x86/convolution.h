@@ -22,9 +22,8 @@
 #error "build with -DSTAGE_BYTES and -DBOX_PIXELS=<the largest box>, and an ISA other than AMX"
 #endif
 
-#define MR (LANES == 8 ? 6 : 8)  // a tile is MR pixels by a panel
 #define PANEL (2 * LANES)
-#define STRIP 96  // pixels whose sums are finished together
+#define MR 8  // a tile is this many pixels by a panel, or 6 if a whole panel would not fit the registers
 
 // As lowpcl.opencl.products.x86_boxes plans them. Only every line_step-th row of the padded image is read.
 typedef struct {
@@ -123,32 +122,60 @@ INLINE void stage_region(uchar *stage, const Region *region, const Window *windo
     }
 }
 
-// sums[registers][STRIP] = common + the windows at `starts` times a panel of B.
-INLINE void multiply_strip(Register *sums, const int registers, const Columns *columns, const uchar *stage,
-                           const int *starts, int pixels, __global const int *taps, long steps,
-                           __global const Register *panel, const bool depthwise) {
-    NO_UNROLL for (long top = 0; top < pixels; top += MR) {
-        const uchar *a[MR];
+// Where a panel's results go, and how they are finished.
+typedef struct {
+    __global OUT_TYPE *out;
+    long row_step;
+    int pixels, width;
+    Register common[2];
+    Scale scales[2];
+    Output output;
+} Results;
+
+// For the last tile of a box, and for stages that have no short way.
+OUT_OF_LINE void store_any_tile(const Results *to, int top, int rows, Register sums[2][MR]) {
+    NO_UNROLL for (int j = 0; j * LANES < to->width; j++)
+        store_column(to->out + top * to->row_step + j * LANES, to->row_step, rows,
+                     real_elements(j * LANES, LANES, to->width), sums[j], to->scales[j], to->output);
+}
+
+// The windows at `starts` times a panel of B. Most sums become bytes without leaving the registers.
+INLINE void multiply_panel(const Results *results, const int registers, const uchar *stage, const int *starts,
+                           __global const int *taps, long steps, __global const Register *panel, const bool depthwise) {
+    const Results to = *results;
+    const int height = registers == 2 && LANES == 8 ? 6 : MR;
+    const bool is_short = has_short_way(to.scales[0]) && has_short_way(to.scales[registers - 1]) &&
+                          (LANES == 16 || to.width >= registers * LANES);  // AVX2 has no partial store
+    NO_UNROLL for (long top = 0; top < to.pixels; top += height, starts += height) {
+        long windows[MR];
         Register tile[MR * 2], b[2];
-        FULL_UNROLL for (int r = 0; r < MR; r++) a[r] = stage + starts[top + r];
-        FULL_UNROLL for (int i = 0; i < MR * registers; i++) tile[i] = columns[i % registers].common;
+        FULL_UNROLL for (int r = 0; r < height; r++) windows[r] = starts[r];
+        FULL_UNROLL for (int i = 0; i < height * registers; i++) tile[i] = to.common[i % registers];
         NO_UNROLL for (long step = 0; step < steps; step++) {
             FULL_UNROLL for (int j = 0; j < registers; j++) b[j] = panel[step * 2 + j];
-            multiply_step(tile, MR, registers, a, taps[step], depthwise, b, true);
+            multiply_step(tile, height, registers, stage + taps[step], windows, depthwise, b, true);
         }
-        FULL_UNROLL for (int i = 0; i < MR * registers; i++) sums[i % registers * STRIP + top + i / registers] = tile[i];
+        if (__builtin_expect(is_short && top + height <= to.pixels, true)) {
+            store_short_way((__global uchar *)to.out + top * to.row_step, to.row_step, height, to.width, tile,
+                            height, registers, to.scales, to.output);
+        } else {
+            Register sums[2][MR];
+            FULL_UNROLL for (int i = 0; i < height * registers; i++) sums[i % registers][i / registers] = tile[i];
+            store_any_tile(results, top, real_elements(top, height, to.pixels), sums);
+        }
     }
 }
 
-// Computes box number `item`. `stage` has STAGE_BYTES, and is aligned as a Register.
-INLINE void convolve_box(const Convolution *job, long item, uchar *stage, const bool depthwise) {
+// Computes box number `item`.
+INLINE void convolve_box(const Convolution *job, long item, const bool depthwise) {
     const Window window = job->window;
     const Boxes boxes = job->boxes;
     const Epilogue e = job->epilogue;
     const Epilogue epilogue = epilogue_of(0, e.column_sums, e.bias, 0, 0, e.multipliers, e.shifts, 0, e.scalars, 0);
     const long outputs = boxes.outputs, row_step = job->out_layout.row;
     int starts[BOX_PIXELS + 2 * LANES];
-    Register sums[2 * STRIP];
+    uchar stage[STAGE_BYTES] __attribute__((aligned(64)));
+    __builtin_assume(boxes.steps > 0);
 
     const long first = take_digit(&item, cdiv(outputs, boxes.panels * PANEL)) * boxes.panels * PANEL;
     const long left = take_digit(&item, cdiv(window.out[1], boxes.columns)) * boxes.columns;
@@ -175,18 +202,16 @@ INLINE void convolve_box(const Convolution *job, long item, uchar *stage, const 
     __global OUT_TYPE *const out = ROW(job->out, 0, top * window.out[1] + left);
     for (long channel = first; channel < AT_MOST(first + boxes.panels * PANEL, outputs); channel += PANEL) {
         if (depthwise || channel == first) stage_region(stage, &region, &window, &boxes, channel, depthwise);
-        const int registers = channel + LANES < outputs ? 2 : 1;
-        __global const Register *const panel = job->filters + channel / LANES * boxes.steps;
-        Columns columns[2];
-        NO_UNROLL for (int j = 0; j < registers; j++)
-            columns[j] = load_columns(&epilogue, channel + j * LANES, real_elements(channel + j * LANES, LANES, outputs));
-        for (int strip = 0; strip < pixels; strip += STRIP) {
-            const int count = real_elements(strip, STRIP, pixels);
-            if (registers == 2) multiply_strip(sums, 2, columns, stage, starts + strip, count, job->taps, boxes.steps, panel, depthwise);
-            else multiply_strip(sums, 1, columns, stage, starts + strip, count, job->taps, boxes.steps, panel, depthwise);
-            NO_UNROLL for (int j = 0; j < registers; j++)
-                store_column(out + strip * row_step + channel + j * LANES, row_step, count,
-                             real_elements(channel + j * LANES, LANES, outputs), sums + j * STRIP, columns[j].scale, epilogue.scalars.output);
+        Results to = {out + channel, row_step, pixels, real_elements(channel, PANEL, outputs), .output = e.scalars.output};
+        NO_UNROLL for (int j = 0; j * LANES < to.width; j++) {
+            const Columns columns = load_columns(&epilogue, channel + j * LANES, real_elements(j * LANES, LANES, to.width));
+            to.common[j] = columns.common, to.scales[j] = columns.scale;
         }
+        __global const Register *const panel = job->filters + channel / LANES * boxes.steps;
+        if (to.width > LANES) multiply_panel(&to, 2, stage, starts, job->taps, boxes.steps, panel, depthwise);
+        else multiply_panel(&to, 1, stage, starts, job->taps, boxes.steps, panel, depthwise);
     }
 }
+
+OUT_OF_LINE void conv2d_box(const Convolution *job, long item) { convolve_box(job, item, false); }
+OUT_OF_LINE void depthwise_conv2d_box(const Convolution *job, long item) { convolve_box(job, item, true); }

@@ -1,5 +1,5 @@
-// Finishing and storing a column of sums, one register wide. In a layer with few terms, this takes
-// longer than the multiplications. So the usual stages, which end in bytes and scale by less than
+// Finishing and storing sums. In a layer with few terms, this takes longer than the
+// multiplications. So the usual stages, which end in bytes and scale by less than
 // a half, have a short way to the bits of apply_stage. All others go through that.
 #include "stages.h"
 #include "tile.h"
@@ -7,7 +7,6 @@
 #if ISA == DOTPROD
 #define has_short_way(scale) false
 #define store_short_way(...)
-#define TIES_GO_AWAY false
 #else
 DEFINE_INSTRUCTION(vpmuldq)    // the even lanes' products, in 64 bits
 DEFINE_INSTRUCTION(vpackssdw)  // the packs narrow two registers into one, and saturate
@@ -16,6 +15,7 @@ DEFINE_INSTRUCTION(vpackuswb)
 DEFINE_INSTRUCTION(vpaddsw)
 typedef ulong Wide __attribute__((ext_vector_type(LANES / 2)));
 typedef OUT_TYPE Narrow __attribute__((ext_vector_type(LANES * 4 / sizeof(OUT_TYPE))));
+typedef uint Half __attribute__((ext_vector_type(LANES / 2), aligned(1), may_alias));
 #define AS_WIDE(x) __builtin_astype(x, Wide)
 #define AS_REGISTER(x) __builtin_astype(x, Register)
 
@@ -61,34 +61,44 @@ INLINE Register scaled(Register sums, Scale scale, bool negatives_count) {
     return AS(uint, AS(int, __builtin_shufflevector(even, odd, ODD_OF_BOTH)) >> AS(int, shift - 1));
 }
 
-// Four rows at a time, which fill one register with bytes. `sums` must have room for whole fours.
-INLINE void store_short_way(__global uchar *out, long row_step, int rows, int width, const Register *sums,
-                            Scale scale, Output output, bool negatives_count) {
+// Four registers of sums make one of bytes.
+INLINE Register to_bytes(const Register *sums, const int registers, const Scale *scales, Output output,
+                         const bool negatives_count) {
     const Register zero_point = (output.offset & 0xFFFF) * 0x10001u;
-    const Narrow low = (OUT_TYPE)output.min, high = (OUT_TYPE)output.max;
-    NO_UNROLL for (; rows > 0; rows -= 4, sums += 4, out += 4 * row_step) {
-        Register y[4];
-        FULL_UNROLL for (int r = 0; r < 4; r++) y[r] = scaled(sums[r], scale, negatives_count);
-        const Register upper = vpaddsw(vpackssdw(y[0], y[1]), zero_point), lower = vpaddsw(vpackssdw(y[2], y[3]), zero_point);
-        const Register packed = (OUT_TYPE)-1 < 0 ? vpacksswb(upper, lower) : vpackuswb(upper, lower);
-        const Narrow bytes = AT_LEAST(__builtin_astype(packed.UNINTERLEAVED, Narrow), low);
-        const Register all = AS_REGISTER(AT_MOST(bytes, high));
+    Register y[4];
+    FULL_UNROLL for (int i = 0; i < 4; i++) y[i] = scaled(sums[i], scales[i % registers], negatives_count);
+    const Register upper = vpaddsw(vpackssdw(y[0], y[1]), zero_point), lower = vpaddsw(vpackssdw(y[2], y[3]), zero_point);
+    const Register packed = (OUT_TYPE)-1 < 0 ? vpacksswb(upper, lower) : vpackuswb(upper, lower);
+    const Narrow bytes = AT_LEAST(__builtin_astype(packed.UNINTERLEAVED, Narrow), (Narrow)(OUT_TYPE)output.min);
+    return AS_REGISTER(AT_MOST(bytes, (Narrow)(OUT_TYPE)output.max));
+}
+
+// out[r][0 to width] = stage(sums[r]), for the first `rows` of sums[height][registers].
+INLINE void store_short_way(__global uchar *out, long row_step, int rows, int width, const Register *sums,
+                            const int height, const int registers, const Scale *scales, Output output) {
+    FULL_UNROLL for (int top = 0; top < height; top += 4 / registers, sums += 4, out += 4 / registers * row_step) {
+        const bool negatives_count = TIES_GO_AWAY && output.min < output.offset;  // after a ReLU, their ties do not show
+        const Register all = negatives_count ? to_bytes(sums, registers, scales, output, true)
+                                             : to_bytes(sums, registers, scales, output, false);
         const VEC(uchar) quarters[4] = {AS(uchar, all.lo.lo), AS(uchar, all.lo.hi), AS(uchar, all.hi.lo), AS(uchar, all.hi.hi)};
-        if (rows >= 4 && width == LANES) FULL_UNROLL for (int r = 0; r < 4; r++) VSTORE(quarters[r], out + r * row_step);
-        else FULL_UNROLL for (int r = 0; r < 4; r++) if (r < rows) store_bytes(quarters[r], out + r * row_step, width);
+        if (rows < height || width < registers * LANES)
+            FULL_UNROLL for (int i = 0; i < 4; i++) {
+                const int r = i / registers, left = i % registers * LANES;
+                if (top + r < rows) store_bytes(quarters[i], out + r * row_step + left, width - left);
+            }
+        else if (registers == 2) *(__global Half *)out = all.lo, *(__global Half *)(out + row_step) = all.hi;
+        else FULL_UNROLL for (int r = 0; r < 4; r++) VSTORE(quarters[r], out + r * row_step);
     }
 }
 #endif
 
-// out[r][0 to width] = stage(sums[r]), for each of `rows` rows.
+// The same for one register a row, and any stage. `sums` must have room for whole fours.
 INLINE void store_column(__global OUT_TYPE *out, long row_step, int rows, int width, const Register *sums,
                          Scale scale, Output output) {
-    __global uchar *const bytes = (__global uchar *)out;
-    if (!has_short_way(scale))
+    if (has_short_way(scale))
+        NO_UNROLL for (int r = 0; r < rows; r += 4)
+            store_short_way((__global uchar *)out + r * row_step, row_step, rows - r, width, sums + r, 4, 1, &scale, output);
+    else
         NO_UNROLL for (int r = 0; r < rows; r++)
             STORE(OUT_TYPE, CONVERT(OUT_TYPE, apply_stage(AS(int, sums[r]), scale, output)), out + r * row_step, width);
-    else if (TIES_GO_AWAY && output.min < output.offset)  // after a ReLU, negative ties do not show
-        store_short_way(bytes, row_step, rows, width, sums, scale, output, true);
-    else
-        store_short_way(bytes, row_step, rows, width, sums, scale, output, false);
 }

@@ -24,8 +24,8 @@ INLINE void multiply_tile(const int rows, const enum Source source, Register *su
                           const Term *a, __global const PackedRegister *b, Register *kept,
                           int steps, __global const B_TYPE *upcoming) {
     Register tile[MR * REGISTERS];
-    const uchar *a_rows[MR];
-    FULL_UNROLL for (int r = 0; r < rows; r++) a_rows[r] = (const uchar *)(a + r * A_STEP);
+    long starts[MR];
+    FULL_UNROLL for (int r = 0; r < rows; r++) starts[r] = r * A_STEP * sizeof(Term);
     FULL_UNROLL for (int i = 0; i < rows * REGISTERS; i++) tile[i] = first ? 0 : sums[i];
 
     _Pragma("unroll 2") for (long step = 0; step < steps; step++) {
@@ -37,7 +37,7 @@ INLINE void multiply_tile(const int rows, const enum Source source, Register *su
         if (source != KEPT && upcoming)
             FULL_UNROLL for (int line = 0; line < NR * K_STEP; line += 64)
                 __asm__(PREFETCH_L2 ::"m"(upcoming[step * NR * K_STEP + line]));
-        multiply_step(tile, rows, REGISTERS, a_rows, 4 * step, false, b_row, B_SIGNED);
+        multiply_step(tile, rows, REGISTERS, (const uchar *)a + 4 * step, starts, false, b_row, B_SIGNED);
     }
 
     FULL_UNROLL for (int i = 0; i < rows * REGISTERS; i++) sums[i] = tile[i];

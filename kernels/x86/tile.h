@@ -30,6 +30,8 @@
 // A plain "unroll" would act before inlining has made the count a constant.
 #define FULL_UNROLL _Pragma("clang loop unroll(full)")
 #define NO_UNROLL _Pragma("nounroll")
+// PoCL compiles three copies of whatever is inlined into a kernel.
+#define OUT_OF_LINE static __attribute__((noinline))
 #define LANES VECTOR_SIZE
 #define WIDENS (ISA <= AVX512)
 #if WIDENS
@@ -63,15 +65,17 @@ INLINE Register multiply_add(Register sum, Register a, Register b, bool b_signed
     return sum;
 }
 
-// tile[rows][registers] += the terms `at` bytes into each row of A, times a row of B. In a matrix
-// product, one lane of terms serves all columns. With `own_terms`, each column has its own.
-INLINE void multiply_step(Register *tile, const int rows, const int registers, const uchar *const *a,
-                          long at, const bool own_terms, const Register *b, const bool b_signed) {
-    FULL_UNROLL for (int r = 0; r < rows; r++)
+// tile[rows][registers] += the terms at a + starts[row], times a row of B. In a matrix product,
+// one lane of terms serves all columns. With `own_terms`, each column has its own.
+INLINE void multiply_step(Register *tile, const int rows, const int registers, const uchar *a,
+                          const long *starts, const bool own_terms, const Register *b, const bool b_signed) {
+    FULL_UNROLL for (int r = 0; r < rows; r++) {
+        const Register shared = *(const Lane *)(a + starts[r]);
         FULL_UNROLL for (int j = 0; j < registers; j++) {
-            const Register terms = own_terms ? ((const Register *)(a[r] + at))[j] : *(const Lane *)(a[r] + at);
+            const Register terms = own_terms ? ((const Register *)(a + starts[r]))[j] : shared;
             tile[r * registers + j] = multiply_add(tile[r * registers + j], terms, b[j], b_signed);
         }
+    }
 }
 #endif
 
