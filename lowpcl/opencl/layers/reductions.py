@@ -26,6 +26,7 @@ def pool(step: Pooling, call: Call, out: View, x: Tensor) -> None:
 
 def _sums(call: Call, x: View, axes: tuple[int, ...], shape: Shape) -> View:
     """Along rows or down columns, whichever leaves the last axis in its place."""
+    x = x.reshape((1,)) if not x.shape else x
     *others, last = range(len(x.shape))
     kept, count = [a for a in others if a not in axes], math.prod(x.shape[a] for a in axes)
     if last in axes:
