@@ -1,6 +1,6 @@
-// Finishing and storing sums. In a layer with few terms, this takes longer than the
-// multiplications. So the usual stages, which end in bytes and scale by less than
-// a half, have a short way to the bits of apply_stage. All others go through that.
+// Finishing and storing sums. In a layer with few terms, this takes longer than the multiplications.
+// So the usual stages, which end in bytes and scale by less than a half, have a short way to the
+// bits of apply_stage. All others go through that.
 #include "stages.h"
 #include "tile.h"
 

@@ -48,18 +48,27 @@ def test_ties_and_extremes_of_the_short_way(isa, rounding, rng):
         assert_matches_reference("matmul", a, b, bias=bias, stage=stage, strategy=isa)
 
 
-def test_a_window_too_large_for_the_stage_takes_patches(rng):
+@pytest.fixture
+def target():
+    if "avx2" not in current_target().features.x86:
+        pytest.skip("the device cannot run the x86 kernels")
+    return current_target()
+
+
+def test_a_window_too_large_for_the_stage_takes_patches(target, rng):
     x, w = random_operand(rng, (1, 70, 70, 256), "int8"), QArray(np.ones((2, 2, 2, 256), np.int8))
     with lowpcl.launches() as record:
         assert_matches_reference("conv2d", x, w, to=QParams(300.0), dilation=68)
     assert "patches" in [launch.kernel for launch in record]
 
 
-@pytest.fixture
-def target():
-    if "avx2" not in current_target().features.x86:
-        pytest.skip("the device cannot run the x86 kernels")
-    return current_target()
+@pytest.mark.parametrize("like", ["tflite-micro", "xnnpack"])
+def test_some_channels_of_a_convolution_take_the_long_way(target, rng, like):
+    """Those that scale by a half or more. Small values keep their results from saturating."""
+    x = QArray(rng.integers(-5, 6, (2, 5, 7, 3), "int8"))
+    scales = np.where(np.isin(np.arange(83), [3, 60]), 0.75, 0.375)
+    w = QArray(rng.integers(-5, 6, (83, 2, 2, 3), "int8"), scales, axis=0)
+    assert_matches_reference("conv2d", x, w, to=QParams(1.0, 2), like=like)
 
 
 def run_watched(target, model, x, like):
@@ -96,8 +105,8 @@ def test_a_plane_requantizes(target):
         assert run_watched(target, model, x, "litert-reference") == ["look_up_plane"]
 
 
-@pytest.mark.parametrize("workers", [2, 3, 16])
-def test_a_chain_is_right_with_more_workers_than_threads(target, rng, monkeypatch, workers):
+@pytest.mark.parametrize("workers", [1, 2, 3, 16])
+def test_a_chain_is_right_with_any_number_of_workers(target, rng, monkeypatch, workers):
     monkeypatch.setattr(target, "features", replace(target.features, compute_units=workers))
     lengths, chain = [], x86_chains._chain
     monkeypatch.setattr(x86_chains, "_chain", lambda *a: lengths.append(len(a[1])) or chain(*a))

@@ -9,6 +9,7 @@ import numpy as np
 from ...core.checks import INT64
 from ..runtime.calls import Call
 from ..runtime.programs import Run, Variant
+from ..runtime.recording import unrecorded
 from ..runtime.replay import Step
 from ..runtime.targets import Target
 from .x86_convolutions import can_build
@@ -51,7 +52,9 @@ def _addresses(target: Target, steps: Sequence[Step]) -> dict[int, int]:
         return dict(zip(buffers, call.download(noted).tolist(), strict=True))
 
 
-def _chain(target: Target, steps: Sequence[Step], variants: dict[Any, Variant]) -> Run:
+def _chain(
+    target: Target, steps: Sequence[Step], variants: dict[Any, Variant], kernel: Variant
+) -> Step:
     addresses, workers = _addresses(target, steps), target.features.compute_units
 
     def field(arg: Any) -> bytes:
@@ -65,12 +68,16 @@ def _chain(target: Target, steps: Sequence[Step], variants: dict[Any, Variant]) 
     with Call(queue=target.queue) as call:
         zeros = np.zeros((len(steps) * (workers + 1) + 1, _COUNTER_BYTES), np.uint8)
         table, counters = (call.upload("a chain", x) for x in (np.frombuffer(links, INT64), zeros))
-    return Run(workers, [table.buffer, len(steps), counters.buffer])
+        # PoCL compiles at the first launch. This empty one comes while progress is still shown.
+        call.launch(kernel, workers, table.buffer, 0, counters.buffer)
+        target.queue.finish()
+    return target.kernel(kernel), Run(workers, [table.buffer, len(steps), counters.buffer])
 
 
+@unrecorded()
 def chained(target: Target, steps: Sequence[Step]) -> list[Step]:
     """The same work in fewer launches. The caller must keep `steps`, which own the buffers."""
-    if target.features.compute_units == 1 or not target.features.x86:  # it waits in x86 assembly
+    if not target.features.x86:  # it waits in x86 assembly
         return list(steps)
     built = target.kernels.copy().items()
     variants = {kernel: variant for variant, kernel in built if variant.file.startswith("x86/")}
@@ -78,6 +85,6 @@ def chained(target: Target, steps: Sequence[Step]) -> list[Step]:
     for stretch, defines in _stretches(steps, variants):
         kernel = Variant("x86/chain.cl", "chain", defines, 1)
         if defines and len(stretch) >= _SHORTEST and can_build(target, kernel):
-            stretch = [(target.kernel(kernel), _chain(target, stretch, variants))]
+            stretch = [_chain(target, stretch, variants, kernel)]
         shorter += stretch
     return shorter

@@ -52,3 +52,13 @@ def launches() -> Iterator[Launches]:
         yield record
     finally:
         recorders.reset(token)
+
+
+@contextlib.contextmanager
+def unrecorded() -> Iterator[None]:
+    """For launches that are lowpcl's own housekeeping, and not the caller's."""
+    token = recorders.set(())
+    try:
+        yield
+    finally:
+        recorders.reset(token)
