@@ -58,6 +58,14 @@ def _noise(tensor: TensorInfo, stored: Array, real: Array) -> tuple[float, float
         return float(10 * np.log10(signal / noise)) if noise else np.inf, clipped
 
 
+def _activated(tensor: TensorInfo, real: Array) -> Array:
+    """In QOperator form, a ReLU or ReLU6 is left to the range of the tensor before it."""
+    low, high = LIMITS[tensor.dtype]
+    if tensor.zero_point != low:
+        return real
+    return real.clip(0, 6 if np.isclose((high - low) * tensor.scale, 6) else None)
+
+
 def noise_by_layer(
     model: Model, values: Mapping[int, Array], floats: Mapping[Any, Any]
 ) -> tuple[Noise, ...]:
@@ -71,6 +79,8 @@ def noise_by_layer(
             name, stored = f"floats[{keys[0]!r}]", values[index]
             real = checks.as_reals(name, floats[keys[0]], np.dtype(np.float64))
             check_same_order(name, real.shape, stored.shape)
+            if tensor.params and tensor.name == f"{keys[0]}_quantized":
+                real = _activated(tensor, real)
             rows.append(Noise(number, index, *_noise(tensor, stored, real.reshape(stored.shape))))
     if not rows:
         names = [model.tensors[layer.output].name for layer in model.layers[:2]]

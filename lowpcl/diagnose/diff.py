@@ -88,7 +88,7 @@ class Diff(Tabular):
                 row += shown.get(number, ("", ""))
         lines = [rival.verdict for rival in self.rivals]
         if self.noise:
-            worst = min(self.noise, key=lambda n: n.snr)
+            worst = min(self.noise, key=lambda n: round(n.snr, 1))
             lines.append(
                 f"Against the float model, {self.likes[0]} has its lowest SNR, "
                 f"{worst.snr:.1f} dB, at layer {worst.layer}."

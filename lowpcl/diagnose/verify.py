@@ -244,6 +244,9 @@ def _diagnose(a: _Attempt, row: LayerVerdict) -> tuple[str | None, list[str]]:
 def _nearest(ranked: list[_Attempt]) -> Iterator[str]:
     """Which presets fit the most layers."""
     best = ranked[0]
+    if not best.fitted:
+        yield "No dumped layer fits any preset that was tried."
+        return
     equals = [a for a in ranked if a.rank == best.rank]
     names = one_of(a.preset.name for a in equals if a.first == best.first)
     yield f"{best.fitted} of {sum(r.checked > 0 for r in best.rows)} dumped layers fit {names}."

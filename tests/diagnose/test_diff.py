@@ -66,6 +66,15 @@ def test_noise_and_clipping_against_the_float_model():
             lowpcl.diff(model, x, floats=floats)
 
 
+@pytest.mark.parametrize(("top", "clipped"), [(6, 0), (5, 0.25)])
+def test_an_activation_that_the_range_stands_for_is_no_noise(top, clipped):
+    model = Model.start((1, 4)).then("quantize", to=QParams(top / 255, 0, "uint8"))
+    named = {**model.tensors, 1: replace(model.tensors[1], name="conv_quantized")}
+    x = np.float32([[-50, 1, 3, 9]])
+    (noise,) = lowpcl.diff(replace(model, tensors=named), x, floats={"conv": x}).noise
+    assert noise.clipped == clipped and (noise.snr > 40) == (top == 6)
+
+
 def test_a_preset_that_lacks_a_rule_gives_a_partial_table(rng):
     x = random_values(rng, (1, 8, 8, 1), "int8")
     result = lowpcl.diff(lowpcl.digits_model(), x, ("tflite-micro", "gemmlowp"))
