@@ -9,9 +9,6 @@ import typing as _typing
 from pathlib import Path as _Path
 
 from . import reference
-from .bench.results import load_benchmark
-from .bench.suites import benchmark
-from .bench.tuning import tune
 from .core.blocks import Blocks, leftover_accesses
 from .core.presets import PRESETS, Preset, Rule
 from .core.stages import FixedPoint, FloatScale, IntegerScale, quantize_multiplier
@@ -24,40 +21,50 @@ from .diagnose.probe import identify_runtime, probe
 from .diagnose.verify import verify
 from .models.examples import digits_model
 from .models.graph import Model
-from .models.on_opencl import Runner, run, trace
 from .models.onnx.load import load_onnx
 from .models.tflite.read import load_tflite
 from .models.tflite.write import save_tflite
-from .opencl.layers.launchers import FUNCTIONS as _functions
-from .opencl.layers.quantization import compare, dequantize, quantize
-from .opencl.products.matmul import matmul, matmul_reshaped, prepare
-from .opencl.products.reductions import column_sums, gemv, row_sums
-from .opencl.products.reshapes import reshape_lhs, reshape_rhs
-from .opencl.products.stages import offset_contribution, requantize
-from .opencl.runtime.devices import DeviceError, devices, use_device
-from .opencl.runtime.recording import launches
-from .opencl.runtime.transfers import to_device
+from .opencl.errors import DeviceError
 from .operators.weighted import output_stage
 
 # Python started in a clone finds this copy first, with kernels/ and notebooks/ beside it.
 if not _Path(__path__[0], "kernels").is_dir():
     __path__.append(str(_Path(__path__[0]).parent))
 
-activation = _functions.activation
-add = _functions.add
-conv2d = _functions.conv2d
-convert_fc_weights = _functions.convert_fc_weights
-deconvolution_upsample = _functions.deconvolution_upsample
-depth_to_space = _functions.depth_to_space
-depthwise_conv2d = _functions.depthwise_conv2d
-fully_connected = _functions.fully_connected
-mean = _functions.mean
-multiply = _functions.multiply
-normalize_planar_yuv = _functions.normalize_planar_yuv
-pad = _functions.pad
-pool2d = _functions.pool2d
-prelu = _functions.prelu
-softmax = _functions.softmax
+try:
+    _importlib.import_module("pyopencl")
+except ImportError:
+    pass  # all that is above needs numpy alone; __getattr__ explains the absence of the rest
+else:
+    from .bench.results import load_benchmark
+    from .bench.suites import benchmark
+    from .bench.tuning import tune
+    from .models.on_opencl import Runner, run, trace
+    from .opencl.layers.launchers import FUNCTIONS as _functions
+    from .opencl.layers.quantization import compare, dequantize, quantize
+    from .opencl.products.matmul import matmul, matmul_reshaped, prepare
+    from .opencl.products.reductions import column_sums, gemv, row_sums
+    from .opencl.products.reshapes import reshape_lhs, reshape_rhs
+    from .opencl.products.stages import offset_contribution, requantize
+    from .opencl.runtime.devices import devices, use_device
+    from .opencl.runtime.recording import launches
+    from .opencl.runtime.transfers import to_device
+
+    activation = _functions.activation
+    add = _functions.add
+    conv2d = _functions.conv2d
+    convert_fc_weights = _functions.convert_fc_weights
+    deconvolution_upsample = _functions.deconvolution_upsample
+    depth_to_space = _functions.depth_to_space
+    depthwise_conv2d = _functions.depthwise_conv2d
+    fully_connected = _functions.fully_connected
+    mean = _functions.mean
+    multiply = _functions.multiply
+    normalize_planar_yuv = _functions.normalize_planar_yuv
+    pad = _functions.pad
+    pool2d = _functions.pool2d
+    prelu = _functions.prelu
+    softmax = _functions.softmax
 
 if _typing.TYPE_CHECKING:
     from . import viz as viz
@@ -67,7 +74,8 @@ else:
         """`lowpcl.viz` is imported on first use, as matplotlib is slow to import."""
         if name == "viz":
             return _importlib.import_module("lowpcl.viz")
-        raise AttributeError(f"module 'lowpcl' has no attribute {name!r}")
+        reason = ", as pyopencl cannot be imported; use lowpcl.reference" if name in __all__ else ""
+        raise AttributeError(f"module 'lowpcl' has no attribute {name!r}{reason}")
 
 
 __all__ = [

@@ -129,3 +129,17 @@ def test_importing_opens_no_device_and_draws_nothing():
         importlib.import_module("lowpcl")
         assert not {"matplotlib", "ipywidgets"} & sys.modules.keys()
     """)
+
+
+def test_the_reference_and_the_diagnosis_need_no_pyopencl():
+    children.run("""
+        import sys
+        for name in [name for name in sys.modules if name.startswith("lowpcl")]:
+            del sys.modules[name]
+        sys.modules["pyopencl"] = None
+        import lowpcl.reference
+        model, x = lowpcl.digits_model(), np.zeros((1, 8, 8, 1), np.int8)
+        assert lowpcl.verify(model, x, {"layer 5": lowpcl.reference.run(model, x)}).ok
+        with pytest.raises(AttributeError, match="'run', as pyopencl cannot be imported"):
+            lowpcl.run
+    """)
