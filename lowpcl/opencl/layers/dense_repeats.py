@@ -12,7 +12,7 @@ import numpy as np
 import pyopencl as cl
 
 from ...core.checks import FLOAT32, Array, Tensor, on_device
-from ...core.presets import Like, as_preset
+from ...core.presets import Like, Preset
 from ...core.values import QArray
 from ...operators.functions import plan_call
 from ...operators.weighted import DynamicDense, WeightedSum
@@ -20,11 +20,13 @@ from ..products.repeats import remember
 from ..products.weights import Prepared
 from ..runtime.calls import find_queue
 from ..runtime.compiled import Compiled
-from ..runtime.devices import quickest_queue
+from ..runtime.devices import in_main_thread, quickest_queue
 from ..runtime.recorder import Recorder
 from ..runtime.replay import ArrayRepeat
 from ..runtime.views import View
 from .convolutions import weighted_sum
+
+_ON_HOST, _PRESET = (np.ndarray, type(None)), (str, Preset)
 
 
 class _RowScalesVary(Recorder):
@@ -40,14 +42,13 @@ class _RowScalesVary(Recorder):
 
 
 class DenseRepeat:
-    def __init__(
-        self, x: QArray, w: Prepared, bias: Any, like: Like, overflow: str, queue: cl.CommandQueue
-    ) -> None:
+    def __init__(self, x: QArray, w: Prepared, bias: Any, like: Like, overflow: str) -> None:
         step, y, self._book, _ = plan_call(DynamicDense(None, True), None, like, bias, x=x, w=w)
         assert isinstance(step, WeightedSum)
+        queue = _find_queue(x, w)
         with _RowScalesVary(queue) as call:
             rows, out = call.empty(x.shape, x.dtype), call.empty(y.shape, FLOAT32)
-            weights = w if on_device(x.values) or queue is w.queue else w.values  # see find_repeat
+            weights = w if on_device(x.values) or queue is w.queue else w.values
             weighted_sum(replace(step, overflow=overflow), call, out, rows, weights, bias)
             replay = call.finish([rows, *call.scales], [out])
         self._compiled = Compiled(replay, [(y.shape, FLOAT32)], call.features.shares_host_memory)
@@ -58,6 +59,7 @@ class DenseRepeat:
     def __call__(self, x: QArray) -> Tensor:
         self._book.warn()
         values, scales = x.values, [x.params.scale] if self._by_row else []
+        self._compiled.replay.target.check_floats("a scale", x.params.scale)
         if self._on_device and self._on_device.takes(values):
             return self._on_device(values, *scales)
         (y,) = self._compiled([values, *scales])
@@ -70,25 +72,30 @@ def _contents(bias: Array | None) -> object:
     return None if bias is None else (bias.shape, bias.dtype, bias.tobytes())
 
 
+def _find_queue(x: QArray, w: Prepared) -> cl.CommandQueue:
+    """A small product is quicker on a queue that w is not prepared for."""
+    if on_device(x.values):
+        return find_queue([x.values, w])
+    rows = math.prod(x.shape[:-1])
+    return quickest_queue(w.queue, rows * (w.values.size + 32 * len(w.values)), 1)
+
+
 def find_repeat(x: Any, w: Any, bias: Any, like: Like, overflow: Any) -> DenseRepeat | None:
     """None unless a call has come before that differs only in x's values and scales by row."""
-    if not (isinstance(x, QArray) and isinstance(w, Prepared) and overflow in ("raise", "wrap")):
+    if not (isinstance(x, QArray) and isinstance(w, Prepared) and isinstance(bias, _ON_HOST)):
         return None
-    if not (x.values.size and w.values.size and isinstance(bias, np.ndarray | None)):
+    if not (isinstance(like, _PRESET) and overflow in ("raise", "wrap")):
         return None
-    p, shape = x.params, x.values.shape
-    queue, rows = find_queue([x.values, w]), math.prod(shape[:-1])
-    if p.scale.size not in (1, rows):
-        return None
-    if not on_device(x.values):  # a small product is quicker on a queue that w is not prepared for
-        queue = quickest_queue(queue, rows * (w.values.size + 32 * len(w.values)), 1)
+    values, p = x.values, x.params
     scale = p.scale.tobytes() if p.scale.size == 1 else None
-    zero_point = np.asarray(p.zero_point).tobytes()
-    key = (shape, p.dtype, p.axis, scale, zero_point, as_preset(like), overflow, queue)
+    zero_point = p.zero_point if isinstance(p.zero_point, int) else p.zero_point.tobytes()
+    place = values.queue if on_device(values) else in_main_thread()
+    key = (values.shape, p.dtype, p.axis, scale, zero_point, like, overflow, place)
+    repeat: DenseRepeat | None = w._repeats.get(key)
+    if repeat and repeat.bias == _contents(bias):
+        return repeat
     if key not in w._repeats:
         remember(w._repeats, key, None)
-        return None
-    repeat: DenseRepeat | None = w._repeats.get(key)
-    if repeat is None or repeat.bias != _contents(bias):
-        repeat = w._repeats[key] = DenseRepeat(x, w, bias, like, overflow, queue)
+    elif values.size and w.values.size and p.scale.size in (1, math.prod(x.shape[:-1])):
+        repeat = w._repeats[key] = DenseRepeat(x, w, bias, like, overflow)
     return repeat
