@@ -19,6 +19,7 @@ from lowpcl import FixedPoint, QArray, reference, to_device
 from lowpcl.core import products
 from lowpcl.core.checks import on_device
 from lowpcl.core.values import with_params
+from lowpcl.opencl.runtime.programs import Kernel
 from lowpcl.opencl.runtime.transfers import to_host
 
 
@@ -184,3 +185,23 @@ def test_a_repeat_that_the_driver_refuses_is_a_device_error(monkeypatch):
     monkeypatch.setattr(target, "enqueue", lambda *_: cl.Buffer(target.context, 0, size=0))
     with pytest.raises(lowpcl.DeviceError, match="failed"):
         lowpcl.matmul(a, b, out=out)
+
+
+@pytest.mark.parametrize("losses", [1, 2])
+def test_lost_arguments_are_set_again_once(monkeypatch, losses):
+    x = np.int8([[1, 2], [3, 4]])
+    lowpcl.row_sums(x)
+    enqueue, left = Kernel._enqueue, iter(range(losses))
+
+    def forgetful(self, queue, *args):
+        if next(left, None) is None:
+            return enqueue(self, queue, *args)
+        blank = cl.Kernel(self._program, self.name)  # for the driver's own error
+        return cl.enqueue_nd_range_kernel(queue, blank, (self.local_size,), (self.local_size,))
+
+    monkeypatch.setattr(Kernel, "_enqueue", forgetful)
+    if losses == 1:
+        assert lowpcl.row_sums(x).tolist() == [3, 7]
+    else:
+        with pytest.raises(lowpcl.DeviceError, match="INVALID_KERNEL_ARGS"):
+            lowpcl.row_sums(x)

@@ -163,11 +163,16 @@ class Kernel:
     def enqueue(
         self, queue: cl.CommandQueue, run: Run, buffers: Sequence[Any], wait_for: list[cl.Event]
     ) -> cl.Event:
+        set_again = False
         while True:
             try:
                 with self._lock:
                     return self._enqueue(queue, run, buffers, wait_for)
             except cl.Error as error:
+                # With many threads, NVIDIA's driver has once lost an argument that was just set.
+                if error.code == cl.status_code.INVALID_KERNEL_ARGS and not set_again:
+                    self._set_for, set_again = None, True
+                    continue
                 if error.code not in _REFUSALS:
                     raise
                 with self._lock:
