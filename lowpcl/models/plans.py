@@ -13,7 +13,7 @@ from ..core.tensors import TensorInfo
 from ..operators.steps import Step
 from ..operators.weighted import WeightedSum
 from .graph import Model
-from .layers import Layer, arguments, naming
+from .layers import Layer, arguments, naming, rulebook
 
 
 class Planned(NamedTuple):
@@ -76,7 +76,7 @@ class Plan:
                     "across the first axis; run one input at a time"
                 )
             with naming(number, layer):
-                book = Rulebook(self.preset)
+                book = rulebook(layer, self.sample, self.preset)
                 step = layer.definition.plan(book, *arguments(layer, self.tensors))
             if isinstance(step, WeightedSum) and layer.overflow == "wrap":
                 step = replace(step, overflow="wrap")
