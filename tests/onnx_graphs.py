@@ -87,6 +87,15 @@ class Graph:
         return path
 
 
+def downloaded(name, file):
+    """A file of a public model. Skips the test if the hub cannot be reached."""
+    hub = pytest.importorskip("huggingface_hub")
+    try:
+        return hub.hf_hub_download(name, file)
+    except hub.errors.LocalEntryNotFoundError as error:  # a wrong name raises another
+        pytest.skip(f"{name} cannot be downloaded: {error.__cause__!r}")
+
+
 def session(path, optimized=None, **settings):
     require_x86()
     options = runtime.SessionOptions()

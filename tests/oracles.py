@@ -19,6 +19,12 @@ def require_x86():
         pytest.skip("the presets describe the runtimes' x86-64 builds")
 
 
+def this_processor():
+    """The preset for live ONNX Runtime, whose sums depend on where the tests run."""
+    total = live_onnx("MatMulInteger", np.uint8([[255, 255]]), np.int8([[127], [127]]))
+    return "onnxruntime" if total.item() == 2 * 255 * 127 else "onnxruntime-no-vnni"
+
+
 def _micro(data, inputs, tensors):
     runtime = pytest.importorskip("tflite_micro.python.tflite_micro.runtime")
     keep = runtime.InterpreterConfig.kPreserveAllTensors

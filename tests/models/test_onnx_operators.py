@@ -1,5 +1,9 @@
 """Each operator in each form, quantized by ONNX Runtime's tool and judged by its bytes."""
 
+import shutil
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from onnx_graphs import Graph, assert_live
@@ -159,3 +163,26 @@ def test_every_byte_at_many_scales(op, dtype, rng, tmp_path):
         outputs.append(g.node("QuantizeLinear", g.node(op, real), *params))
     x = rng.permutation(256).astype(dtype).reshape(8, 32)
     assert_live(g.save(tmp_path, *outputs, dtype=dtype), x)
+
+
+@pytest.mark.parametrize(
+    ("form", "dtype", "saturates"),
+    [("QDQ", np.int8, True), ("QOperator", np.int8, False), ("QOperator", np.uint8, True)],
+)
+def test_only_unsigned_activations_saturate(form, dtype, saturates, rng, tmp_path):
+    """The runtime makes those of a QDQ graph unsigned. QEMU gives it a processor without VNNI."""
+    g = Graph(rng, dtype=dtype)
+    y = CASES["depth multiplier"](g, g.conv("x", 4, 4, 3, 3))
+    path, x = g.quantize(tmp_path, y, form=form, per_channel=True, reduce_range=False), g.sample()
+    model = lowpcl.load_onnx(path)
+    y = reference.run(model, x, like="onnxruntime-no-vnni")
+    assert np.any(y != reference.run(model, x)) == saturates
+    if qemu := shutil.which("qemu-x86_64") or shutil.which("qemu-x86_64-static"):
+        np.save(tmp_path / "x", x)
+        script = (
+            "import numpy as np, onnxruntime as rt; session = rt.InferenceSession('model.onnx'); "
+            "np.save('y', *session.run(None, {'x': np.load('x.npy')}))"
+        )
+        command = [qemu, "-cpu", "Haswell", sys.executable, "-c", script]
+        subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
+        np.testing.assert_array_equal(y, np.load(tmp_path / "y.npy"))

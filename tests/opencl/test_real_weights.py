@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from oracles import live_onnx
+from onnx_graphs import downloaded, onnx, session
+from oracles import live_onnx, this_processor
 from support import assert_same
 
 import lowpcl
@@ -10,14 +11,14 @@ from lowpcl import FloatScale, QArray
 
 
 @pytest.fixture(scope="module")
-def weights():
+def minilm():
+    return onnx.load(downloaded("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"))
+
+
+@pytest.fixture(scope="module")
+def weights(minilm):
     """The second operand of each MatMulInteger in all-MiniLM-L6-v2, with a scale per column."""
-    hub, onnx = pytest.importorskip("huggingface_hub"), pytest.importorskip("onnx")
-    try:
-        path = hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx")
-    except hub.errors.LocalEntryNotFoundError as error:  # a wrong name raises another error
-        pytest.skip(f"the model hub cannot be reached ({error.__cause__})")
-    graph = onnx.load(path).graph
+    graph = minilm.graph
     stored = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
     found = [
         QArray(stored[b], stored[b.replace("_quantized", "_scale")], stored[zero_point], axis=1)
@@ -48,3 +49,29 @@ def test_minilm(weights, rng):
         for ops in (lowpcl, lowpcl.reference):
             assert_same(ops.matmul(a, prepared), acc)
             assert_same(ops.matmul(a, prepared, stage=stage), stored)
+
+
+def test_w8a8_on_minilms_own_activations(minilm, weights):
+    graph, helper = minilm.graph, onnx.helper
+    stored = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    writers = {node.output[0]: node for node in graph.node}
+    readers = {name: node for node in graph.node for name in node.input}
+    products = [n for n in graph.node if n.op_type == "MatMulInteger" and n.input[1] in stored]
+    sources = [writers[node.input[0]].input[0] for node in products]
+    graph.output.extend(map(helper.make_empty_tensor_value_info, {*sources}))
+    words = np.array([[101, 1996, 4937, 2938, 2006, 1996, 13523, 1012, 102]])
+    feed = {"input_ids": words, "attention_mask": words**0, "token_type_ids": words * 0}
+    reals = session(minilm.SerializeToString()).run(sources, feed)
+    for node, b, real in zip(products, weights, reals, strict=True):
+        while node.op_type != "Add":
+            node = readers[node.output[0]]
+        (bias,) = (stored[name] for name in node.input if name in stored)
+        x = lowpcl.quantize(real, like="onnxruntime")
+        ends = (x.params.scale, b.params.scale, np.uint8(x.params.zero_point))
+        zero_points = np.asarray(b.params.zero_point, b.dtype)
+        inputs = (x.values, b.values, *ends, zero_points, bias)
+        live = live_onnx("MatMulIntegerToFloat", *inputs, domain="com.microsoft")
+        w = QArray(b.values.T, b.params.scale, zero_points, axis=0)
+        for ops in (lowpcl, lowpcl.reference):
+            y = ops.fully_connected(x, w, bias, to="float32", like=this_processor())
+            assert_same(y.view(np.int32), live.view(np.int32))

@@ -2,12 +2,11 @@
 
 import numpy as np
 import pytest
-from oracles import live_onnx, require_x86
+from oracles import live_onnx, require_x86, this_processor
 from support import assert_same, current_target, data_path, random_operand, random_values
 
 import lowpcl
 from lowpcl import Model, QArray, QParams, reference
-from lowpcl.opencl.drivers.features import host_x86
 
 ENGINES = ("fbgemm", "onednn", "qnnpack")
 NO_VNNI = "onnxruntime-no-vnni"
@@ -150,14 +149,6 @@ def in_onnxruntime(x, w, bias):
 
     # Its own bias would be multiplied by the rows' scales, so a model adds it afterwards.
     return product(scale[:, None]) + bias if scale.ndim else product(scale, bias)
-
-
-def this_processor():
-    """The preset for live ONNX Runtime, whose sums depend on where the tests run."""
-    require_x86()
-    with open("/proc/cpuinfo") as flags:
-        has_vnni = "vnni" in host_x86() or "avx_vnni" in flags.read()
-    return "onnxruntime" if has_vnni else NO_VNNI
 
 
 @pytest.mark.parametrize("by_row", [False, True])

@@ -139,3 +139,15 @@ def test_a_zero_point_on_int8_weights(ops, rng):
     per_channel = QArray(np.int8([[1] * 8] * 2), [0.25, 0.5], 2, axis=0)
     with pytest.warns(UserWarning, match="zero point on int8 weights"):
         reference.run(start.then("fully_connected", per_channel), x, like="litert-reference")
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+@pytest.mark.parametrize("operator", WEIGHTS)
+def test_xnnpack_leaves_a_layer_whose_weights_are_computed(rng, operator, dtype):
+    """Quantization-aware training leaves such layers, and attention has them."""
+    x, shape = small(rng, (1, 9, 9, 8), dtype), WEIGHTS[operator]
+    model = Model.start(x.shape, QParams(0.5, 128 * (dtype == "uint8"), dtype))
+    model = model.then("reshape", shape=(-1,)).then("slice", begin=0, size=np.prod(shape))
+    model = model.then("reshape", shape=shape)
+    to = replace(model.tensors[0].params, scale=1)
+    assert_live(model.then(operator, *model.outputs, source=0, to=to), x, ["xnnpack"])

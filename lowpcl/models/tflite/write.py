@@ -142,6 +142,8 @@ def _setup_graph(file: Builder, model: Model, variables: Sequence[State]) -> int
 
 def _check_writable(model: Model) -> None:
     checks.check_instance("model", model, Model)
+    if any(layer.label for layer in model.layers):
+        raise ValueError("model is from an .onnx file; only a model in TFLite's layout is written")
     for number, layer in enumerate(model.layers):
         if layer.problem or layer.opcode not in ROWS:
             raise ValueError(

@@ -1,0 +1,47 @@
+"""Whole networks: recorded on a processor without VNNI, and a real ResNet-18 beside the runtime."""
+
+import numpy as np
+import pytest
+from onnx_graphs import downloaded, load, session
+from support import assert_same, data_path
+
+import lowpcl
+from lowpcl import reference
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("form", ["qdq", "qoperator"])
+def test_recorded_networks(ops, form):
+    model = lowpcl.load_onnx(data_path(f"onnx/net_{form}.onnx"))
+    with np.load(data_path("onnx/net_outputs.npz")) as saved:
+        for sums, like in (("exact", {}), ("saturating", {"like": "onnxruntime-no-vnni"})):
+            results = ops.run(model, saved["x"], **like)
+            for name, y in zip(("logits", "softmax"), results, strict=True):
+                assert_same(y, saved[f"{form}_{sums}_{name}"])
+        assert lowpcl.diff(model, saved["x"]).first.operator in ("Conv", "QLinearConv")
+
+
+@pytest.mark.filterwarnings("ignore:.*accumulators can leave int32")
+@pytest.mark.parametrize(
+    ("form", "kind"),
+    [
+        ("QDQ", "QUInt8"),
+        pytest.param("QOperator", "QUInt8", marks=pytest.mark.sweep),
+        pytest.param("QDQ", "QInt8", marks=pytest.mark.sweep),
+    ],
+)
+def test_resnet18(tmp_path, form, kind):
+    downloaded("timm/resnet18.a1_in1k", "model.safetensors")
+    from onnxruntime.quantization import QuantFormat, QuantType
+
+    from lowpcl.bench import resnet18
+
+    path, x = tmp_path / "resnet18.onnx", resnet18.crops(2)
+    resnet18.quantize(path, quant_format=QuantFormat[form], activation_type=QuantType[kind])
+    model, caveats = load(path)
+    assert ["qdqisint8allowed" in caveat for caveat in caveats] == [True] * (kind == "QInt8")
+    settings = {"qdqisint8allowed": 1} if caveats else {"x64quantprecision": 1}
+    (expected,) = session(path, **settings).run(None, {"image": x})
+    with pytest.warns(UserWarning, match="accumulators can leave int32"):
+        assert_same(lowpcl.run(model, x), expected)
+    assert_same(reference.run(model, x[:1]), expected[:1])
