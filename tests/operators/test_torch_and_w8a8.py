@@ -217,3 +217,11 @@ def test_convolutions_saturate_as_in_onnxruntime(rng, dtype, depth, groups, outp
     inputs = (planar[0], *ends[0], planar[1], scales, np.int8(0), *ends[1])
     live = live_onnx("QLinearConv", *inputs, group=groups, pads=[1] * 4)
     assert_same(results[this_processor()].values, live.transpose(0, 2, 3, 1))
+
+
+@pytest.mark.parametrize("like", ["torch-fbgemm", "torch-onednn"])
+def test_a_stage_of_pytorch_serves_the_stand_alone_kernels(ops, like):
+    stage = lowpcl.output_stage(0.5, 0.5, QParams(1.0, 10, "uint8"), like=like)
+    acc = np.int32([[5, 7, -9, 4000]])
+    assert ops.requantize(acc, stage).tolist() == [[11, 12, 8, 255]]
+    assert ops.offset_contribution(acc, k=1, stage=stage).tolist() == [[11, 12, 8, 255]]

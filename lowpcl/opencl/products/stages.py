@@ -5,7 +5,7 @@ from typing import Any
 from ...core import products
 from ...core.blocks import cdiv
 from ...core.checks import INT16, INT32, Tensor
-from ...core.stages import FixedPoint, FloatScale, IntegerScale, Stage
+from ...core.stages import FixedPoint, FloatBias, FloatScale, IntegerScale, Stage
 from ..runtime.calls import Call
 from ..runtime.programs import variant
 from ..runtime.views import View, matrix_batches, pieces
@@ -16,6 +16,7 @@ _SUFFIXES: dict[type, str] = {
     IntegerScale: "_quantize_down",
     FixedPoint: "_quantize_down_fixedpoint",
     FloatScale: "_quantize_down_float",
+    FloatBias: "_quantize_down_float",
 }
 _ROWS_PER_ITEM = 8
 
