@@ -119,3 +119,22 @@ def mobilenet_v2() -> Model:
                 net.add(start, relu=False)
     net.conv(1280, 1)
     return net.classify(1000)
+
+
+def resnet50() -> Model:
+    """As in torchvision, up to the logits."""
+    net = Builder(224, 224, 3)
+    net.conv(64, 7, 2)
+    net.then("pool2d", kind="max", size=3, stride=2, padding="same")
+    for channels, blocks, stride in (64, 3, 1), (128, 4, 2), (256, 6, 2), (512, 3, 2):
+        for block in range(blocks):
+            other = net.last
+            net.conv(channels, 1)
+            net.conv(channels, 3, 1 if block else stride)
+            net.conv(4 * channels, 1, relu=False)
+            if block == 0:
+                shortcut, other = other, net.last
+                net.conv(4 * channels, 1, stride, relu=False, source=shortcut)
+            net.add(other, relu=True)
+    net.classify(1000)
+    return net.model

@@ -18,7 +18,7 @@ from ..opencl.runtime.devices import default_queue
 from ..opencl.runtime.targets import target_of
 from ..opencl.runtime.transfers import to_device
 from ..reference import conv2d
-from .architectures import Builder
+from .architectures import resnet50
 from .timing import Contender, Measurement, race
 
 # Layers of ResNet-50: side, channels in, channels out, window and stride.
@@ -34,25 +34,6 @@ _CONVOLUTIONS = (
 )
 _ENDS = [0, -1]  # the samples that are checked
 _UNDER_ONE_JIT = 10  # one call of JAX takes the host longer than a convolution takes the GPU
-
-
-def resnet50() -> Model:
-    """As in torchvision, up to the logits."""
-    net = Builder(224, 224, 3)
-    net.conv(64, 7, 2)
-    net.then("pool2d", kind="max", size=3, stride=2, padding="same")
-    for channels, blocks, stride in (64, 3, 1), (128, 4, 2), (256, 6, 2), (512, 3, 2):
-        for block in range(blocks):
-            other = net.last
-            net.conv(channels, 1)
-            net.conv(channels, 3, 1 if block else stride)
-            net.conv(4 * channels, 1, relu=False)
-            if block == 0:
-                shortcut, other = other, net.last
-                net.conv(4 * channels, 1, stride, relu=False, source=shortcut)
-            net.add(other, relu=True)
-    net.classify(1000)
-    return net.model
 
 
 def _has(peer: str) -> bool:

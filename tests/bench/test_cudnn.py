@@ -3,7 +3,7 @@
 from collections import Counter
 
 import lowpcl
-from lowpcl.bench import cudnn
+from lowpcl.bench import architectures, cudnn
 
 
 def test_a_convolution_is_checked_and_its_operations_counted(monkeypatch):
@@ -15,7 +15,7 @@ def test_a_convolution_is_checked_and_its_operations_counted(monkeypatch):
 
 
 def test_resnet50_has_torchvisions_layers_and_weights():
-    model = cudnn.resnet50()
+    model = architectures.resnet50()
     counts = Counter(layer.operator for layer in model.layers)
     assert counts == {"conv2d": 53, "add": 16, "pool2d": 1, "mean": 1, "fully_connected": 1}
     weighted = [layer for layer in model.layers if layer.operator in ("conv2d", "fully_connected")]
