@@ -47,7 +47,7 @@ else:
     from .opencl.products.reshapes import reshape_lhs, reshape_rhs
     from .opencl.products.stages import offset_contribution, requantize
     from .opencl.runtime.devices import devices, use_device
-    from .opencl.runtime.recording import launches
+    from .opencl.runtime.launches import launches
     from .opencl.runtime.transfers import to_device
 
     activation = _functions.activation

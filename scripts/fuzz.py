@@ -128,11 +128,6 @@ def varied(rng, x):
     return QArray(varied(rng, x.values), scales, x.params.zero_point, x.params.axis)
 
 
-def can_prepare(w):
-    along_columns = w.params.axis in (-1, len(w.shape) - 1)
-    return len(w.shape) > 1 and (along_columns or not np.ndim(w.params.zero_point))
-
-
 def run_case(seed, group, number):
     """Raises if the facades differ. Returns the recipe's name, or "refused" if both refuse."""
     rng = np.random.default_rng([seed, 0, number])
@@ -144,7 +139,7 @@ def run_case(seed, group, number):
         key: x if key.endswith("zero_point") else place(rng, x, rng.random() < share)
         for key, x in options.items()
     }
-    prepared = name in TAKE_PREPARED and can_prepare(given[1]) and rng.random() < 0.3
+    prepared = name in TAKE_PREPARED and len(given[1].shape) > 1 and rng.random() < 0.3
     if prepared:
         args[1] = lowpcl.prepare(args[1])
     call, device = function_of(lowpcl, name, *args[1:], **keywords), on_device(plain(args[0]))

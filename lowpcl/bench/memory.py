@@ -13,7 +13,7 @@ from ..opencl.layers import quantization
 from ..opencl.products import reductions, reshapes, stages
 from ..opencl.products.blocked import default_blocks
 from ..opencl.runtime.devices import default_queue
-from ..opencl.runtime.recording import launches
+from ..opencl.runtime.launches import launches
 from ..opencl.runtime.targets import target_of
 from ..opencl.runtime.transfers import to_device
 from ..reference import products as reference_products

@@ -14,7 +14,7 @@ from ..models import on_opencl, on_reference
 from ..models.graph import Model
 from ..models.tflite.read import load_tflite
 from ..opencl.runtime.devices import default_queue
-from ..opencl.runtime.recording import launches
+from ..opencl.runtime.launches import launches
 from ..opencl.runtime.transfers import to_device, to_host
 from . import architectures
 from .litert import RESOLVERS, litert

@@ -26,7 +26,7 @@ from ..opencl.drivers.pocl_cache import cache_folder, repair_all_entries
 from ..opencl.errors import DeviceError
 from ..opencl.products.matmul import matmul
 from ..opencl.runtime.devices import default_queue, describe, devices, platforms, use_device
-from ..opencl.runtime.recording import launches
+from ..opencl.runtime.launches import launches
 
 _PATIENCE = 120  # seconds
 _NEWER_POCL = "conda install -c conda-forge pyopencl pocl"

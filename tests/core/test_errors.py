@@ -81,7 +81,6 @@ VALUES = [
     bad_value("width is -1", lowpcl.leftover_accesses, -1, 4),
     bad_type("b has dtype float32", lowpcl.prepare, np.float32(B)),
     bad_value("b has shape (4,)", lowpcl.prepare, B[0]),
-    bad_value("of b vary along axis 0", lowpcl.prepare, QArray(B, 1, [1, 2, 3], 0)),
     bad_type("queue is of type str", lowpcl.prepare, B, queue="gpu"),
     bad_type("x has dtype float64", lowpcl.to_device, np.ones(2)),
     bad_value("exponent is 32", lowpcl.reference.rounding_divide_by_pot, 1, 32),

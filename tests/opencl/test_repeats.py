@@ -205,3 +205,12 @@ def test_lost_arguments_are_set_again_once(monkeypatch, losses):
     else:
         with pytest.raises(lowpcl.DeviceError, match="INVALID_KERNEL_ARGS"):
             lowpcl.row_sums(x)
+
+
+def test_prepared_layer_weights_may_have_a_zero_point_for_each_channel():
+    w = lowpcl.prepare(QArray(np.full((3, 5), 4, np.int8), 1, [1, 2, 3], axis=0))
+    x = QArray(np.ones((1, 5), np.int8))
+    y = lowpcl.fully_connected(x, w, to=lowpcl.QParams(1), like="onnxruntime")
+    assert y.values.tolist() == [[15, 10, 5]]
+    with pytest.raises(ValueError, match="of b vary along axis 0"):
+        lowpcl.matmul(np.ones((1, 3), np.int8), w)

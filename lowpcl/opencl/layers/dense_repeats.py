@@ -16,7 +16,7 @@ from ...core.presets import Like, Preset
 from ...core.values import QArray
 from ...operators.functions import plan_call
 from ...operators.weighted import DynamicDense, WeightedSum
-from ..products.repeats import remember
+from ..products.repeats import contents, remember
 from ..products.weights import Prepared
 from ..runtime.calls import find_queue
 from ..runtime.compiled import Compiled
@@ -54,7 +54,7 @@ class DenseRepeat:
         self._compiled = Compiled(replay, [(y.shape, FLOAT32)], call.features.shares_host_memory)
         self._by_row = bool(call.scales)
         self._on_device: ArrayRepeat | None = None
-        self.bias = _contents(bias)
+        self.bias = contents(bias)
 
     def __call__(self, x: QArray) -> Tensor:
         self._book.warn()
@@ -66,10 +66,6 @@ class DenseRepeat:
         if ArrayRepeat.can_follow(values, y):
             self._on_device = ArrayRepeat(self._compiled.replay, values, y)
         return y
-
-
-def _contents(bias: Array | None) -> object:
-    return None if bias is None else (bias.shape, bias.dtype, bias.tobytes())
 
 
 def _find_queue(x: QArray, w: Prepared) -> cl.CommandQueue:
@@ -92,7 +88,7 @@ def find_repeat(x: Any, w: Any, bias: Any, like: Like, overflow: Any) -> DenseRe
     place = values.queue if on_device(values) else in_main_thread()
     key = (values.shape, p.dtype, p.axis, scale, zero_point, like, overflow, place)
     repeat: DenseRepeat | None = w._repeats.get(key)
-    if repeat and repeat.bias == _contents(bias):
+    if repeat and repeat.bias == contents(bias):
         return repeat
     if key not in w._repeats:
         remember(w._repeats, key, None)

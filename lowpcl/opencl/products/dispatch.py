@@ -18,7 +18,7 @@ from ..drivers.features import Features
 from ..errors import BuildError, DeviceError, SetupError
 from ..runtime.calls import Call
 from ..runtime.devices import describe
-from ..runtime.recording import recorders
+from ..runtime.launches import watchers
 from ..runtime.views import View, matrix_batches, pieces
 from .arm import ARM_STRATEGIES
 from .blocked import Blocked, Saturating, default_blocks
@@ -141,7 +141,7 @@ def _is_sound(call: Call, strategy: Strategy, check: Callable[..., bool], *varia
     if key not in target.checked:
         with target.lock:
             if key not in target.checked and strategy.name not in target.rejected:
-                token = recorders.set(())  # these launches are not the caller's
+                token = watchers.set(())  # these launches are not the caller's
                 try:
                     if not check(target.queue, strategy, *variant):
                         raise DeviceError("it gave wrong sums in its self-check")
@@ -151,7 +151,7 @@ def _is_sound(call: Call, strategy: Strategy, check: Callable[..., bool], *varia
                 except DeviceError as error:
                     _reject(call, strategy, error)
                 finally:
-                    recorders.reset(token)
+                    watchers.reset(token)
     return strategy.name not in target.rejected
 
 

@@ -12,16 +12,16 @@ from ...core.blocks import Blocks, cdiv, check_reshaped
 from ...core.checks import INT32, Array, Shape, Tensor, on_device
 from ...core.products import Epilogue, Product
 from ...core.stages import Stage
-from ...core.values import QArray, as_operand, with_params, zero_points_along
+from ...core.values import QArray, as_operand, with_params
 from ..runtime.calls import Call
 from ..runtime.devices import quickest_queue
-from ..runtime.recording import recorders
+from ..runtime.launches import watchers
 from ..runtime.transfers import to_host
 from ..runtime.views import View, matrix_batches
 from . import dispatch
 from .blocked import Blocked
 from .epilogue import EpilogueArgs
-from .repeats import HostRepeat, Repeat, remember, signature
+from .repeats import HostRepeat, Repeat, contents, remember, signature
 from .strategy import Problem
 from .weights import Prepared, Weights, prepared_on
 
@@ -40,7 +40,6 @@ def prepare(b: Any, *, queue: cl.CommandQueue | None = None) -> Prepared:
     [[4, 6]]
     """
     b = as_operand("b", b, min_rank=2)
-    zero_points_along("b", b, -1, "one, or one per column")
     with Call(b.values, queue=queue) as call:
         call.target.check_size("b", b.values.nbytes)
         snapshot = to_host(b.values).copy()
@@ -144,11 +143,11 @@ def matmul(
     """
     prepared = b if isinstance(b, Prepared) else None
     key, settings, on_host = None, (stage, strategy, blocks, overflow), out is None
-    if (prepared or not on_host) and not recorders.get():
+    if (prepared or not on_host) and not watchers.get():
         # A prepared b keeps its own repeats, so that they are freed with it.
         repeats = _repeats if prepared is None else prepared._repeats
         key, arrays = signature((a, None if prepared else b, out), bias, settings, on_host)
-        if (repeat := repeats.get(key)) and repeat.has_bias(bias):
+        if (repeat := repeats.get(key)) and repeat.bias == contents(bias):
             return repeat(arrays)
 
     product = products.check_matmul(a, b, bias, stage, strategy, blocks, overflow, out)

@@ -30,7 +30,7 @@ def signature(
     """
     key: list[Any] = [*map(id, settings), on_host and in_main_thread()]
     if type(bias) is np.ndarray:
-        key.append((bias.shape, bias.dtype))  # Repeat compares its values
+        key.append((bias.shape, bias.dtype))  # its contents are compared apart
         bias = None
     elif on_host and bias is not None:
         return None, []
@@ -54,42 +54,44 @@ def signature(
     return tuple(key) if distinct else None, arrays
 
 
-def _contents(bias: Any) -> bytes | None:
-    return bias.tobytes() if type(bias) is np.ndarray else None
+def contents(bias: Any) -> object:
+    """A bias on the host is part of a replay, which serves only while it stays the same."""
+    return (bias.shape, bias.dtype, bias.tobytes()) if isinstance(bias, np.ndarray) else None
+
+
+class _WithScratch(Replay):
+    """Between two launches, another thread's repeat could write to an intermediate they shared."""
+
+    def __init__(self, call: Call, changing: list[Any]) -> None:
+        super().__init__(call.target, call.steps, [*changing, *call.scratch])
+        self._sizes = [buffer.size for buffer in call.scratch]
+
+    def __call__(self, buffers: Sequence[Any], events: list[cl.Event]) -> list[cl.Event]:
+        scratch = (self.target.allocate("an intermediate", size) for size in self._sizes)
+        return super().__call__([*buffers, *scratch], events)
 
 
 class Repeat:
     """On device arrays, the last of which is the output."""
 
     def __init__(self, call: Call, buffers: list[Any], bias: Any, identities: Any) -> None:
-        self._bias, self._target = _contents(bias), call.target
+        self.bias = contents(bias)
         self._identities = identities  # kept alive, so that no other object takes their ids
-        # Between two launches, another thread's repeat could write to an intermediate they shared.
-        scratch = call.scratch if len(call.steps) > 1 else []
-        self._scratch_bytes = [buffer.size for buffer in scratch]
-        self._replay = Replay(call.target, call.steps, [*buffers, *scratch])
-
-    def has_bias(self, bias: Any) -> bool:
-        return self._bias == _contents(bias)
-
-    def _launch(self, buffers: list[Any], events: list[Any]) -> list[Any]:
-        for size in self._scratch_bytes:
-            buffers.append(self._target.allocate("an intermediate", size))
-        return self._replay(buffers, events)
+        if len(call.steps) > 1:
+            self._replay: Replay = _WithScratch(call, buffers)
+        else:
+            self._replay = Replay(call.target, call.steps, buffers)
 
     def __call__(self, arrays: list[Any]) -> Tensor:
         check_process()
-        try:
-            return self._run(arrays)
-        except cl.Error as error:
-            raise self._target.failure(error) from error
-
-    def _run(self, arrays: list[Any]) -> Tensor:
         buffers, events = [], []
         for x in arrays:
             buffers.append(x.base_data)
             events += x.events
-        arrays[-1].events[:] = self._launch(buffers, events)
+        try:
+            arrays[-1].events[:] = self._replay(buffers, events)
+        except cl.Error as error:
+            raise self._replay.target.failure(error) from error
         return arrays[-1]
 
 
@@ -98,17 +100,10 @@ class HostRepeat(Repeat):
 
     def __init__(self, call: Call, result: Array, bias: Any, identities: Any) -> None:
         super().__init__(call, call.borrowed, bias, identities)
-        self._shape, self._dtype = result.shape, result.dtype
+        self._wanted = [(result.shape, result.dtype)]
 
-    def _run(self, arrays: list[Any]) -> Tensor:
-        target, result = self._target, np.empty(self._shape, self._dtype)
-        buffers = [target.borrow(arrays[0]), target.borrow(result, writes=True)]
-        try:
-            self._launch(buffers, [])
-            target.give_back(buffers[1], result)
-        finally:
-            target.queue.finish()
-        return result
+    def __call__(self, arrays: list[Any]) -> Tensor:
+        return self._replay.in_place(arrays, self._wanted)[0]
 
 
 def remember(repeats: dict[Any, Any], key: Any, repeat: object) -> None:

@@ -8,8 +8,8 @@ import numpy as np
 
 from ...core.checks import INT64
 from ..runtime.calls import Call
+from ..runtime.launches import unrecorded
 from ..runtime.programs import Run, Variant
-from ..runtime.recording import unrecorded
 from ..runtime.replay import Step
 from ..runtime.targets import Target
 from .x86_convolutions import can_build

@@ -16,8 +16,8 @@ from ..drivers.features import Features, detect
 from ..errors import DeviceError
 from .devices import describe
 from .forks import check_driver_lives
+from .launches import Launch, watchers
 from .programs import Kernel, Run, Variant
-from .recording import Launch, recorders
 
 _QUEUE = cl.command_queue_properties
 _COMPLETE = cl.command_execution_status.COMPLETE
@@ -94,12 +94,12 @@ class Target:
     @property
     def only_enqueues(self) -> bool:
         """Whether a launch between two others needs nothing that `enqueue` adds."""
-        return not (self._out_of_order or recorders.get())
+        return not (self._out_of_order or watchers.get())
 
     def enqueue(
         self, kernel: Kernel, run: Run, buffers: Sequence[Any], wait_for: list[cl.Event]
     ) -> cl.Event:
-        if recorders.get():
+        if watchers.get():
             return self._enqueue_and_report(kernel, run, buffers, wait_for)
         # The queue keeps its own order, and each event costs the driver time.
         others = [event for event in wait_for if event is not self._last]
@@ -117,7 +117,7 @@ class Target:
         seconds = self.time(lambda queue: kernel.enqueue(queue, run, buffers, wait_for))
         local = kernel.local_size
         shown = (kernel.name, kernel.source, kernel.options, self.device, seconds, built)
-        for record in recorders.get():
+        for record in watchers.get():
             record.append(Launch(*shown, run.items + -run.items % local, local))
         return cl.enqueue_marker(self.queue)
 

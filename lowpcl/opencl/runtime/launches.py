@@ -33,7 +33,7 @@ class Launches(Tabular, list[Launch]):
         return Table(("kernel", "time", "device", "options"), rows)
 
 
-recorders: ContextVar[tuple[Launches, ...]] = ContextVar("recorders", default=())
+watchers: ContextVar[tuple[Launches, ...]] = ContextVar("watchers", default=())
 
 
 @contextlib.contextmanager
@@ -47,18 +47,18 @@ def launches() -> Iterator[Launches]:
     ['mm_native']
     """
     record = Launches()
-    token = recorders.set((*recorders.get(), record))
+    token = watchers.set((*watchers.get(), record))
     try:
         yield record
     finally:
-        recorders.reset(token)
+        watchers.reset(token)
 
 
 @contextlib.contextmanager
 def unrecorded() -> Iterator[None]:
     """For launches that are lowpcl's own housekeeping, and not the caller's."""
-    token = recorders.set(())
+    token = watchers.set(())
     try:
         yield
     finally:
-        recorders.reset(token)
+        watchers.reset(token)
