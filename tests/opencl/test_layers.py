@@ -1,5 +1,7 @@
 """The layers give the reference's bytes, wherever their operands live."""
 
+import itertools
+
 import numpy as np
 import pytest
 from support import assert_same, random_operand, random_values
@@ -55,6 +57,46 @@ def test_layers_with_weights(rng, dtype, like):
         check("fully_connected", x, w, bias, **options)
         w = random_weights(rng, (1, *size, depth * rng.integers(1, 4)), dtype, 3)
         check("depthwise_conv2d", x, w, **options, **random_window(rng))
+
+
+def test_prepared_weights_serve_other_dilations_and_depths(rng):
+    for name, shape, depths in (
+        ("conv2d", (8, 3, 3, 3), [3]),
+        ("depthwise_conv2d", (1, 3, 3, 6), [6, 1, 2]),
+    ):
+        w = QArray(random_values(rng, shape, "int8"), 1e-3)
+        prepared = lowpcl.prepare(w)
+        for depth, dilation in itertools.product(depths, (2, 1, 3)):
+            x, options = (
+                random_operand(rng, (1, 9, 9, depth), "int8"),
+                {"to": TO, "dilation": dilation},
+            )
+            expected = getattr(reference, name)(x, w, **options)
+            assert_same(getattr(lowpcl, name)(x, prepared, **options), expected)
+
+
+def test_a_bias_that_the_model_computes(rng):
+    w = QArray(random_values(rng, (2, 2), "int8"), 1e-2)
+    model = lowpcl.Model.start((2,), TO).then("cast", dtype="int32")
+    model = model.then("fully_connected", w, 1, source=0, to=QParams(0.1))
+    for x in random_values(rng, (3, 2), "int8"):
+        assert_same(lowpcl.run(model, x), reference.run(model, x))
+
+
+def test_leftover_channels_are_computed_once(rng, monkeypatch):
+    """LiteRT's optimized kernels round the channels after the last group of 8 in another way."""
+    widths, convolve = [], convolutions._convolve
+    monkeypatch.setattr(
+        convolutions,
+        "_convolve",
+        lambda call, conv: widths.append(conv.out.shape[3]) or convolve(call, conv),
+    )
+    x, w = (
+        random_operand(rng, (2, 5, 5, 21), "int8"),
+        QArray(random_values(rng, (1, 3, 3, 21), "int8"), 1e-3),
+    )
+    check("depthwise_conv2d", x, w, to=TO, like="litert-optimized")
+    assert widths == [16, 5] * 2  # on the host and on the device
 
 
 def test_a_large_batch_is_convolved_in_parts(rng, monkeypatch):

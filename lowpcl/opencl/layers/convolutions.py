@@ -82,19 +82,20 @@ def _check_overflow(step: WeightedSum, call: Call, x: View, w: Tensor, bias: Ten
         is_there = operand is None or isinstance(operand, np.ndarray)
         return operand if is_there else call.eager(operand).download(call.read("w", operand))
 
-    terms, bias = w.size // step.y.shape[-1], on_host(bias)
-    epilogue = Epilogue(terms, step.x_zero_points, step.w_zero_point)
-    if cannot_overflow(Product(x, w, (), 1, 1, terms, epilogue, ()), bias):
-        return
-    if not call.varies(w):
-        extremes = step.extremes(x.dtype, on_host(w), bias)
-        if extremes.min() >= INT32_MIN and extremes.max() <= INT32_MAX:
+    if not call.varies(bias):
+        terms, known = w.size // step.y.shape[-1], on_host(bias)
+        epilogue = Epilogue(terms, step.x_zero_points, step.w_zero_point)
+        if cannot_overflow(Product(x, w, (), 1, 1, terms, epilogue, ()), known):
             return
+        if not call.varies(w):
+            extremes = step.extremes(x.dtype, on_host(w), known)
+            if extremes.min() >= INT32_MIN and extremes.max() <= INT32_MAX:
+                return
 
-    def check(call: Call, x: View, w: View) -> None:
-        check_accumulators(step.accumulators(call.download(x), call.download(w), bias))
+    def check(call: Call, *operands: View) -> None:
+        check_accumulators(step.accumulators(*map(call.download, operands)))
 
-    call.on_host(check, x, call.read("w", w))
+    call.on_host(check, x, *(call.read("w", t) for t in (w, bias) if t is not None))
 
 
 def weighted_sum(
@@ -106,7 +107,9 @@ def weighted_sum(
         w = call.dense(call.read("w", w))
     if step.overflow == "raise":
         _check_overflow(step, call, x, w, bias)
-    if step.each_alone and (repeats := out.shape[3] // x.shape[3]) > 1:
+    # With one channel in, a depthwise layer is an ordinary convolution.
+    alone = step.each_alone and x.shape[3] > 1
+    if alone and (repeats := out.shape[3] // x.shape[3]) > 1:
         repeated = x.with_axis(0).broadcast_to((*x.shape, repeats))  # an input for each output
         x = call.dense(repeated).reshape((*x.shape[:3], out.shape[3]))
     matrix = w.reshape((terms, out.shape[-1]) if step.depthwise else (out.shape[-1], terms))
@@ -127,9 +130,5 @@ def weighted_sum(
             _product(call, target, x, weights, None, epilogue)
         else:
             depth = x.shape[3] // step.groups
-            image = x[
-                ..., channels if step.each_alone else slice(group * depth, (group + 1) * depth)
-            ]
-            _convolve(
-                call, Convolution(target, image, step.window, weights, epilogue, step.each_alone)
-            )
+            image = x[..., channels if alone else slice(group * depth, (group + 1) * depth)]
+            _convolve(call, Convolution(target, image, step.window, weights, epilogue, alone))

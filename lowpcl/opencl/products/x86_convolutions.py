@@ -82,7 +82,8 @@ def convolve(call: Call, conv: Convolution, isa: str) -> bool:
         return False
 
     boxes, count, taps = plan
-    packed = weights.form(isa, lambda: _pack(conv, isa, boxes.steps))
+    layout = isa, depthwise, window.dilation[1] == 1  # prepared weights may serve other windows
+    packed = weights.form(layout, lambda: _pack(conv, isa, boxes.steps))
     flip = 128 * (image.dtype == INT8) - 128 * (isa == "DOTPROD")  # Arm's stage is signed
     staged = replace(epilogue, a_zero_point=epilogue.a_zero_point + flip, b_zero_point=0)
     args, name = EpilogueArgs(call, staged), "depthwise_conv2d" if depthwise else "conv2d"
