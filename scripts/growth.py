@@ -1,22 +1,31 @@
-"""Show that a product's time and memory grow with its work, on the default device.
+"""Show that time and memory grow with the work, on the default device.
 
     python scripts/growth.py
 
-Each shape is checked on a sample of rows, and then timed. "Extra" is all that lowpcl allocates for
-prepare and for one call, over the bytes of A, B and the result.
+Each result is checked on a sample, and then timed. For a product, "extra" is all that lowpcl
+allocates for prepare and for one call, over the bytes of A, B and the result. For a network, it is
+all that the plan keeps, packed weights included.
 """
 
+import functools
 import math
 
 import lowpcl
-from lowpcl.bench import workloads
+from lowpcl.bench import architectures, workloads
+from lowpcl.bench.models import checker, random_batch
 from lowpcl.bench.results import timing_cells
-from lowpcl.bench.timing import race
+from lowpcl.bench.timing import Contender, race
 from lowpcl.core.tables import Table
 from lowpcl.opencl.runtime.devices import default_queue, describe
 from lowpcl.opencl.runtime.targets import target_of
 
 HUGE = (46_400, 46_400, 256)  # more than 2^31 outputs
+NETWORKS = {
+    architectures.resnet8: 256,
+    architectures.ds_cnn: 256,
+    architectures.mobilenet_v1: 64,
+    architectures.mobilenet_v2: 16,
+}
 
 
 def measure(shape, allocated):
@@ -30,6 +39,21 @@ def measure(shape, allocated):
     return work.case, *timing_cells(timed), f"{extra:.2f}"
 
 
+def measure_network(build, batch, target):
+    model, pool = build(), target._pool
+    x, runner = random_batch("", model, batch), lowpcl.Runner(model, queue=target.queue)
+    before = pool.active_bytes
+    runner(x)
+    extra = pool.active_bytes - before
+    weights = sum(t.data.nbytes for t in model.tensors.values() if t.data is not None)
+    sizes = sorted(batch * math.prod(t.shape) for t in model.tensors.values() if t.data is None)
+    check = functools.partial(checker(model, x), ["tflite-micro"])
+    contender = Contender("lowpcl", functools.partial(runner, x), check)
+    (timed,) = race("growth", f"{build.__name__} x {batch}", batch, "input", [contender], rounds=5)
+    megabytes = (f"{nbytes / 1e6:.1f}" for nbytes in (extra, sum(sizes[-2:]), weights))
+    return timed.case, *timing_cells(timed), *megabytes
+
+
 def main():
     target, allocated = target_of(default_queue()), []
     allocate = target.allocate
@@ -39,11 +63,10 @@ def main():
     if workloads.on_gpu() and target.features.max_allocation > 2 * math.prod(HUGE[:2]):
         shapes.append(HUGE)
     rows = [measure(shape, allocated) for shape in shapes]
-    print(
-        Table(
-            ("case", "median ms", "spread", "rate", "extra"), rows, describe(target.device)
-        ).text()
-    )
+    timing = ("case", "median ms", "spread", "rate")
+    print(Table((*timing, "extra"), rows, describe(target.device)).text())
+    rows = [measure_network(build, n, target) for build, b in NETWORKS.items() for n in (b, 10 * b)]
+    print(Table((*timing, "extra MB", "two largest tensors", "weights"), rows).text())
 
 
 if __name__ == "__main__":
