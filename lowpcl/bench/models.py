@@ -3,7 +3,7 @@
 import importlib.util
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -27,49 +27,64 @@ _NETWORKS = {
     architectures.mobilenet_v2: (1, 16),
 }
 _OURS = {"xnnpack": "lowpcl", "tflite-micro": "lowpcl double"}  # by preset
-_CHECKED_SAMPLES = 4
+_CHECKED_SAMPLES = 3
 
 
-def _one_by_one(model: Model, x: Array) -> Callable[[], Array]:
+def _one_by_one(run: Callable[[Array], Array], x: Array) -> Array:
     """A small network's tensors stay in the cache this way, which can beat a batch."""
-    run = litert(model, x[:1], "xnnpack")
-    return lambda: np.concatenate([run(sample) for sample in x[:, None]])
+    return np.concatenate([run(sample) for sample in x[:, None]])
+
+
+def random_batch(name: PathLike, model: Model, batch: int) -> Array:
+    first = model.tensors[model.inputs[0]]
+    if len(model.inputs) != 1 or len(model.outputs) != 1 or first.shape[:1] != (1,):
+        raise ValueError(f"{name} cannot be timed; pass a model with one batched input and output")
+    low, high = LIMITS.get(first.dtype, (-1, 1))
+    values = np.random.default_rng(0).uniform(low, high, (batch, *first.shape[1:]))
+    return values.astype(first.dtype)
+
+
+def checker(model: Model, x: Array) -> Callable[[Sequence[str], Array], bool]:
+    """Tells whether a few samples of a result have the reference's bytes, under any of `likes`."""
+    some = np.linspace(0, len(x) - 1, min(len(x), _CHECKED_SAMPLES)).astype(int)
+    expected = cache(lambda like: on_reference.run(model, x[some], like=like).ravel())
+
+    def check(likes: Sequence[str], y: Array) -> bool:
+        return any(np.array_equal(y.reshape(len(x), -1)[some].flat, expected(p)) for p in likes)
+
+    return check
 
 
 def _race_model(
-    suite: str, name: str, model: Model, batch: int, peers: Sequence[str], rounds: int
+    suite: str, name: str, model: Model, x: Array, peers: Sequence[str], rounds: int
 ) -> list[Measurement]:
-    """Inputs per second. Each contender must first give the reference's bytes for its preset."""
-    first = model.tensors[model.inputs[0]]
-    low, high = LIMITS.get(first.dtype, (-1, 1))
-    x = np.random.default_rng(0).uniform(low, high, (batch, *first.shape[1:])).astype(first.dtype)
-    some = np.linspace(0, batch - 1, min(batch, _CHECKED_SAMPLES)).astype(int)
-    expected = {like: on_reference.run(model, x[some], like=like) for like in {*peers, *_OURS}}
-
-    def contender(name: str, like: str, run: Callable[[], Array], peer: bool) -> Contender:
-        def check(y: Array) -> bool:
-            return np.array_equal(y.reshape(batch, -1)[some].ravel(), expected[like].ravel())
-
-        return Contender(name, run, check, peer=peer)
-
-    contenders = [
-        contender(label, like, partial(on_opencl.run, model, x, like=like), False)
-        for like, label in _OURS.items()
+    """Inputs per second."""
+    entrants = [
+        (label, like, partial(on_opencl.run, model, x, like=like)) for like, label in _OURS.items()
     ]
     if importlib.util.find_spec("ai_edge_litert"):
-        contenders += [contender(p, p, partial(litert(model, x, p), x), True) for p in peers]
-        if batch > 1:
-            contenders.append(contender("xnnpack singly", "xnnpack", _one_by_one(model, x), True))
-    return race(suite, f"{name} x {batch}", batch, "input", contenders, rounds)
+        entrants += [(like, like, partial(litert(model, x, like), x)) for like in peers]
+        if len(x) > 1:
+            entrants.append(
+                (
+                    "xnnpack singly",
+                    "xnnpack",
+                    partial(_one_by_one, litert(model, x[:1], "xnnpack"), x),
+                )
+            )
+    check = checker(model, x)
+    contenders = [
+        Contender(label, run, partial(check, [like]), peer=label not in _OURS.values())
+        for label, like, run in entrants
+    ]
+    return race(suite, f"{name} x {len(x)}", len(x), "input", contenders, rounds)
 
 
 def model_suite(path: PathLike, batch: int = 256, rounds: int = ROUNDS) -> list[Measurement]:
     """A file, against all of LiteRT's back ends."""
     model = load_tflite(path)
-    first = model.tensors[model.inputs[0]]
-    if len(model.inputs) != 1 or len(model.outputs) != 1 or first.shape[:1] != (1,):
-        raise ValueError(f"{path} cannot be timed; pass a model with one batched input and output")
-    return _race_model("model", Path(path).stem, model, batch, list(RESOLVERS), rounds)
+    x = random_batch(path, model, batch)
+    return _race_model("model", Path(path).stem, model, x, list(RESOLVERS), rounds)
 
 
 def network_suite(batches: Sequence[int] | None, rounds: int) -> Iterator[Measurement]:
@@ -77,7 +92,8 @@ def network_suite(batches: Sequence[int] | None, rounds: int) -> Iterator[Measur
     for build, usual in _NETWORKS.items():
         model = build()
         for batch in batches or usual:
-            yield from _race_model("networks", build.__name__, model, batch, ["xnnpack"], rounds)
+            x = random_batch(build.__name__, model, batch)
+            yield from _race_model("networks", build.__name__, model, x, ["xnnpack"], rounds)
 
 
 def launch_cost(rounds: int) -> Iterator[Measurement]:

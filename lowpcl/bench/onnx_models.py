@@ -9,12 +9,13 @@ from pathlib import Path
 
 import numpy as np
 
-from ..core.checks import LIMITS, Array
+from ..core.checks import Array
 from ..core.files import PathLike
-from ..models import on_opencl, on_reference
+from ..models import on_opencl
 from ..models.onnx.load import load_onnx
 from ..opencl.runtime.devices import default_queue
 from ..opencl.runtime.targets import target_of
+from .models import checker, random_batch
 from .timing import Contender, Measurement, race
 
 
@@ -32,24 +33,15 @@ def _in_runtime(path: PathLike, name: str, x: Array, exact: bool) -> Callable[[]
 
 
 def race_onnx(path: PathLike, batch: int, rounds: int, suite: str = "model") -> list[Measurement]:
-    """Inputs per second. Each contender must first give the reference's bytes for two inputs."""
+    """Inputs per second."""
     model = load_onnx(path)
-    first = model.tensors[model.inputs[0]]
-    if len(model.inputs) != 1 or len(model.outputs) != 1 or first.shape[:1] != (1,):
-        raise ValueError(f"{path} cannot be timed; pass a model with one batched input and output")
-    low, high = LIMITS.get(first.dtype, (-1, 1))
-    x = np.random.default_rng(0).uniform(low, high, (batch, *first.shape[1:])).astype(first.dtype)
-    exact, saturated = (on_reference.run(model, x[[0, -1]], like=like) for like in model.likes)
-
-    def gives(allowed: Sequence[Array], y: Array) -> bool:
-        return any(np.array_equal(y.reshape(batch, -1)[[0, -1]].flat, e.flat) for e in allowed)
-
-    contenders = [Contender("lowpcl", partial(on_opencl.run, model, x), partial(gives, [exact]))]
+    x, exact = random_batch(path, model, batch), model.likes[:1]
+    check, name = checker(model, x), model.tensors[model.inputs[0]].name
+    contenders = [Contender("lowpcl", partial(on_opencl.run, model, x), partial(check, exact))]
     if importlib.util.find_spec("onnxruntime"):
-        peers = {"onnxruntime": [exact, saturated], "onnxruntime exact": [exact]}
-        for name, allowed in peers.items():
-            run = _in_runtime(path, first.name, x, exact=len(allowed) == 1)
-            contenders.append(Contender(name, run, partial(gives, allowed), peer=True))
+        for label, likes in ("onnxruntime", model.likes), ("onnxruntime exact", exact):
+            run = _in_runtime(path, name, x, exact=likes == exact)
+            contenders.append(Contender(label, run, partial(check, likes), peer=True))
     return race(suite, f"{Path(path).stem} x {batch}", batch, "input", contenders, rounds)
 
 
