@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 
 import children
 import numpy as np
@@ -79,7 +80,7 @@ def run_watched(target, model, x, like):
     return [launch.kernel for launch in record]
 
 
-@pytest.mark.filterwarnings("ignore:tflite-micro would refuse")
+@pytest.mark.filterwarnings("ignore:.* would refuse")
 @pytest.mark.parametrize("like", ["tflite-micro", "xnnpack", "onnxruntime", "cmsis-nn-single"])
 @pytest.mark.parametrize("dtype", ["int8", "uint8"])
 def test_a_plane_gives_the_sum_of_every_pair(target, rng, like, dtype):
@@ -121,13 +122,32 @@ def test_a_chain_is_right_with_any_number_of_workers(target, rng, monkeypatch, w
     assert len(record) == 12
 
 
-def test_a_network_runs_if_its_chain_does_not_build(target, rng, monkeypatch):
-    source_of, kept = programs.source_of, target.kernels.items()
-    monkeypatch.setattr(target, "features", replace(target.features, compute_units=2))
-    monkeypatch.setattr(target, "kernels", {v: k for v, k in kept if v.name != "chain"})
+@pytest.mark.parametrize(
+    ("kernel", "sound", "faulty", "cause"),
+    [
+        ("chain", "#ifdef CHAIN", "#ifdef CHAIN\n#error", "did not build"),
+        (
+            "chain",
+            "work_on(links + i, first + next)",
+            "if (i) work_on(links + i, first + next)",
+            "wrong bytes",
+        ),
+        ("look_up_plane", "+ p.level", "+ 2 * p.level", "wrong bytes"),
+    ],
+)
+def test_a_network_runs_without_a_faulty_kernel(
+    target, rng, monkeypatch, kernel, sound, faulty, cause
+):
+    def source_of(file, usual=programs.source_of):
+        return usual(file).replace(sound, faulty) if Path(file).stem in kernel else usual(file)
+
+    monkeypatch.setattr(
+        target, "kernels", {v: k for v, k in target.kernels.items() if v.name != kernel}
+    )
+    monkeypatch.setattr(target, "checked", set())
     monkeypatch.setattr(target, "rejected", {})
-    monkeypatch.setattr(programs, "source_of", lambda f: "#error" if "chain" in f else source_of(f))
+    monkeypatch.setattr(programs, "source_of", source_of)
     model, x = residual_network(5, 5, 3), random_values(rng, (1, 5, 5, 3), "int8")
-    with pytest.warns(RuntimeWarning, match="slower way than its 'chain' kernel"):
+    with pytest.warns(RuntimeWarning, match=f"slower way than its '{kernel}' kernel: .*{cause}"):
         y = lowpcl.Runner(model, like="xnnpack", queue=target.queue)(x)
     assert_same(y, lowpcl.reference.run(model, x, like="xnnpack"))

@@ -16,7 +16,7 @@ from ..products.weights import Prepared, Weights
 from ..runtime.calls import Call
 from ..runtime.programs import variant
 from ..runtime.views import View
-from .windows import image_args, slide, window_arg
+from ..runtime.windows import image_args, slide, window_arg
 
 _PATCH_BYTES = 1 << 26  # a large batch goes through in parts, so its patches stay near this size
 

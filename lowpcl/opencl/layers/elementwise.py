@@ -1,30 +1,16 @@
 """Launchers of the steps that work element by element, or only move data."""
 
-from collections.abc import Iterable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Iterable
+from typing import Any
 
 from ...core.checks import FLOAT32, Tensor
 from ...operators.acl import OnReals
-from ...operators.conversions import Rounded
-from ...operators.steps import Copies, Lookup, Split
+from ...operators.steps import Copies, Lookup
 from ..runtime.calls import WORDS, Call
 from ..runtime.programs import variant
 from ..runtime.views import View
-from .quantization import launch_quantize, read_params
-
-T = TypeVar("T")
-
-
-def by_part(
-    call: Call, split: Split[T], out: View, *inputs: View
-) -> Iterator[tuple[T, list[View]]]:
-    """Each arithmetic, with the parts of the result and of the inputs that it is for."""
-    if split.leftover is None:
-        yield split.main, [out, *inputs]
-        return
-    views = [out, *(call.dense(x).broadcast_to(out.shape) for x in inputs)]
-    for columns, how in split.parts():
-        yield how, [view.in_runs(split.run)[..., columns] for view in views]
+from .parts import by_part
+from .quantization import read_params
 
 
 def look_up(step: Lookup, call: Call, out: View, *operands: Tensor) -> None:
@@ -47,11 +33,6 @@ def copy_all(step: Copies, call: Call, out: View | tuple[View, ...], *operands: 
             look_up(through, call, target, source)
         else:
             call.copy(target, source if isinstance(source, View) else call.constant(source))
-
-
-def round_reals(step: Rounded, call: Call, out: View, x: Tensor) -> None:
-    for rounding, (target, source) in by_part(call, step.roundings, out, call.read("x", x)):
-        launch_quantize(call, target, source, step.to, rounding)
 
 
 def on_reals(step: OnReals, call: Call, out: View, *operands: Tensor) -> None:

@@ -26,7 +26,7 @@ from ..products.weights import Prepared
 from ..runtime.calls import Call
 from ..runtime.transfers import to_host
 from ..runtime.views import View
-from . import batched, convolutions, elementwise, planes, selections
+from . import batched, convolutions, elementwise, planes, quantization, selections
 from . import reductions as reducing
 from .dense_repeats import find_repeat
 
@@ -61,7 +61,7 @@ _LAUNCHERS: dict[type[steps.Step], Callable[..., None]] = {
     acl.OnReals: elementwise.on_reals,
     composite.After: _after,
     composite.BatchedProduct: batched.batched_product,
-    conversions.Rounded: elementwise.round_reals,
+    conversions.Rounded: quantization.round_reals,
     reductions.Pooling: reducing.pool,
     reductions.ScaledSum: reducing.scaled_sum,
     extremes.Extreme: selections.extreme,

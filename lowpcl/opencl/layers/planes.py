@@ -9,7 +9,7 @@ import numpy as np
 from ...core.blocks import cdiv
 from ...core.checks import INT8, Array, Tensor
 from ...operators.steps import Lookup
-from ..products.x86_convolutions import can_build, x86_variant
+from ..products.x86_convolutions import is_sound, x86_variant
 from ..runtime.calls import Call
 from ..runtime.views import View
 from .elementwise import look_up
@@ -47,19 +47,29 @@ def fit_plane(table: Array, flips: list[int], slopes: list[float]) -> tuple[int,
 
 def _launch(step: SlopedLookup, call: Call, y: View, a: View, b: View) -> bool:
     isas = sorted(call.features.x86 & {"avx2", "avx512"})
-    usable = isas and step.tables.leftover is None
-    if not usable or not all(x.shape == y.shape and x.is_dense and not x.offset for x in (y, a, b)):
+    are_dense = all(x.shape == y.shape and x.is_dense and not x.offset for x in (y, a, b))
+    if not (isas and are_dense and step.tables.leftover is None):
         return False
     table = np.broadcast_to(step.tables.main.reshape(256, -1), (256, 256))
     flips = [128 * (x.dtype == INT8) for x in (a, b)]
     plane = fit_plane(table, flips, [*step.slopes, 0][:2])
     kernel = x86_variant("plane.cl", "look_up_plane", isas[-1].upper())
-    if plane is None or not can_build(call.target, kernel):
+    if plane is None:
         return False
-    buffers = (view.buffer for view in (y, a, b, call.constant(table)))
-    fields = struct.pack("10i", *plane, _PIECE)
-    call.launch(kernel, cdiv(y.size, _PIECE), *buffers, y.size, fields)
-    return True
+
+    def launch(call: Call, *views: View) -> None:
+        buffers, size = (view.buffer for view in (*views, call.constant(table))), views[0].size
+        call.launch(kernel, cdiv(size, _PIECE), *buffers, size, struct.pack("10i", *plane, _PIECE))
+
+    def gives_the_table() -> bool:
+        with Call(table, queue=call.target.queue) as trial:
+            pairs = [trial.read("x", x) for x in np.indices(table.shape, np.uint8)]
+            launch(trial, trial.output(table.shape, table.dtype), *pairs)
+            return np.array_equal(trial.result(), table)
+
+    if usable := is_sound(call.target, kernel, gives_the_table):
+        launch(call, y, a, b)
+    return usable
 
 
 def look_up_sloped(step: SlopedLookup, call: Call, out: View, *operands: Tensor) -> None:

@@ -8,11 +8,12 @@ from ...core.checks import FLOAT32, Tensor, as_tensor, on_device
 from ...core.presets import Like
 from ...core.products import check_compare, check_vector_size
 from ...core.values import QArray, QParams, as_qarray, broadcastable, with_params
-from ...operators.conversions import plan_quantize
+from ...operators.conversions import Rounded, plan_quantize
 from ..runtime.calls import Call
 from ..runtime.programs import variant
 from ..runtime.transfers import check_room, to_host
 from ..runtime.views import View
+from .parts import by_part
 
 
 def read_params(call: Call, params: QParams, rank: int) -> list[View]:
@@ -26,13 +27,16 @@ def read_quantized(call: Call, name: str, q: QArray) -> list[View]:
     return [call.read(name, q.values), *read_params(call, q.params, len(q.shape))]
 
 
-def launch_quantize(call: Call, out: View, x: View, to: QParams, rounding: str) -> None:
-    defines: dict[str, int | str] = {
-        "ROUNDING": rounding.upper(),
-        "VECTOR_SIZE": call.vector_size(FLOAT32),
-    }
-    kernel = variant("elementwise/quantization.cl", "quantize", Q_TYPE=to.dtype, **defines)
-    call.map(kernel, out, x, *read_params(call, to, len(x.shape)))
+def round_reals(step: Rounded, call: Call, out: View, x: Tensor) -> None:
+    for rounding, (target, source) in by_part(call, step.roundings, out, call.read("x", x)):
+        kernel = variant(
+            "elementwise/quantization.cl",
+            "quantize",
+            Q_TYPE=step.to.dtype,
+            ROUNDING=rounding.upper(),
+            VECTOR_SIZE=call.vector_size(FLOAT32),
+        )
+        call.map(kernel, target, source, *read_params(call, step.to, len(source.shape)))
 
 
 def quantize(
@@ -61,14 +65,9 @@ def quantize(
     x, step = plan_quantize(
         x if resident is None else to_host(x), to, dtype, symmetric, axis, ties, like
     )
-    x, split = x if resident is None else resident, step.roundings
+    x = x if resident is None else resident
     with Call(x) as call:
-        whole = [call.output(x.shape, step.to.dtype), call.read("x", x)]
-        for columns, rounding in split.parts():
-            out, source = whole
-            if split.leftover is not None:
-                out, source = (call.dense(view).in_runs(split.run)[..., columns] for view in whole)
-            launch_quantize(call, out, source, step.to, rounding)
+        round_reals(step, call, call.output(x.shape, step.to.dtype), x)
         return with_params(call.result(), step.to)
 
 

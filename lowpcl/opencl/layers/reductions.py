@@ -11,8 +11,8 @@ from ..products.reductions import sum_columns, sum_rows
 from ..runtime.calls import Call
 from ..runtime.programs import variant
 from ..runtime.views import View
-from .elementwise import by_part
-from .windows import slide
+from ..runtime.windows import slide
+from .parts import by_part
 
 
 def pool(step: Pooling, call: Call, out: View, x: Tensor) -> None:

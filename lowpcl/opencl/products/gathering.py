@@ -9,10 +9,10 @@ from ...core.checks import INT32_MAX, Array
 from ...core.products import is_zero
 from ...core.windows import Window
 from ..drivers.nvidia import for_hopper
-from ..layers.windows import image_args, window_arg
 from ..runtime.calls import Call
 from ..runtime.programs import variant
 from ..runtime.views import View, pieces
+from ..runtime.windows import image_args, window_arg
 from .epilogue import EpilogueArgs
 from .reshapes import pack, packed_shape
 from .strategy import Convolution, Strategy

@@ -1,18 +1,21 @@
 """Joining a network's launches, so that threads stay awake between them: kernels/x86/chain.cl."""
 
 import struct
+import zlib
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
+import pyopencl as cl
 
-from ...core.checks import INT64
+from ...core.checks import INT8, INT64
 from ..runtime.calls import Call
 from ..runtime.launches import unrecorded
 from ..runtime.programs import Run, Variant
-from ..runtime.replay import Step
+from ..runtime.replay import Replay, Step
 from ..runtime.targets import Target
-from .x86_convolutions import can_build
+from .x86_convolutions import is_sound
 
 _KINDS = ("conv2d", "depthwise_conv2d", "look_up_plane")  # as enum Kind
 _LINK_BYTES, _COUNTER_BYTES = 512, 64
@@ -52,9 +55,7 @@ def _addresses(target: Target, steps: Sequence[Step]) -> dict[int, int]:
         return dict(zip(buffers, call.download(noted).tolist(), strict=True))
 
 
-def _chain(
-    target: Target, steps: Sequence[Step], variants: dict[Any, Variant], kernel: Variant
-) -> Step:
+def _chain(target: Target, steps: Sequence[Step], variants: dict[Any, Variant]) -> Run:
     addresses, workers = _addresses(target, steps), target.features.compute_units
 
     def field(arg: Any) -> bytes:
@@ -68,10 +69,23 @@ def _chain(
     with Call(queue=target.queue) as call:
         zeros = np.zeros((len(steps) * (workers + 1) + 1, _COUNTER_BYTES), np.uint8)
         table, counters = (call.upload("a chain", x) for x in (np.frombuffer(links, INT64), zeros))
-        # PoCL compiles at the first launch. This empty one comes while progress is still shown.
-        call.launch(kernel, workers, table.buffer, 0, counters.buffer)
-        target.queue.finish()
-    return target.kernel(kernel), Run(workers, [table.buffer, len(steps), counters.buffer])
+    return Run(workers, [table.buffer, len(steps), counters.buffer])
+
+
+def _checksums(target: Target, steps: Sequence[Step], written: Sequence[Any]) -> list[int]:
+    """Of the buffers `written`, after the steps have run on fixed contents."""
+    for buffer in written:
+        cl.enqueue_fill_buffer(target.queue, buffer, b"M", 0, buffer.size)
+    Replay(target, steps, [])([], [])
+    read = partial(cl.enqueue_map_buffer, target.queue, flags=cl.map_flags.READ, offset=0)
+    return [zlib.crc32(read(buf=b, shape=b.size, dtype=INT8)[0]) for b in written]
+
+
+def _agrees(target: Target, kernel: Variant, run: Run, steps: Sequence[Step]) -> bool:
+    """Whether a chain leaves the same bytes as its own steps. Each writes to its first argument."""
+    written = list({id(own.args[0]): own.args[0] for _, own in steps}.values())
+    chain = [(target.kernel(kernel), run)]
+    return _checksums(target, chain, written) == _checksums(target, steps, written)
 
 
 @unrecorded()
@@ -84,7 +98,9 @@ def chained(target: Target, steps: Sequence[Step]) -> list[Step]:
     shorter = []
     for stretch, defines in _stretches(steps, variants):
         kernel = Variant("x86/chain.cl", "chain", defines, 1)
-        if defines and len(stretch) >= _SHORTEST and can_build(target, kernel):
-            stretch = [_chain(target, stretch, variants, kernel)]
+        if defines and len(stretch) >= _SHORTEST and not target.rejected:
+            run = _chain(target, stretch, variants)
+            if is_sound(target, kernel, partial(_agrees, target, kernel, run, stretch)):
+                stretch = [(target.kernel(kernel), run)]
         shorter += stretch
     return shorter

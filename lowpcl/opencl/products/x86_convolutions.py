@@ -2,18 +2,20 @@
 
 import struct
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from ...core.blocks import cdiv
 from ...core.checks import INT8, INT32
-from ..errors import BuildError
-from ..layers.windows import image_args, window_arg
+from ..errors import DeviceError, SetupError
 from ..runtime.calls import Call
+from ..runtime.launches import unrecorded
 from ..runtime.programs import Variant, variant
 from ..runtime.targets import Target
 from ..runtime.views import View, pieces
+from ..runtime.windows import image_args, window_arg
 from .epilogue import EpilogueArgs, vector_or_scalar
 from .strategy import Convolution
 from .x86_boxes import BOX_PIXELS, STAGE_BYTES, plan_boxes
@@ -27,15 +29,21 @@ def x86_variant(file: str, name: str, isa: str, **defines: int | str) -> Variant
     return kernel._replace(local_size=1)
 
 
-def can_build(target: Target, kernel: Variant) -> bool:
+def is_sound(target: Target, kernel: Variant, check: Callable[[], bool]) -> bool:
     """For a kernel that only saves time. Once any tuned one has failed, none of these is tried."""
     try:
-        return not target.rejected and bool(target.kernel(kernel))
-    except BuildError as error:
+        if not target.rejected and kernel not in target.checked:
+            with unrecorded():
+                if not check():
+                    raise DeviceError("it gave wrong bytes in its self-check")
+            target.checked.add(kernel)
+    except SetupError:
+        raise
+    except DeviceError as error:
         target.rejected[kernel.name] = str(error)
         message = f"lowpcl takes a slower way than its {kernel.name!r} kernel: {error}"
         warnings.warn(message, RuntimeWarning, stacklevel=2)
-        return False
+    return not target.rejected
 
 
 def _pack(conv: Convolution, isa: str, steps: int) -> View:

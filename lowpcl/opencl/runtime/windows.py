@@ -5,9 +5,9 @@ from typing import Any
 
 from ...core.blocks import cdiv
 from ...core.windows import Window
-from ..runtime.calls import Call
-from ..runtime.programs import Variant
-from ..runtime.views import View
+from .calls import Call
+from .programs import Variant
+from .views import View
 
 
 def image_args(image: View) -> tuple[Any, bytes]:
