@@ -6,7 +6,7 @@ from typing import Any
 
 from ..core.presets import PRESETS
 from ..diagnose.hazards import hazards
-from ..diagnose.subjects import name_left_out, what_can_run
+from ..diagnose.partial import name_left_out, what_can_run
 from .inputs import MODEL_HELP, open_model
 
 

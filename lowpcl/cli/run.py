@@ -11,7 +11,7 @@ import numpy as np
 from ..core.checks import Array
 from ..core.files import check_writable, write_file
 from ..diagnose.accuracy import top_classes
-from ..diagnose.subjects import name_left_out, what_can_run
+from ..diagnose.partial import name_left_out, what_can_run
 from ..models.graph import Model
 from ..models.on_reference import BACKEND
 from .inputs import MODEL_HELP, add_input_options, add_like_option, open_model, read_inputs

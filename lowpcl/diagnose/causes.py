@@ -13,7 +13,8 @@ from ..core.checks import Array, Shape
 from ..models.layers import Layer, arguments
 from ..operators.reductions import Pool2D
 from ..operators.weighted import WEIGHTED, Conv2D
-from .subjects import Subject, listed
+from .subjects import Subject
+from .words import listed
 
 _SLIGHT = 16  # steps
 

@@ -12,7 +12,8 @@ from ..core.tables import Table, Tabular
 from ..models.graph import OWN, RIVAL, Model
 from ..models.inputs import Batch
 from .accuracy import Noise, noise_by_layer, scores_of, top_classes
-from .subjects import Subject, name_left_out, run_what_can, starting_point, tensor_names
+from .partial import name_left_out, run_what_can
+from .subjects import Subject, starting_point, tensor_names
 
 if TYPE_CHECKING:
     from ..style import Picture
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 class LayerDiff(NamedTuple):
     layer: int
     operator: str
-    tensor: int
+    tensor: int  # of several results, the one that differs most
     size: int
     alone: int  # how many values differ when both runtimes get the first one's inputs to the layer
     propagated: int  # how many differ when each runs the whole model
@@ -104,37 +105,47 @@ class Diff(Tabular):
             publish({"text/plain": "<Figure>", "image/png": self.plot()._repr_png_()})
 
 
-class _Run(NamedTuple):
+class Run(NamedTuple):
     """All that one preset can compute."""
 
     preset: Preset
     known: Batch
     left_out: dict[int, str]
 
+    @staticmethod
+    def of(model: Model, start: Batch, preset: Preset) -> "Run":
+        return Run(preset, *run_what_can(model, start, preset))
 
-def _row(model: Model, number: int, start: Batch, first: _Run, other: _Run) -> LayerDiff:
-    layer = model.layers[number]
 
-    def flat(values: Mapping[int, Array]) -> Array:
-        return np.concatenate([values[i].ravel() for i in layer.outputs], dtype=np.float64)
+def _gaps(a: Array, b: Array) -> Array:
+    """The sizes of those differences that there are. NaN counts as equal to NaN."""
+    unequal = (a != b) & ((a == a) | (b == b))
+    return np.asarray(np.abs(np.subtract(a[unequal], b[unequal], dtype=np.float64)))
 
-    def on_first_inputs(run: _Run) -> Array:
+
+def _row(model: Model, number: int, start: Batch, first: Run, other: Run) -> LayerDiff:
+    layer, ours = model.layers[number], first.known.values
+
+    def on_first_inputs(run: Run) -> Mapping[int, Array]:
         if run is first and start.values.keys().isdisjoint(layer.outputs):
-            return flat(first.known.values)
-        return flat(Subject.of(model, number, first.known, run.preset).results())
+            return ours
+        return Subject.of(model, number, first.known, run.preset).results()
 
-    alone = int(np.count_nonzero(on_first_inputs(other) != on_first_inputs(first)))
-    gaps = np.abs(flat(other.known.values) - flat(first.known.values))
-    counts = gaps.size, alone, int(np.count_nonzero(gaps))
-    return LayerDiff(number, layer.opcode, layer.output, *counts, float(gaps.max(initial=0)))
+    a, b = on_first_inputs(first), on_first_inputs(other)
+    alone = {i: _gaps(a[i], b[i]).size for i in layer.outputs}
+    gaps = {i: _gaps(ours[i], other.known.values[i]) for i in layer.outputs}
+    tensor = max(layer.outputs, key=lambda i: (alone[i], gaps[i].size))
+    size, propagated = sum(ours[i].size for i in gaps), np.concatenate(list(gaps.values()))
+    counts = size, sum(alone.values()), propagated.size
+    return LayerDiff(number, layer.opcode, tensor, *counts, float(propagated.max(initial=0)))
 
 
-def _rows(model: Model, start: Batch, first: _Run, other: _Run) -> tuple[LayerDiff, ...]:
+def _rows(model: Model, start: Batch, first: Run, other: Run) -> tuple[LayerDiff, ...]:
     numbers = (n for n in range(len(model.layers)) if n not in first.left_out | other.left_out)
     return tuple(_row(model, number, start, first, other) for number in numbers)
 
 
-def _predictions(model: Model, first: _Run, other: _Run) -> tuple[int | None, list[str]]:
+def _predictions(model: Model, first: Run, other: Run) -> tuple[int | None, list[str]]:
     """How many differ, and a sentence on them."""
     index = scores_of(model, first.known.values.keys() & other.known.values.keys())
     if index is None:
@@ -149,7 +160,7 @@ def _predictions(model: Model, first: _Run, other: _Run) -> tuple[int | None, li
     return changed, [f"The prediction {outcome} {where}."]
 
 
-def _rival(model: Model, start: Batch, first: _Run, other: _Run) -> Rival:
+def rival_of(model: Model, start: Batch, first: Run, other: Run) -> Rival:
     rows, pair = _rows(model, start, first, other), (first.preset.name, other.preset.name)
     outcome = "agree on every byte" + " that was compared" * (len(rows) < len(model.layers))
     if model.layers and not rows:
@@ -187,16 +198,21 @@ def diff(
             f"like is {like!r}; pass two presets or more, such as ('tflite-micro', 'xnnpack')"
         )
     start, presets = starting_point(model, x, given), [model.preset(each) for each in like]
-    runs = (_Run(preset, *run_what_can(model, start, preset)) for preset in presets)
+    runs = (Run.of(model, start, preset) for preset in presets)
     first, rivals = next(runs), []
     noise = () if floats is None else noise_by_layer(model, first.known.values, floats)
     left_out = dict(first.left_out)
     for other in runs:  # one at a time, as each holds every tensor
-        rivals.append(_rival(model, start, first, other))
+        rivals.append(rival_of(model, start, first, other))
         left_out = other.left_out | left_out
     highest = {row.layer: row for row in _rows(model, start, first, first)} if noise else {}
     for row in (row for rival in rivals for row in rival.layers):
-        highest[row.layer] = LayerDiff._make(map(max, row, highest.get(row.layer, row)))
+        known = highest.get(row.layer, row)
+        highest[row.layer] = known._replace(
+            alone=max(row.alone, known.alone),
+            propagated=max(row.propagated, known.propagated),
+            largest=max(row.largest, known.largest),
+        )
     left_out = dict(sorted(left_out.items()))
     if model.layers and not highest:
         raise ValueError(" ".join(["no layer can be compared.", *name_left_out(left_out)]))

@@ -15,7 +15,7 @@ from ..core.files import PathLike
 from ..core.tensors import plain
 from .printouts import NotWhole, Printout, from_bytes, lines_of
 from .search import check_same_order
-from .subjects import listed
+from .words import listed
 
 FORMATS = ("npy", "raw", "text", "hex")
 MOST_BYTES = 2**29  # in one file

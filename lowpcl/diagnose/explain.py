@@ -26,17 +26,15 @@ from .elements import PAIRWISE, REDUCING, Element
 from .findings import rules
 from .subjects import (
     Subject,
-    Terms,
-    Weighted,
     check_layer,
     layer_of_operands,
-    listed,
     operands_of,
     refuse_with_model,
     refuse_without_model,
     starting_point,
-    unclamped,
 )
+from .terms import Terms, Weighted, unclamped
+from .words import listed
 from .working import Row
 
 EXPLAINED = (*WEIGHTED, *PAIRWISE, *REDUCING)

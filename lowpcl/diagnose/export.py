@@ -26,16 +26,11 @@ from ..operators.sums import CommonScale, Weights
 from ..operators.weighted import WEIGHTED
 from . import testbenches
 from .elements import PAIRWISE, constants_of
-from .subjects import (
-    Subject,
-    Weighted,
-    layer_of_model,
-    name_left_out,
-    run_what_can,
-    starting_point,
-)
+from .partial import name_left_out, run_what_can
+from .printouts import FORMAT, VERSION
+from .subjects import Subject, layer_of_model, starting_point
+from .terms import Weighted
 
-FORMAT, VERSION = "lowpcl-vectors", 1
 _MARK = f"// {FORMAT} {VERSION}\n".encode()  # the first line of each file in a folder
 Named: TypeAlias = Iterator[tuple[str, Any]]
 _C_TYPES = {"float32": "float", "float64": "double"}
@@ -293,9 +288,9 @@ def export(
     identify_layer. Unsupported layers are left out, with a warning. Returns the files.
     """
     start = starting_point(model, x, given)
-    if layer is None:  # a caller who asked for a preset is told if it lacks a rule
+    if layer is None:  # planning raises if the preset that the caller chose lacks a rule
         wanted = reachable(model, start.values)
-        make_plan(model, start.values, wanted, model.preset(like), start.size).caveats()
+        _ = make_plan(model, start.values, wanted, model.preset(like), start.size).steps
     files, left_out = write_vectors(model, start, path, layer, like, testbench, overwrite)
     if left_out:
         warnings.warn(" ".join(left_out), stacklevel=2)

@@ -13,7 +13,7 @@ from ..core.rounding import apply_stage
 from ..core.scaling import SCALING_ROUNDINGS
 from ..core.stages import FixedPoint, bounds
 from .findings import Candidate
-from .subjects import PADDING, Terms, Weighted, unclamped
+from .terms import PADDING, Terms, Weighted, unclamped
 
 _INT16 = (-(2**15), 2**15 - 1)
 _PRECISIONS = ("double", "single", "float32", "float64", "acl")

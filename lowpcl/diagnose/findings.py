@@ -2,20 +2,15 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
-from ..core import checks
 from ..core.scaling import MULTIPLIER_FORMS, SCALING_ROUNDINGS, make_stage, real_multiplier
 from ..core.stages import Stage
 from ..core.tables import Table, Tabular
 from ..core.values import QParams
+from .words import distinct, one_of
 
-T = TypeVar("T")
 _MOST_FITS, _MOST_MISSES = 10, 6  # rows on display
-
-
-def distinct(items: Iterable[T]) -> tuple[T, ...]:
-    return tuple(dict.fromkeys(items))
 
 
 class Example(NamedTuple):
@@ -57,10 +52,6 @@ def rules(
     for rounding in SCALING_ROUNDINGS:
         for form, real in reals.items():
             yield Candidate(rounding, form, make_stage(real, rounding, to, low, high))
-
-
-def one_of(names: Iterable[str]) -> str:
-    return checks.either(distinct(names)).replace("'", "")
 
 
 def name_forms(candidates: Iterable[Candidate]) -> str:

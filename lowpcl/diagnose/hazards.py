@@ -35,8 +35,8 @@ def hazards(model: Model) -> list[str]:
         if not isinstance(step, WeightedSum):
             continue
         y, x, w, *bias = arguments(layer, model.tensors)
-        # ONNX Runtime turns int8 activations into uint8.
-        is_mixed = w.dtype == INT8 and (x.dtype == UINT8 or model.preset().name == "onnxruntime")
+        is_made_unsigned = model.preset().name == "onnxruntime" and not layer.signed
+        is_mixed = w.dtype == INT8 and (x.dtype == UINT8 or is_made_unsigned)
         is_spared = w.data is None or (step.depthwise and y.shape[-1] == x.shape[-1])
         if is_mixed and not is_spared and _can_saturate(step.matrix(w.data)):
             found[_SATURATES].append(number)

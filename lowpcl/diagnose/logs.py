@@ -16,7 +16,7 @@ from ..models.graph import Model
 from ..models.plans import batched
 from .dumps import SUFFIXES, Dump, as_stored, check_size
 from .printouts import Printout, lines_of, words_of
-from .subjects import listed
+from .words import listed
 
 # After a colon or in brackets, a number counts only if it stands alone, and so opens no list.
 _GAP = r" #| +|[_#=-]| ?\[(?=\d+\])| ?[:=] ?(?=\d+(?![\s,;]*-?\d))"

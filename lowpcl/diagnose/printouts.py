@@ -18,8 +18,8 @@ import numpy as np
 
 from ..core.checks import FLOAT32, INT32, LIMITS, Array, DType
 from ..models.progress import progress
-from .export import FORMAT, VERSION
 
+FORMAT, VERSION = "lowpcl-vectors", 1  # of what `export` writes
 _NOISE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\0|\ufeff")  # colours, and a line that is starting up
 _CLOCK = r"(?:\d{4}-\d\d-\d\d[ T])?\d\d?:\d\d:\d\d(?:[.,]\d+)*(?:Z|[+-]\d\d:\d\d)?"
 _STAMP = re.compile(

@@ -21,10 +21,11 @@ from ..models.graph import Model
 from ..models.tflite.write import save_tflite, to_bytes
 from ..operators.weighted import WEIGHTED
 from . import faults
-from .findings import Candidate, Identification, distinct, name_forms, rules
+from .findings import Candidate, Identification, name_forms, rules
 from .identify import check_scales
 from .search import Evidence, Keys, LayerSearch, check_observed
 from .subjects import layer_of_operands
+from .words import distinct
 
 _CHANNELS = 47  # groups of 2, 4, 8 and 16 each leave a different number over
 _SWEEP = np.arange(-8, 8)  # the inputs: every channel sees the neighbours of its accumulator

@@ -17,8 +17,9 @@ from ..core.stages import stage_at
 from ..core.tensors import plain
 from ..operators.weighted import weighted_rule
 from . import faults
-from .findings import Candidate, Example, Identification, distinct, rules
-from .subjects import Terms, Weighted
+from .findings import Candidate, Example, Identification, rules
+from .terms import Terms, Weighted
+from .words import distinct
 
 _GROUPS = (2, 4, 8, 16, 32, 64)  # how many channels vector code may take at a time
 _SAMPLE = 512  # outputs on which a fault is tried before it is tried on all

@@ -15,19 +15,12 @@ from ..models.inputs import Batch
 from ..models.plans import batched, make_plan
 from ..models.progress import progress
 from . import causes
-from .findings import Candidate, distinct, one_of
+from .findings import Candidate
 from .identify import Inquiry
 from .logs import Dumps
-from .subjects import (
-    Subject,
-    channel_axis,
-    listed,
-    name_left_out,
-    obstacle,
-    starting_point,
-    tensor_names,
-    why_not,
-)
+from .partial import name_left_out, obstacle, why_not
+from .subjects import Subject, channel_axis, starting_point, tensor_names
+from .words import distinct, listed, one_of
 
 OK, BAD, NOT_DUMPED, NOT_JUDGED = "ok", "bad", "not dumped", "not judged"
 _MOST_SUSPECTS = 3  # of the layers that lead up to a bad one, and were not dumped

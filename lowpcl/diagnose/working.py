@@ -12,7 +12,7 @@ from ..core.rounding import apply_stage
 from ..core.stages import FloatBias, FloatScale, IntegerScale, Stage, bounds
 from ..operators.reductions import Affine
 from ..operators.sums import CommonScale, Weights
-from .subjects import unclamped
+from .terms import unclamped
 
 Row: TypeAlias = tuple[str, Any, str]
 _AWAY = "ties away from zero"

@@ -9,7 +9,9 @@ import numpy as np
 
 from ..core.checks import Array
 from ..core.presets import Like, Preset
-from ..diagnose.subjects import Subject, name_left_out, run_what_can, starting_point
+from ..diagnose.diff import Run, rival_of
+from ..diagnose.partial import name_left_out
+from ..diagnose.subjects import Subject, starting_point
 from ..diagnose.verify import BAD, OK, verify
 from ..models.graph import Model
 
@@ -37,45 +39,33 @@ class Comparison(NamedTuple):
     elsewhere: dict[int, Array]  # the second side's tensors, when it runs the whole model
 
 
-def _unequal(a: Array, b: Array) -> Array:
-    return np.asarray((a != b) & ((a == a) | (b == b)))  # NaN counts as equal to NaN
-
-
 def between_runtimes(model: Model, x: Any, first: Like, second: Like) -> Comparison:
     a, b, start = model.preset(first), model.preset(second), starting_point(model, x)
     if not start.size:
         raise ValueError("x is an empty batch; pass at least one sample")
-    (ours, left_out), (theirs, also_left_out) = (run_what_can(model, start, p) for p in (a, b))
-    left_out, findings, alone = also_left_out | left_out, [], dict[int, Array]()
-    for number, layer in enumerate(model.layers):
-        if number in left_out:
-            findings.append(Finding(UNKNOWN, layer.output, left_out[number]))
-            continue
-        alone |= Subject.of(model, number, ours, b).results()
-        own, whole, index = max(
-            (*(int(_unequal(y[i], ours.values[i]).sum()) for y in (alone, theirs.values)), -i)
-            for i in layer.outputs
-        )
-        state, size = DIFFERS if own else INHERITS if whole else SAME, alone[-index].size
+    ours, theirs = Run.of(model, start, a), Run.of(model, start, b)
+    rival = rival_of(model, start, ours, theirs)
+    left_out = dict(sorted((theirs.left_out | ours.left_out).items()))
+    found = {n: Finding(UNKNOWN, model.layers[n].output, why) for n, why in left_out.items()}
+    for row in rival.layers:
+        state = DIFFERS if row.alone else INHERITS if row.propagated else SAME
         note = (
-            f"of {size:,} values, {own:,} differ on the same inputs, "
-            f"and {whole:,} when each runs the whole model"
+            f"of {row.size:,} values, {row.alone:,} differ on the same inputs, "
+            f"and {row.propagated:,} when each runs the whole model"
         )
-        findings.append(Finding(state, -index, note))
+        found[row.layer] = Finding(state, row.tensor, note)
+    findings, values = [found[n] for n in sorted(found)], ours.known.values
 
     def gaps(number: int) -> Gaps:
-        y, base = (values[findings[number].tensor] for values in (alone, ours.values))
-        return np.ma.masked_invalid(np.subtract(y, base, dtype=np.float64))
+        index = findings[number].tensor
+        y = values[index]
+        if findings[number].state == DIFFERS:
+            y = Subject.of(model, number, ours.known, b).results()[index]
+        return np.ma.masked_invalid(np.subtract(y, values[index], dtype=np.float64))
 
-    parting = [number for number, found in enumerate(findings) if found.state == DIFFERS]
-    verdict = "agree on every byte" + " that was compared" * bool(left_out)
-    if len(left_out) == len(findings):
-        verdict = "could be compared in no layer"
-    if parting:
-        verdict = f"first diverge at layer {parting[0]}, {model.layers[parting[0]].opcode}"
-    lines = [f"{a.name} and {b.name} {verdict}.", *name_left_out(dict(sorted(left_out.items())))]
-    sides, verdict = (a.name, b.name), "\n".join(lines)
-    return Comparison(model, sides, (a, b), verdict, findings, ours.values, gaps, theirs.values)
+    verdict = "\n".join([f"{rival.verdict.splitlines()[0]}.", *name_left_out(left_out)])
+    sides = a.name, b.name
+    return Comparison(model, sides, (a, b), verdict, findings, values, gaps, theirs.known.values)
 
 
 def against_a_board(model: Model, x: Any, dumps: Any, like: Like | None) -> Comparison:

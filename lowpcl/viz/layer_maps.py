@@ -11,6 +11,7 @@ from matplotlib.colors import to_rgba_array
 from matplotlib.patches import Patch, Rectangle
 
 from ..core.checks import Array, Shape
+from ..diagnose.subjects import channel_axis
 from ..models.graph import Model
 from ..style import BLUE, GREY, INK, PURPLE, RED, Picture, canvas, styled
 from .charts import SIGNED
@@ -80,9 +81,7 @@ def _span(values: Array) -> str:
 
 
 def _channels_last(model: Model, x: Array) -> Array:
-    """Models whose layers have `axes` keep their channels first."""
-    is_first = x.ndim > 2 and any(layer.axes for layer in model.layers)
-    return np.atleast_2d(np.moveaxis(x, 1, -1) if is_first else x)
+    return np.atleast_2d(np.moveaxis(x, channel_axis(model, x.ndim), -1) if x.ndim else x)
 
 
 def _is_image(x: Array) -> bool:

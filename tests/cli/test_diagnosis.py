@@ -16,6 +16,7 @@ import lowpcl
 from lowpcl import Model, QArray, QParams
 from lowpcl.cli import main
 from lowpcl.diagnose import samples
+from lowpcl.diagnose.hazards import hazards
 from lowpcl.models.tflite.write import to_bytes
 
 SCALES = "--a-scale 0.5 --b-scale 0.5 --out-scale 1"
@@ -124,7 +125,7 @@ def test_diff_of_many_runtimes_and_its_exit_status(command):
 def test_verify(command):
     Path("good.log").write_text("booting\nlayer 1\n2 3 -3 -2\n")
     Path("bad.log").write_text("tensor 0: 1\nlayer 1\n-126 -125 125 126\n")
-    assert "are right" in command("verify 'my model.tflite' good.log --input x.txt")
+    assert "is right" in command("verify 'my model.tflite' good.log --input x.txt")
     assert "name it with --input" in command("verify 'my model.tflite' good.log", status=1)
     printed = command("verify 'my model.tflite' bad.log", status=1)
     assert "The input is the one in the dumps" in printed and "Cause: signedness" in printed
@@ -206,6 +207,14 @@ def test_info_flags_hazards_with_their_remedies(command, monkeypatch):
     assert "reduce_range=True" in printed
     assert "near the limit of int32" in (printed := info([1, 1], -(2**31) + 9))
     assert "prune it" in printed
+
+
+@pytest.mark.parametrize("signed", [False, True])
+def test_int8_saturates_only_where_onnx_runtime_makes_it_unsigned(signed):
+    model = Model.start((1, 2), QParams(1.0)).then("fully_connected", QArray(np.int8([[99, 99]])))
+    layers, likes = (replace(model.layers[0], signed=signed),), ("onnxruntime",) * 2
+    assert not hazards(model)
+    assert bool(hazards(replace(model, layers=layers, likes=likes))) != signed
 
 
 def test_real_values_as_the_input(echo):

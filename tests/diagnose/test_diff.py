@@ -31,6 +31,11 @@ def test_agreement_is_said():
     assert "agree on every byte" in repr(result)
 
 
+def test_nan_agrees_with_nan():
+    model = Model.start((1, 2), QParams(1.0)).then("dequantize").then("sqrt")
+    assert lowpcl.diff(model, np.int8([[-1, 4]]), ("tflite-micro",) * 2).first is None
+
+
 def test_the_counts_are_those_of_the_live_runtimes(rng):
     model, x = lowpcl.digits_model(), random_values(rng, (50, 8, 8, 1), "int8")
     likes, indices = ("litert-reference", "xnnpack"), [layer.output for layer in model.layers]
