@@ -45,3 +45,24 @@ def test_the_cost_of_a_launch_is_that_of_a_call_shared_out(monkeypatch):
     assert [m.contender for m in costs] == ["device arrays", "numpy"]
     assert {m.case for m in costs} == {"each of 30 launches"}
     assert [m.median for m in costs] == pytest.approx([0.0001] * 2)
+
+
+def test_an_onnx_file_is_timed_beside_its_runtime(tmp_path, rng):
+    pytest.importorskip("onnxruntime")
+    require_x86()
+    from onnx_graphs import Graph
+
+    graph = Graph(rng)
+    path = graph.quantize(tmp_path, graph.conv("x"))
+    result = lowpcl.benchmark((), model=path, batches=[4], rounds=1, progress=False)
+    timed = [(m.contender, m.peer) for m in result.measurements if m.rate]
+    assert timed == [("lowpcl", False), ("onnxruntime", True), ("onnxruntime exact", True)]
+
+
+def test_a_wrong_sample_fails_the_check():
+    model = lowpcl.digits_model()
+    x = models.random_batch("digits", model, 5)
+    check, y = models.checker(model, x), lowpcl.reference.run(model, x, like="xnnpack")
+    assert check(["xnnpack"], y)
+    y[-1, -1] ^= 1
+    assert not check(["xnnpack"], y)
