@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import lowpcl
-from lowpcl import Model, Preset, QArray, QParams, Rule, identify, identify_layer
+from lowpcl import PRESETS, Model, Preset, QArray, QParams, Rule, identify, identify_layer
 from lowpcl.core.scaling import make_stage
 from lowpcl.models.tflite.write import to_bytes
 
@@ -64,7 +64,7 @@ def test_a_product_that_is_a_tie_only_in_float32(ops):
         assert layer.run(ops, Preset("other", {"fully_connected": Rule(rule)})) == [-119]
     found = identify([585], [-120], a_scale=x, b_scale=w, to=to)
     assert {*found.roundings} & {*RULES} == {"float32"}
-    assert found.presets == ("xnnpack", "onnxruntime")
+    assert found.presets == ("xnnpack", "onnxruntime", "onnxruntime-no-vnni")
 
 
 def test_rounding_twice_upward_can_miss_the_nearest(ops):
@@ -84,7 +84,7 @@ def test_reference_and_optimized_convolutions_disagree(ops):
     assert {*layer.identify([-3, -2]).roundings} & {*RULES} == {"double", "float64"}
     assert "litert-reference" in layer.identify([-3, -2]).presets
     assert layer.identify([-2, -1]).roundings == ("double_up", "single")
-    assert layer.identify([-2, -1]).presets == ("litert-optimized",)
+    assert layer.identify([-2, -1]).presets == ("litert-optimized", "cmsis-nn-single", "tosa")
 
 
 def test_one_runtime_rounds_two_operators_differently(ops):
@@ -104,7 +104,8 @@ def test_delegated_and_built_in_operators_disagree(ops):
     assert layer.run(ops, "litert-optimized") == [2, 3]
     assert by_rule(ops, [5, 10], 0.25)["single"] == [1, 3]
     found = layer.identify([1, 2])
-    assert (found.roundings, found.presets) == (("float32",), ("xnnpack", "onnxruntime"))
+    assert found.roundings == ("float32",)
+    assert found.presets == tuple(p for p in PRESETS if p.startswith(("xnnpack", "onnx", "torch")))
     assert {*layer.identify([2, 3]).roundings} == DOUBLES
 
 
