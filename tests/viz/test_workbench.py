@@ -125,7 +125,9 @@ def test_an_endless_loop_is_stopped(simulate):
 
 
 @needs_oclgrind
-def test_an_interrupt_ends_the_kernel_and_the_next_check_works():
+def test_an_interrupt_ends_the_kernel_and_the_next_check_works(request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     check("w[k]", "w[0]")
     worker, interrupt = workbench._simulator(), (os.getpid(), signal.SIGINT)
     threading.Timer(0.5, os.kill, interrupt).start()
