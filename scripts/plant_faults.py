@@ -1,8 +1,9 @@
 """Plant single faults, one at a time in a copy of the package, and see the tests catch each.
 
-    python scripts/plant_faults.py
+    python scripts/plant_faults.py [FOLDER]
 
-Each fault is tried on the tests of its area, without the optional test data.
+With a folder, such as core, it plants only the faults there. Each fault is tried on the tests of
+its area, without the optional test data.
 """
 
 import os
@@ -19,6 +20,8 @@ KERNELS, PRODUCTS = ["tests/opencl/test_kernels.py"], ["tests/opencl/test_produc
 AVERAGES = ["tests/opencl/test_layers.py", "-k", "pool"]
 # The reference must be held by hand arithmetic and other programs, not by the kernels.
 REFERENCE = ["tests/reference", "tests/test_cases.py", "tests/core", "-k", "not opencl"]
+W8A8 = ["tests/operators/test_torch_and_w8a8.py", "-k", "reference"]
+SUMS = ["tests/operators/test_pointwise.py", "-k", "sum and reference"]
 FAULTS = [
     ("kernels/fixed_point.h", "n, x >> 31)", "n, ~x >> 31)", STAGES),
     ("kernels/fixed_point.h", "(1L << 30)) >> 31", "(1L << 30) - 1) >> 31", STAGES),
@@ -31,16 +34,30 @@ FAULTS = [
     ("kernels/epilogue.h", "e->row_sums[row]", "e->row_sums[0]", PRODUCTS),
     ("kernels/elementwise/compare.cl", "compare_le, <=", "compare_le, <", KERNELS),
     ("kernels/layers/pool.cl", "SPLAT(int, -count / 2)", "SPLAT(int, (1 - count) / 2)", AVERAGES),
-    ("reference/fixed_point.py", "a * b + 2**30", "a * b + 2**30 - (a * b < 0)", REFERENCE),
-    ("reference/fixed_point.py", "whole) >= 0.5", "whole) > 0.5", REFERENCE),
-    ("reference/stages.py", "(1 << (30 + shift)))", "(1 << (30 + shift)) - 1)", REFERENCE),
+    ("core/fixed_point.py", "a * b + 2**30", "a * b + 2**30 - (a * b < 0)", REFERENCE),
+    ("core/fixed_point.py", "whole) >= 0.5", "whole) > 0.5", REFERENCE),
     (
-        "reference/stages.py",
-        "np.clip(acc << left, INT32_MIN,",
-        "np.clip(acc << left, 0,",
+        "core/rounding.py",
+        "shift_ties_up(acc * multiplier,",
+        "rounding_shift(acc * multiplier,",
         REFERENCE,
     ),
-    ("reference/stages.py", 'rounding == "floor"', 'rounding != "floor"', REFERENCE),
+    ("core/rounding.py", "acc << left, INT32_MIN,", "acc << left, 0,", REFERENCE),
+    ("core/rounding.py", 'rounding == "floor"', 'rounding != "floor"', REFERENCE),
+    (
+        "operators/weighted_sums.py",
+        "np.clip(sums, low, high)",
+        "np.clip(sums, low, high + 1)",
+        W8A8,
+    ),
+    (
+        "operators/weighted_rules.py",
+        '"litert-reference": Rule("float64")',
+        '"litert-reference": Rule("double")',
+        REFERENCE,
+    ),
+    ("operators/arithmetic.py", "shared[-1])[0] == 1", "shared[-1])[0] == 0", SUMS),
+    ("operators/reductions.py", "count // 2) // count", "(count - 1) // 2) // count", REFERENCE),
 ]
 
 
@@ -66,6 +83,8 @@ def first_failure(file, sound, faulty, tests):
 def main():
     survivors = 0
     for file, sound, faulty, tests in FAULTS:
+        if not file.startswith("".join(sys.argv[1:2])):
+            continue
         catcher = first_failure(file, sound, faulty, tests)
         survivors += not catcher
         print(

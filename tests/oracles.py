@@ -85,6 +85,7 @@ def edited(data, change):
 def with_outputs(data, tensors):
     def change(model, graph):
         graph.outputs, model.signatureDefs = list(tensors), None
+        model.metadata = None  # a stored plan of memory would let the new outputs overlap
 
     return edited(data, change)
 

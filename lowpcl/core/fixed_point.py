@@ -45,6 +45,11 @@ def rounding_shift(x: Array, exponent: Array | int) -> Array:
     return np.asarray(np.sign(x) * ((np.abs(x) + ((1 << exponent) >> 1)) >> exponent))
 
 
+def shift_ties_up(x: Array, exponent: Array | int) -> Array:
+    """x / 2**exponent, with ties toward plus infinity."""
+    return np.asarray((x + ((1 << exponent) >> 1)) >> exponent)
+
+
 def _int64(name: str, x: Any, low: int = INT32_MIN, high: int = INT32_MAX) -> Array:
     return checks.as_integers(name, x, low, high).astype(np.int64)
 

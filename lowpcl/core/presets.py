@@ -93,10 +93,15 @@ class Preset(Tabular):
     def __reduce__(self) -> tuple[Any, ...]:
         return Preset, (self.name, dict(self.rules), self.version, self.processor, self.fallback)
 
+    @property
+    def lineage(self) -> "list[Preset]":
+        """This preset, its fallback, that one's fallback, and so on."""
+        return [self] if self.fallback is None else [self, *as_preset(self.fallback).lineage]
+
     def rule(self, operator: str, *cases: str, declined: bool = False) -> Rule:
         """The rule for the first of `cases` that has one, or else the operator's own.
 
-        `declined` skips to the fallback, for scales that this runtime does not take.
+        `declined` passes over that rule to a fallback's, for scales that the runtime does not take.
         """
         book = Rulebook(self)
         rule = book.rule(operator, *cases, declined=declined)
@@ -159,6 +164,7 @@ TFLITE = ("tflite-micro", "litert-reference", "litert-optimized")
 # Those of all LiteRT's back ends, and of TFLite Micro with any kernels. Each takes its own types.
 LITERT = ("litert-reference", "litert-optimized", "xnnpack")
 MICRO = ("tflite-micro", "cmsis-nn", "cmsis-nn-single")
+TORCH = ("torch-fbgemm", "torch-onednn", "torch-qnnpack")
 
 
 def define_rules(
@@ -197,19 +203,22 @@ class Rulebook:
     def rule(self, operator: str, *cases: str, declined: bool = False) -> Rule:
         """As Preset.rule, but it keeps any warning for later."""
         keys = [*(f"{operator}/{case}" for case in cases), operator]
-        preset, skips = self.preset, declined
-        while skips or not (found := [preset.rules[key] for key in keys if key in preset.rules]):
-            if preset.fallback is None:
-                raise NoRule(
-                    f"like is {self.preset.name!r}, which has no rule for {operator}"
-                    f"{' with such scales' * declined}; "
-                    "choose another, or make a Preset that has one"
-                )
-            preset, skips = as_preset(preset.fallback), False
-        if found[0].inexact:
-            self.caveats.append(f"{operator} is not exact with {preset.name}: {found[0].inexact}")
-        self.taken.append(found[0])
-        return found[0]
+        offers = []  # each preset's best
+        for preset in self.preset.lineage:
+            offers += [(preset, preset.rules[key]) for key in keys if key in preset.rules][:1]
+        if declined:
+            offers = [(preset, rule) for preset, rule in offers if rule != offers[0][1]]
+        if not offers:
+            raise NoRule(
+                f"like is {self.preset.name!r}, which has no rule for {operator}"
+                f"{' with such operands' if declined else ''}; "
+                "choose another, or make a Preset that has one"
+            )
+        preset, rule = offers[0]
+        if rule.inexact:
+            self.caveats.append(f"{operator} is not exact with {preset.name}: {rule.inexact}")
+        self.taken.append(rule)
+        return rule
 
     def keep_together(self, samples: int) -> None:
         self.together = math.lcm(self.together, samples)

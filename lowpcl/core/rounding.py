@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .checks import FLOAT32, INT32_MAX, INT32_MIN, Array, on_host
-from .fixed_point import fma, high_mul, round_away, rounding_shift, wrap
+from .fixed_point import fma, high_mul, round_away, rounding_shift, shift_ties_up, wrap
 from .stages import FixedPoint, FloatBias, FloatScale, IntegerScale, Stage, bounds
 
 
@@ -19,9 +19,9 @@ def _fixed_point(acc: Array, stage: FixedPoint) -> Array:
             shifted = np.clip(acc << left, INT32_MIN, INT32_MAX)
             y = rounding_shift(high_mul(shifted, multiplier), right)
         case "double_up":
-            y = (high_mul(wrap(acc << left), multiplier) + ((1 << right) >> 1)) >> right
+            y = shift_ties_up(high_mul(wrap(acc << left), multiplier), right)
         case _:  # "single"
-            y = (acc * multiplier + (1 << (30 + shift))) >> (31 + shift)
+            y = shift_ties_up(acc * multiplier, 31 + shift)
     return wrap(y + stage.zero_point)
 
 
@@ -73,18 +73,19 @@ def apply_stage(exact: Array, stage: Stage | None) -> Array:
     return np.asarray(np.clip(y, *bounds(stage)), stage.dtype).reshape(np.shape(exact))
 
 
+def _is_short(stage: FixedPoint) -> bool:
+    """Whether it rounds once, and only the upper 16 bits of its multiplier count."""
+    return stage.rounding == "single" and not np.any(stage.multiplier % 2**16)
+
+
 def apply_wide_stage(exact: Array, stage: Stage) -> Array:
     """As apply_stage, but a 16-bit multiplier or a float64 one takes all 64 bits of a sum."""
     if isinstance(stage, FloatScale) and stage.rounding == "float64":
         y = _float_scale(exact, stage)
-    elif (
-        isinstance(stage, FixedPoint)
-        and not np.any(stage.multiplier & 0xFFFF)
-        and stage.rounding == "single"
-    ):
-        right = 15 + np.asarray(stage.shift, np.int64)
-        scaled = exact * (stage.multiplier >> 16) << np.maximum(-right, 0)
-        y = (scaled + (1 << np.maximum(right, 0) >> 1) >> np.maximum(right, 0)) + stage.zero_point
+    elif isinstance(stage, FixedPoint) and _is_short(stage):
+        multiplier, shift = stage.multiplier >> 16, 15 + np.asarray(stage.shift, np.int64)
+        left, right = np.maximum(-shift, 0), np.maximum(shift, 0)
+        y = shift_ties_up((exact * multiplier) << left, right) + stage.zero_point
     else:
         return apply_stage(exact, stage)
     return np.asarray(np.clip(y, *bounds(stage)), stage.dtype)

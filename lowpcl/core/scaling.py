@@ -7,6 +7,7 @@ import numpy as np
 
 from . import checks
 from .checks import FLOAT32, Array
+from .fixed_point import shift_ties_up
 from .operands import nearest
 from .stages import ROUNDINGS, FixedPoint, FloatScale, Stage, quantize_multiplier
 from .values import QParams
@@ -32,6 +33,12 @@ def real_multiplier(a_scale: Any, b_scale: Any, out_scale: Any, form: str) -> Ar
     scales = [np.asarray(scale, FLOAT32) for scale in (a_scale, b_scale, out_scale)]
     with np.errstate(over="ignore"):  # the stages refuse an infinite multiplier
         return np.asarray(MULTIPLIER_FORMS[form](*scales), np.float64)
+
+
+def short_multiplier(real: Array) -> tuple[Array, Array]:
+    """As quantize_multiplier, with 16 bits: real is about multiplier * 2**(-15 - shift)."""
+    multiplier, shift = (np.asarray(part, np.int64) for part in quantize_multiplier(real))
+    return np.minimum(shift_ties_up(multiplier, 16), 2**15 - 1), shift
 
 
 def make_stage(

@@ -2,7 +2,7 @@
 
 A stage scales the accumulator by its rounding rule, then clamps the result to `dtype` and to
 [min, max]. Multipliers and shifts are one number, or one per output column. A positive shift
-goes right. `lowpcl.reference.requantize` defines each rule.
+goes right. rounding.py, beside this file, defines each rule.
 """
 
 from dataclasses import dataclass, replace

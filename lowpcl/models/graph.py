@@ -93,7 +93,8 @@ class Model(Tabular):
     def preset(self, like: Like | None = None) -> Preset:
         """The preset that `like` names. Left out, it is that of the model's own runtime."""
         if like is None or isinstance(like, _Default):
-            like = self.likes[like == RIVAL]
+            own, rival = self.likes
+            like = rival if like == RIVAL else own
         return as_preset(like)
 
     @staticmethod

@@ -73,7 +73,8 @@ def run(model: Model, x: Any, *, like: Like = OWN) -> Any:
     """The model's output for x, as the runtime `like` computes it.
 
     Any batch size may replace a leading 1 of the input's shape. A model with several inputs takes
-    a list, and one with several outputs returns a tuple.
+    a list, and one with several outputs returns a tuple. With no `like`, here and in `trace` and
+    `Runner`, a model from an .onnx file runs as "onnxruntime".
 
     >>> from lowpcl import QParams
     >>> run(Model.start((1, 2), QParams(1.0)).then("mean", axis=1), np.int8([[1, 3], [5, 9]]))

@@ -6,8 +6,10 @@ the recipe for a new operator.
 
 from . import (  # noqa: F401
     activations,
+    arithmetic,
     blocks,
     composite,
+    conversions,
     extremes,
     gather,
     interpolation,
@@ -19,6 +21,7 @@ from . import (  # noqa: F401
     recurrent,
     reductions,
     resize,
+    sigmoids,
     slices,
     softmax,
     weighted,

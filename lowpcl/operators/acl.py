@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from ..core import checks
-from ..core.checks import FLOAT32, INT16, LIMITS, QUANTIZED_TYPES, Array
+from ..core.checks import FLOAT32, QUANTIZED_TYPES, Array
 from ..core.fixed_point import round_away
 from ..core.operands import check_quantized, check_to, decode, nearest, saturate
 from ..core.presets import Rulebook
@@ -16,6 +16,7 @@ from ..core.tensors import TensorInfo
 from ..core.values import QParams
 from .base import Operator
 from .reductions import Pool2D
+from .sigmoids import Logistic, Tanh
 from .steps import Step, elementwise
 
 # Each function's parameters, with their defaults.
@@ -76,11 +77,9 @@ class Activation(Operator):
             )
 
     def infer(self, x: TensorInfo, *, to: QParams | None) -> TensorInfo:
-        usual, (low, high) = check_quantized("x", x, QUANTIZED_TYPES), LIMITS[x.dtype]
-        if self.function == "logistic" and x.dtype != INT16:
-            usual = QParams(1 / 256, low, x.dtype)
-        elif self.function in ("logistic", "tanh"):
-            usual = QParams(2 / (high - low + 1), (low + high + 1) // 2, x.dtype)
+        usual = check_quantized("x", x, QUANTIZED_TYPES)
+        if self.function in ("logistic", "tanh"):
+            usual = (Tanh() if self.function == "tanh" else Logistic()).usual(usual)
         return TensorInfo.of(x.shape, check_to(to, usual, QUANTIZED_TYPES))
 
     def _clamped(self, q: Array, given: QParams, to: QParams) -> Array:

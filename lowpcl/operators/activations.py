@@ -7,11 +7,10 @@ import numpy as np
 
 from ..core import checks
 from ..core.checks import BYTE_TYPES, INT16, QUANTIZED_TYPES, UINT8, Array
-from ..core.fixed_point import rounding_shift
+from ..core.fixed_point import rounding_shift, shift_ties_up
 from ..core.operands import nearest, saturate
 from ..core.presets import TFLITE, NoRule, Rule, Rulebook, define_rules
-from ..core.scaling import MULTIPLIER_FORMS, SCALING_ROUNDINGS, real_multiplier
-from ..core.stages import quantize_multiplier
+from ..core.scaling import MULTIPLIER_FORMS, SCALING_ROUNDINGS, real_multiplier, short_multiplier
 from ..core.tensors import TensorInfo
 from .exponentials import Series
 from .pointwise import USUAL_RULES, Unary, centred, rescaling, through_reals
@@ -98,7 +97,7 @@ class LeakyRelu(Unary):
             fits = (abs(slopes) >= 1) & (slopes >= -32767) & (slopes <= 32768)
             if x.dtype != INT16 and fits.all():
                 above, below = np.rint(slopes).astype(np.int64)
-                return centred(lambda v: (v * np.where(v >= 0, above, below) + 128) >> 8, y, x)
+                return centred(lambda v: shift_ties_up(v * np.where(v >= 0, above, below), 8), y, x)
             rule = book.rule("leaky_relu", x.dtype.name, declined=True)
         reals = real_multiplier(x.scale, [1, abs(self.alpha)], y.scale, rule.multiplier)
         right, left = (rescaling(real, rule.rounding, y) for real in reals)
@@ -138,11 +137,6 @@ define_rules(
 )
 
 
-def _short_multiplier(real: Array) -> tuple[int, int]:
-    multiplier, shift = quantize_multiplier(real)
-    return min((multiplier + 2**15) >> 16, 2**15 - 1), shift
-
-
 class HardSwish(Unary):
     """x times a gate, clip(x / 6 + 1/2, 0, 1). TFLite computes both in 16 bits."""
 
@@ -156,7 +150,7 @@ class HardSwish(Unary):
         if rule.rounding == "reals":
             return through_reals(lambda real: real * HardSigmoid().plain(real), y, x)
         reals = real_multiplier(x.scale, 2**-7, [y.scale, 3 / 2**15], rule.multiplier)
-        (multiplier, shift), (gate_multiplier, gate_shift) = map(_short_multiplier, reals)
+        (multiplier, shift), (gate_multiplier, gate_shift) = map(short_multiplier, reals)
         if shift < 0:
             raise NoRule(
                 f"to has scale {y.scale}, which {book.preset.name} refuses for hard_swish; "
@@ -166,7 +160,9 @@ class HardSwish(Unary):
         def hard_swish(v: Array) -> Array:
             v = v << 7
             if gate_shift < 0:  # the last bit of the shift waits, so that saturation is complete
-                gate = short.times(short.saturated(v << min(-gate_shift - 1, 15)), gate_multiplier)
+                gate = short.times(
+                    short.saturated(v << np.minimum(-gate_shift - 1, 15)), gate_multiplier
+                )
                 gate = short.saturated(gate << 1)
             else:
                 gate = rounding_shift(short.times(v, gate_multiplier), gate_shift)

@@ -9,11 +9,11 @@ import numpy as np
 from ..core import checks
 from ..core.checks import BYTE_TYPES, INT16, UINT8, Array, Shape
 from ..core.operands import check_quantized, check_to
-from ..core.presets import TFLITE, Rule, Rulebook, define_rules
+from ..core.presets import TFLITE, TORCH, Rule, Rulebook, define_rules
 from ..core.scaling import clamp_limits, real_multiplier
 from ..core.tensors import TensorInfo
 from ..core.values import QParams
-from .pointwise import TORCH, Activated
+from .pointwise import Activated
 from .steps import Function, Split, split_by
 from .sums import TFLITE_SUMS, float_sum, fused_sum, tflite_sum, weighted_sum
 

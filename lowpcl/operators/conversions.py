@@ -9,15 +9,15 @@ import numpy as np
 from ..core import checks
 from ..core.calibration import DYNAMIC, check_quantize
 from ..core.checks import FLOAT32, INT32, QUANTIZED_TYPES, Array
-from ..core.fixed_point import round_away
+from ..core.fixed_point import fma, round_away
 from ..core.operands import check_quantized, check_to, decode, saturate
-from ..core.presets import Like, NoRule, Rule, Rulebook, define_rules
+from ..core.presets import TORCH, Like, NoRule, Rule, Rulebook, define_rules
 from ..core.rounding import apply_stage
 from ..core.scaling import MULTIPLIER_FORMS, SCALING_ROUNDINGS, make_stage, real_multiplier
 from ..core.tensors import TensorInfo
 from ..core.values import QParams, broadcastable
 from .base import Operator
-from .pointwise import TORCH, through_reals
+from .pointwise import through_reals
 from .steps import Function, Split, Step, elementwise, split_by
 
 define_rules(
@@ -54,9 +54,8 @@ class Rounded(Step):
                     steps = np.rint(np.nan_to_num(real * (1 / scale))) + zero_point
                 case "reciprocal_sum":
                     steps = np.rint(np.nan_to_num(real * (1 / scale) + zero_point.astype(FLOAT32)))
-                case "fused":  # float64 holds the product exactly
-                    total = real.astype(np.float64) * (1 / scale) + zero_point
-                    steps = np.rint(np.nan_to_num(total.astype(FLOAT32)))
+                case "fused":
+                    steps = np.rint(np.nan_to_num(fma(real, 1 / scale, zero_point)))
                 case "even":
                     steps = np.rint(real / scale) + zero_point
                 case "away":

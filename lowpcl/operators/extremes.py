@@ -12,8 +12,8 @@ from ..core.tensors import TensorInfo
 from ..core.values import QParams, check_axis
 from .base import Operator
 from .movement import moved
-from .reductions import Reduction, on_bytes
-from .steps import Step
+from .reductions import Reduction
+from .steps import Step, on_bytes
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,8 @@ from ..core.tensors import TensorInfo
 from ..core.values import QParams, check_axis
 from .base import Operator
 from .movement import moved
-from .reductions import on_bytes
 from .resize import Resample, Taps
-from .steps import Formula, Step
+from .steps import Formula, Step, on_bytes
 
 
 class Gathering(Operator):

@@ -14,9 +14,8 @@ from ..core.values import QParams
 from ..core.windows import Pair, as_pair
 from .base import Operator
 from .movement import moved
-from .reductions import on_bytes
 from .resize import Resample, Taps
-from .steps import Formula, Step
+from .steps import Formula, Step, on_bytes
 
 _ORIGINS = ("half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners")
 _NEAREST: dict[str, Callable[[Array], Array]] = {

@@ -9,12 +9,13 @@ import numpy as np
 from ..core import checks
 from ..core.checks import FLOAT32, UINT8, Array, Shape
 from ..core.fixed_point import round_away
-from ..core.operands import decode, saturate
+from ..core.operands import saturate
 from ..core.presets import TFLITE, Rule, Rulebook, define_rules
 from ..core.tensors import TensorInfo
 from ..core.values import QParams, check_axis
 from .base import Operator, several
 from .movement import moved
+from .pointwise import through_reals
 from .steps import Copies, Copy, Step, Strided, elementwise
 
 MOST_PARTS = 4096
@@ -45,7 +46,9 @@ def _rescaled(book: Rulebook, y: TensorInfo, x: TensorInfo) -> Step | None:
     rounding = book.rule("concatenation", x.dtype.name).rounding
     if rounding == "unscaled":
         return None
-    if rounding == "away" and x.dtype != UINT8:
+    if rounding == "even":
+        return elementwise(through_reals(np.asarray, y, x), x)
+    if x.dtype != UINT8:
         book.caveats.append(
             f"{book.preset.name} would refuse to concatenate {x.dtype} tensors with different "
             "parameters; lowpcl rescales them as it does uint8"
@@ -54,15 +57,22 @@ def _rescaled(book: Rulebook, y: TensorInfo, x: TensorInfo) -> Step | None:
     def formula(q: Array) -> Array:
         with np.errstate(over="ignore", invalid="ignore"):
             ratio = x.scale * (np.float32(1) / y.scale)
-            away = round_away(q.astype(FLOAT32) * ratio + np.float32(-x.zero_point) * ratio)
-            even = np.rint(decode(q, x.per_tensor) / y.scale)
-        return saturate(np.nan_to_num(away if rounding == "away" else even) + y.zero_point, y.dtype)
+            steps = round_away(q.astype(FLOAT32) * ratio + np.float32(-x.zero_point) * ratio)
+        return saturate(np.nan_to_num(steps) + y.zero_point, y.dtype)
 
     return elementwise(formula, x)
 
 
+class _Joining(Operator):
+    axis: int
+
+    def mixes_samples(self, y: TensorInfo, *operands: TensorInfo) -> bool:
+        tall_constant = any(x.data is not None and x.shape[0] > 1 for x in operands)
+        return tall_constant or check_axis(self.axis, y.shape) == 0
+
+
 @dataclass(frozen=True)
-class Concatenation(Operator):
+class Concatenation(_Joining):
     """An operand whose parameters differ from the result's is rescaled."""
 
     name = "concatenation"
@@ -80,10 +90,6 @@ class Concatenation(Operator):
         shape[axis] = sum(x.shape[axis] for x in (first, *others))
         return moved(first, shape, to)
 
-    def mixes_samples(self, y: TensorInfo, *operands: TensorInfo) -> bool:
-        tall_constant = any(x.data is not None and x.shape[0] > 1 for x in operands)
-        return tall_constant or check_axis(self.axis, y.shape) == 0
-
     def plan(self, book: Rulebook, y: TensorInfo, *operands: TensorInfo) -> Step:
         axis = check_axis(self.axis, y.shape)
         steps = [
@@ -99,7 +105,7 @@ class Concatenation(Operator):
 
 
 @dataclass(frozen=True)
-class Pack(Operator):
+class Pack(_Joining):
     """Stacks tensors of one shape along a new axis."""
 
     name = "pack"
@@ -110,10 +116,6 @@ class Pack(Operator):
             raise ValueError(f"the operands differ; make them all {first.dtype} {first.shape}")
         axis = check_axis(self.axis, (*first.shape, 1))
         return moved(first, _with_axis(first.shape, axis, 1 + len(others)), to)
-
-    def mixes_samples(self, y: TensorInfo, *operands: TensorInfo) -> bool:
-        tall_constant = any(x.data is not None and x.shape[0] > 1 for x in operands)
-        return tall_constant or check_axis(self.axis, y.shape) == 0
 
     def plan(self, book: Rulebook, y: TensorInfo, *operands: TensorInfo) -> Step:
         axis = check_axis(self.axis, y.shape)

@@ -23,7 +23,6 @@ from .base import Operator, broadcasts_samples
 from .steps import Formula, Function, Split, Step, elementwise
 
 NUMBERS = (FLOAT32, INT32, INT64)
-TORCH = ("torch-fbgemm", "torch-onednn", "torch-qnnpack")
 USUAL_RULES = {**dict.fromkeys(TFLITE, Rule("double")), "tosa": Rule("single")}
 _APPROXIMATE = Rule("exact", inexact="its float32 results differ in their last bits")
 define_rules(

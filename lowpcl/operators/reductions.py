@@ -18,7 +18,7 @@ from ..core.tensors import TensorInfo
 from ..core.values import QParams, check_axis
 from ..core.windows import Padding, Pair, Window, as_pair, as_window_padding, check_window
 from .base import Operator
-from .steps import Formula, Split, Step, split_by
+from .steps import Formula, Split, Step, on_bytes, split_by
 
 MOST_TERMS = 2**23  # so many bytes, less a zero point, add up within int32; int16 may wrap
 
@@ -26,11 +26,6 @@ MOST_TERMS = 2**23  # so many bytes, less a zero point, add up within int32; int
 def _check_terms(count: int, what: str) -> None:
     if not 0 < count <= MOST_TERMS:
         raise ValueError(f"{what} covers {count} elements; make that 1 to {MOST_TERMS}")
-
-
-def on_bytes(step: Step, x: TensorInfo) -> Step:
-    """A step whose kernels take bytes. Wider types run in numpy."""
-    return step if x.dtype.itemsize == 1 else Formula(step.compute)
 
 
 @dataclass(frozen=True)

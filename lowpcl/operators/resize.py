@@ -15,8 +15,7 @@ from ..core.values import QParams
 from ..core.windows import Pair, as_pair
 from .base import Operator
 from .movement import moved
-from .reductions import on_bytes
-from .steps import Step
+from .steps import Step, on_bytes
 
 LONGEST_SIDE = 2**15  # the runtimes hold positions in int32, with up to 16 fractional bits
 HALF = np.float32(0.5)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ..core.checks import FLOAT32, INT16, LIMITS, Array
-from ..core.fixed_point import round_away, rounding_shift
+from ..core.fixed_point import fma, round_away, rounding_shift
 from ..core.operands import decode, saturate
 from ..core.presets import TFLITE, NoRule, Rule, Rulebook, define_rules
 from ..core.tensors import TensorInfo
@@ -92,10 +92,10 @@ class _Sigmoid(Unary):
 
 
 def _polynomial(x: Array, *terms: float) -> Array:
-    """In float32, highest power first, with fused multiply-adds. float64 holds each product."""
+    """In float32, highest power first, with fused multiply-adds."""
     total = np.zeros_like(x)
     for term in terms:
-        total = (total.astype(np.float64) * x + np.float32(term)).astype(FLOAT32)
+        total = fma(total, x, np.float32(term))
     return total
 
 

@@ -72,6 +72,11 @@ class Formula(Step):
         return self.function(*operands)
 
 
+def on_bytes(step: Step, x: TensorInfo) -> Step:
+    """A step whose kernels take bytes. Wider types run in numpy."""
+    return step if x.dtype.itemsize == 1 else Formula(step.compute)
+
+
 def _on_wide_values(function: Function, *operands: Array) -> Array:
     return function(*(x if x.dtype.kind == "f" else x.astype(np.int64) for x in operands))
 

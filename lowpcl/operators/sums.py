@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..core.checks import INT16, Array
-from ..core.fixed_point import high_mul, rounding_shift
+from ..core.fixed_point import fma, high_mul, rounding_shift, shift_ties_up
 from ..core.operands import decode
 from ..core.rounding import apply_stage
 from ..core.scaling import make_stage, real_multiplier
@@ -42,9 +42,9 @@ class CommonScale(NamedTuple):
         """Operand 0 or 1, less its zero point, on the common scale."""
         left, multiplier, shift = self.left_shift, self.multipliers[operand], self.shifts[operand]
         if self.rounding == "all_single":
-            return np.asarray(((centred << left) * multiplier + (1 << 30 + shift)) >> 31 + shift)
+            return shift_ties_up((centred << left) * multiplier, 31 + shift)
         if self.rounding == "single" and shift <= left:
-            return high_mul(centred << left - shift, multiplier)
+            return high_mul(centred << (left - shift), multiplier)
         scaled = high_mul(centred << left, multiplier)
         return scaled >> shift if self.rounding == "floor" else rounding_shift(scaled, shift)
 
@@ -76,9 +76,7 @@ class Weights(NamedTuple):
         return Weights(multipliers, shift, rounding == "weighted_sum")
 
     def rounded(self, total: Array) -> Array:
-        if self.ties_up:
-            return np.asarray((total + (1 << self.shift - 1)) >> self.shift)
-        return rounding_shift(total, self.shift)
+        return (shift_ties_up if self.ties_up else rounding_shift)(total, self.shift)
 
 
 def weighted_sum(
@@ -94,15 +92,14 @@ def weighted_sum(
 
 
 def fused_sum(a: TensorInfo, b: TensorInfo, to: QParams, limits: tuple[int, int]) -> Function:
-    """ONNX Runtime: two fused multiply-adds in float32. float64 holds each product exactly."""
+    """ONNX Runtime: two fused multiply-adds in float32."""
     a_ratio, b_ratio = real_multiplier([a.scale, b.scale], 1, to.scale, "float32")
     zeros = np.float32(a_ratio * a.zero_point + np.float32(b_ratio * b.zero_point))
     offset = np.float32(to.zero_point) - zeros
 
     def add(p: Array, q: Array) -> Array:
-        inner = np.asarray(q * b_ratio + offset, np.float32)
-        outer = np.asarray(p * a_ratio + inner, np.float32)
-        return np.asarray(np.clip(np.rint(outer), *limits), to.dtype)
+        total = fma(p, a_ratio, fma(q, b_ratio, offset))
+        return np.asarray(np.clip(np.rint(total), *limits), to.dtype)
 
     return add
 
@@ -113,7 +110,7 @@ def float_sum(
     """PyTorch dequantizes. Its vector code does so by a fused multiply-add, and rounds sooner."""
 
     def fused(q: Array, x: TensorInfo) -> Array:
-        return np.asarray(q * float(x.scale) - x.zero_point * x.scale, np.float32)
+        return fma(q, x.scale, -x.zero_point * x.scale)
 
     def add(p: Array, q: Array) -> Array:
         with np.errstate(over="ignore", invalid="ignore"):

@@ -8,7 +8,7 @@ import numpy as np
 from ..core import checks
 from ..core.checks import BYTE_TYPES, FLOAT32, INT8, INT16, INT32, INT64, QUANTIZED_TYPES, Shape
 from ..core.operands import check_image, check_quantized, check_rank, check_to
-from ..core.presets import LITERT, MICRO, TFLITE, Rule, Rulebook, define_rules
+from ..core.presets import TFLITE, TORCH, Rule, Rulebook, define_rules
 from ..core.scaling import check_activation
 from ..core.stages import FloatBias, Stage
 from ..core.tensors import TensorInfo
@@ -90,7 +90,7 @@ class WeightedLayer(Operator):
         asymmetric = w.dtype == INT8 and bool(np.any(w.params.zero_point))
         # Of TFLite's int8 kernels, only that of a dense layer with one scale looks at it.
         is_plain = len(w.shape) == 2 and np.size(w.params.scale) == 1
-        if asymmetric and not is_plain and book.preset.name in (*MICRO, *LITERT):
+        if asymmetric and not is_plain and book.preset.lineage[-1].name in TFLITE:
             book.caveats.append(
                 f"{self.name} is not exact with {book.preset.name}: it ignores or refuses a zero "
                 "point on int8 weights, which lowpcl subtracts; quantize them with symmetric=True"
@@ -183,7 +183,7 @@ define_rules(
     {
         "onnxruntime": Rule("real_result"),
         "onnxruntime-no-vnni": Rule("real_result", saturates=True),
-        **dict.fromkeys(("torch-fbgemm", "torch-onednn", "torch-qnnpack"), Rule("real_rows_first")),
+        **dict.fromkeys(TORCH, Rule("real_rows_first")),
         **dict.fromkeys(TFLITE, _NOT_ITS_OWN),
     },
 )
@@ -279,5 +279,6 @@ class DepthwiseConv2D(Conv2D):
         depth = x.shape[3]
         fits = len(w.shape) == 4 and w.shape[0] == 1 and depth and w.shape[3] % depth == 0
         if not fits or 0 in w.shape[1:3]:
-            hint = f". {_PLANAR} w.transpose(1, 2, 3, 0)" * (w.shape[1:2] == (1,) != w.shape[:1])
+            is_planar = len(w.shape) == 4 and w.shape[0] > 1 and w.shape[1] == 1
+            hint = f". {_PLANAR} w.transpose(1, 2, 3, 0)" if is_planar else ""
             raise self.misfit(x, w, f"(1, height, width, a multiple of {depth}){hint}")

@@ -7,15 +7,16 @@ import numpy as np
 from ..core import checks
 from ..core.checks import FLOAT32, INT16, INT32_MAX, INT32_MIN, Array
 from ..core.operands import check_per_tensor
-from ..core.presets import Like, NoRule, Rule, Rulebook, define_rules
+from ..core.presets import TORCH, Like, NoRule, Rule, Rulebook, define_rules
 from ..core.scaling import (
     MULTIPLIER_FORMS,
     SCALING_ROUNDINGS,
     activation_bounds,
     make_stage,
     real_multiplier,
+    short_multiplier,
 )
-from ..core.stages import FloatBias, Stage, quantize_multiplier
+from ..core.stages import FloatBias, Stage
 from ..core.values import QParams
 
 WEIGHTED = ("fully_connected", "conv2d", "depthwise_conv2d")
@@ -45,7 +46,7 @@ _TORCH = {
     "torch-fbgemm": Rule("bias_first", "float32", bounds="even"),
     "torch-onednn": Rule("bias_last", "float32", bounds="even"),
     "torch-qnnpack": Rule("float32", "reciprocal", bounds="even"),
-    **{f"torch-{engine}/16x8": Rule("none") for engine in ("fbgemm", "onednn", "qnnpack")},
+    **{f"{preset}/16x8": Rule("none") for preset in TORCH},
 }
 _IN_EIGHTS = Rule("double_up", group=8, leftover="double")
 _IN_SIXTEENS = Rule("double_up", group=16, leftover="double")
@@ -115,9 +116,8 @@ def weighted_multiplier(x_scale: Any, w_scale: Any, y_scale: Any, rule: Rule) ->
     if rule.multiplier != "16_bits":
         return real_multiplier(x_scale, w_scale, y_scale, rule.multiplier)
     # With 64-bit sums, the multiplier is cut down to 16 bits, so that their product fits.
-    multiplier, shift = quantize_multiplier(real_multiplier(x_scale, w_scale, y_scale, "float64"))
-    short = np.minimum((np.asarray(multiplier, np.int64) + 2**15) >> 16, 2**15 - 1)
-    return np.asarray(short * 2.0 ** (-15 - np.asarray(shift)))
+    multiplier, shift = short_multiplier(real_multiplier(x_scale, w_scale, y_scale, "float64"))
+    return np.asarray(multiplier * 2.0 ** (-15 - shift))
 
 
 def weighted_stage(

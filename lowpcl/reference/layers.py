@@ -10,4 +10,4 @@ def _execute(step: Step, y: TensorInfo, operands: dict[str, Tensor], w: object) 
     return step.compute(*(on_host(name, x) for name, x in operands.items()))
 
 
-FUNCTIONS = Functions(_execute, lambda x: on_host("std", x))
+FUNCTIONS = Functions(_execute, lambda x: on_host("an operand", x))

@@ -301,6 +301,26 @@ def test_a_preset_is_checked(rules, message):
         Preset("chip", rules)
 
 
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
+def test_a_fallback_declines_what_it_would_decline_alone(rng, dtype):
+    a, b = (QArray(random_values(rng, 9999, dtype), scale) for scale in (0.0004, 0.5))
+    mine, to = Preset("mine", {}, fallback="xnnpack"), QParams(1, 0, dtype)
+    for name, operands, options in [
+        ("add", (a, b), {}),
+        ("multiply", (a, b), {}),
+        ("activation", (b, "leaky_relu"), {"alpha": 0.001}),
+    ]:
+        call = getattr(reference, name)
+        results = [call(*operands, to=to, like=like, **options) for like in (mine, "xnnpack")]
+        assert_same(*results)
+
+
+def test_onnxruntime_adds_no_int16_with_or_without_vnni():
+    x = QArray(np.int16([1]))
+    with pytest.raises(ValueError, match="no rule for add"):
+        reference.add(x, x, to=x.params, like="onnxruntime-no-vnni")
+
+
 def test_a_preset_survives_pickling():
     assert pickle.loads(pickle.dumps(PRESETS["xnnpack"])) == PRESETS["xnnpack"]
 

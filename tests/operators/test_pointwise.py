@@ -288,3 +288,18 @@ def test_a_board_and_the_desktop_part_at_a_product(ops):
     for like in TFLITE_LIKES:
         expected = [1, 2, -2, -2] if like == "xnnpack" else [2, 3, -3, -2]
         assert ops.multiply(a, b, to=QParams(1), like=like).values.tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("shapes", "total"), [((1, 1), -112), ((2, 2), -113), (((3, 1), 1), -112), (((1, 3), 1), -113)]
+)
+def test_onnxruntime_swaps_the_operands_of_a_sum_for_some_shapes(ops, shapes, total):
+    """https://github.com/microsoft/onnxruntime/issues/25512"""
+    a = QArray(np.full(shapes[0], -114, np.int8), 0.02534690499305725, -106)
+    b = QArray(np.full(shapes[1], -122, np.int8), 0.035809919238090515, -120)
+    to = QParams(0.0365859717130661, -105)
+    y = ops.add(a, b, to=to, like="onnxruntime").values
+    assert np.all(y == total)
+    first, second, last = ((p.scale, np.int8(p.zero_point)) for p in (a.params, b.params, to))
+    given = (a.values, *first, b.values, *second, *last)
+    assert_same(y, live_onnx("QLinearAdd", *given, domain="com.microsoft"))
