@@ -36,6 +36,7 @@ class Interpolate(Operator):
     """
 
     name = "interpolate"
+    by_sample = True
     size: Pair
     scale: tuple[float, float]  # of new to old, which `size` may have rounded down
     origin: str = "half_pixel"
@@ -52,9 +53,6 @@ class Interpolate(Operator):
         if self.mode in _NEAREST:
             return moved(x, shape, to)
         return TensorInfo.of(shape, check_to(to, check_quantized("x", x)))
-
-    def mixes_samples(self, y: TensorInfo, x: TensorInfo) -> bool:
-        return False
 
     def _taps(self, old: int, new: int, scale: float) -> Taps:
         at = np.arange(new, dtype=FLOAT32)

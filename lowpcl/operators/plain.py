@@ -66,6 +66,7 @@ class Cast(Operator):
     """The stored values in another type. Floats are rounded toward zero, and integers wrap."""
 
     name, micro_lacks = "cast", ()
+    by_sample = True
     dtype: Any
 
     def __post_init__(self) -> None:
@@ -74,9 +75,6 @@ class Cast(Operator):
     def infer(self, x: TensorInfo, *, to: QParams | None) -> TensorInfo:
         dtype = np.dtype(self.dtype)
         return TensorInfo.of(x.shape, to if to and to.dtype == dtype else dtype)
-
-    def mixes_samples(self, y: TensorInfo, x: TensorInfo) -> bool:
-        return False
 
     def plan(self, book: Rulebook, y: TensorInfo, x: TensorInfo) -> Step:
         def cast(values: Array) -> Array:

@@ -80,6 +80,7 @@ class Pool2D(Operator):
     """Works on stored integers. `to` says what they then stand for, and places the activation."""
 
     name = "pool2d"
+    by_sample = True
     layout: ClassVar[str] = "NHWC"
     kind: str
     size: int | Pair
@@ -109,9 +110,6 @@ class Pool2D(Operator):
             raise ValueError(f"padding is {self.padding!r}; keep it below the size {self.size}")
         _check_terms(math.prod(map(min, window.size, window.image)), "a window")
         return TensorInfo.of((*x.shape[:top], *window.out, *x.shape[top + 2 :]), to)
-
-    def mixes_samples(self, y: TensorInfo, x: TensorInfo) -> bool:
-        return False
 
     def rule(self, book: Rulebook, x: TensorInfo) -> Rule:
         gaps = bool(np.any(np.asarray(self.stride) > self.size))
