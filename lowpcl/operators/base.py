@@ -24,6 +24,7 @@ class Operator:
 
     name: ClassVar[str]  # a class that sets this can be a layer of a model
     states: ClassVar[int] = 0  # so many last operands are state, and last results its next values
+    by_sample: ClassVar[bool] = False  # whether it never mixes samples, whatever its options
     # The types of first operand for which a runtime has no kernel, though lowpcl applies its rule.
     micro_lacks: ClassVar[tuple[DType, ...]] = (UINT8,)
     litert_lacks: ClassVar[tuple[DType, ...]] = ()
@@ -57,7 +58,7 @@ class Operator:
 
     def mixes_samples(self, *operands: Any, **unused: Any) -> bool:
         """mixes_samples(y, x, ...): whether a batch, laid along the first axis, would go wrong."""
-        return True
+        return not self.by_sample
 
     def spelled_out(self, x: TensorInfo) -> dict[str, Any]:
         """The options as a file stores them, with no shorthand, for a first operand x."""
