@@ -135,6 +135,7 @@ class Quantize(Operator):
     """
 
     name, micro_lacks = "quantize", ()
+    by_sample = True
     int32: tuple[float, int] | None = None
 
     def __post_init__(self) -> None:
@@ -150,9 +151,6 @@ class Quantize(Operator):
         if self.int32 and given:
             return TensorInfo.of(x.shape, INT32)
         return TensorInfo.of(x.shape, check_to(to, given, QUANTIZED_TYPES))
-
-    def mixes_samples(self, y: TensorInfo, x: TensorInfo) -> bool:
-        return False
 
     def _parameters(self, x: TensorInfo) -> tuple[float, int]:
         return self.int32 if self.int32 and x.dtype == INT32 else (float(x.scale), x.zero_point)
@@ -206,13 +204,11 @@ def _scaled_apart(q: Array, params: QParams) -> Array:
 
 class Dequantize(Operator):
     name, micro_lacks = "dequantize", ()
+    by_sample = True
 
     def infer(self, x: TensorInfo, *, to: QParams | None) -> TensorInfo:
         check_quantized("x", x, QUANTIZED_TYPES)
         return TensorInfo.of(x.shape, FLOAT32)
-
-    def mixes_samples(self, y: TensorInfo, x: TensorInfo) -> bool:
-        return False
 
     def plan(self, book: Rulebook, y: TensorInfo, x: TensorInfo) -> Step:
         def formula(rounding: str) -> Function:

@@ -51,9 +51,7 @@ def shuffle(y: TensorInfo, split: Shape, order: Shape) -> Copies:
 
 class _Reshaping(Operator):
     micro_lacks = ()
-
-    def mixes_samples(self, y: TensorInfo, x: TensorInfo) -> bool:
-        return False
+    by_sample = True
 
     def plan(self, book: Rulebook, y: TensorInfo, x: TensorInfo) -> Step:
         return Reshaped(y.shape)

@@ -49,6 +49,7 @@ class DepthToSpace(Operator):
     """Spreads each pixel's channels over a square, in ONNX's DCR order."""
 
     name = "depth_to_space"
+    by_sample = True
     micro_lacks, litert_lacks = (UINT8, INT16), (INT16,)
     layout: ClassVar[str] = "NHWC"
     block: int
@@ -65,9 +66,6 @@ class DepthToSpace(Operator):
             )
         sizes = {"N": n, "H": h * b, "W": w * b, "C": depth // (b * b)}
         return moved(x, [sizes[axis] for axis in self.layout], to)
-
-    def mixes_samples(self, y: TensorInfo, x: TensorInfo) -> bool:
-        return False
 
     def plan(self, book: Rulebook, y: TensorInfo, x: TensorInfo) -> Step:
         (n, h, w, _), b = (x.shape[self.layout.index(axis)] for axis in "NHWC"), self.block

@@ -196,6 +196,7 @@ class Svdf(Operator):
     """
 
     name = "svdf"
+    by_sample = True
     states = 1
     rank: int = 1
 
@@ -217,9 +218,6 @@ class Svdf(Operator):
         if bias:
             _check_bias("bias", bias[0], units)
         return TensorInfo.of((x.shape[0], units), check_to(to, None, (INT8,))), state
-
-    def mixes_samples(self, y: Results, x: TensorInfo, *operands: TensorInfo) -> bool:
-        return False
 
     def plan(self, book: Rulebook, y: Results, x: TensorInfo, *operands: TensorInfo) -> Step:
         (out, state), scales = y, [w.scale for w in operands[:2]]

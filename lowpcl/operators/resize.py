@@ -71,6 +71,7 @@ class Resample(Step):
 class Resize(Operator):
     """`size` is the result's (height, width). `to` only says what the values then stand for."""
 
+    by_sample = True
     size: int | Pair
     align_corners: bool = False
     half_pixel_centers: bool = False
@@ -83,9 +84,6 @@ class Resize(Operator):
         check_image(x)
         checks.as_integers("the height and width of x", x.shape[1:3], 1, LONGEST_SIDE)
         return moved(x, (x.shape[0], *as_pair("size", self.size), x.shape[3]), to)
-
-    def mixes_samples(self, y: TensorInfo, x: TensorInfo) -> bool:
-        return False
 
     def spans(self, old: int, new: int) -> Pair:
         """The lengths that are stretched onto each other."""
