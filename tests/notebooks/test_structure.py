@@ -83,6 +83,7 @@ def test_the_cells_hold_the_exercises_and_none_of_their_hints(number):
 def test_the_answer_to_a_prediction_is_folded_away(number):
     for cell in read(number).cells:
         assert len(re.findall(r"\bPredict\b", cell.source)) == cell.source.count("<details>")
+        assert not re.search(r"</details>\n+[^#\n]", cell.source)  # it would pass for the answer
 
 
 @pytest.mark.parametrize(
