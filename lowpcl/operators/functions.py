@@ -226,7 +226,8 @@ class Functions:
     ) -> QArray:
         """The "max" or "average" of each window, ignoring padding. `stride` defaults to `size`.
 
-        The average of the stored integers rounds to nearest, with ties away from zero.
+        The average of the stored integers rounds to nearest, with ties away from zero; "tosa" and
+        "onnxruntime" have rules of their own.
 
         >>> import numpy as np, lowpcl
         >>> lowpcl.pool2d(QArray(np.int8([[[[-1], [-2]]]])), "average", (1, 2)).values.item()
@@ -238,6 +239,8 @@ class Functions:
         pool = in_layout(kind, size, stride, padding, activation)
         if to is None or check_to(to, None) == check_to(x.params, None):
             return self._apply(pool, None, like, x=x)
+        if pool.rule(Rulebook(like), TensorInfo.of(x.shape, x.params)).rounding == "reals":
+            return self._apply(pool, to, like, x=x)  # which rounds only once
         pooled = self._apply(replace(pool, activation=None), None, like, x=x)
         return self._apply(acl.RescalePooled(pool), to, like, x=pooled)
 

@@ -170,3 +170,8 @@ def test_a_batch_gives_what_its_samples_give(rng):
 def test_mistakes(operator, operands, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         Model.start((1, 2, 3, 4), QParams(1)).then(operator, *operands, **options)
+
+
+def test_onnxruntime_rescales_an_average_before_it_rounds(ops):
+    x = QArray(np.int8([10, 20, 30, 41]).reshape(1, 2, 2, 1))  # 25.25
+    assert ops.pool2d(x, "average", 2, to=QParams(0.25), like="onnxruntime").values.item() == 101
