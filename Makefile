@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 NOTEBOOKS := $(wildcard notebooks/[0-9]*.ipynb)
 
-.PHONY: lab test sweeps notebooks lint
+.PHONY: lab test sweeps notebooks lint intel rusticl arm
 
 lab: .venv/notebooks.installed
 	@echo 'For the lowpcl command in another terminal, run: . $(BIN)/activate'
@@ -15,9 +15,20 @@ test: .venv/test.installed
 	$(BIN)/pytest -n 2 --dist loadscope --nbval --nbval-current-env \
 		--nbval-sanitize-with notebooks/nbval.cfg $(NOTEBOOKS)
 
-# Runs each notebook at the ends of its parameters' ranges.
+# The tests that are too long for `make test`.
 sweeps: .venv/test.installed
-	$(BIN)/pytest -n 2 -m sweep tests/notebooks
+	$(BIN)/pytest -n 2 -m sweep tests
+
+# The kernel, layer and model tests on other drivers, which are set up in .targets on first use.
+intel rusticl: TESTS = $(addprefix tests/opencl/test_,kernels.py products.py layers.py \
+	limited_devices.py) tests/operators tests/models
+intel rusticl: .venv/test.installed
+	PYTHON=$(BIN)/python scripts/targets/$@.sh -m pytest -n auto --maxprocesses 8 $(TESTS)
+
+# Emulated, so a short selection, and in one process.
+arm: TESTS = tests/opencl/test_arm.py
+arm: .venv/test.installed
+	PYTHON=$(BIN)/python scripts/targets/$@.sh -m pytest $(TESTS)
 
 # The executed copies go to build/notebooks.
 notebooks: .venv/notebooks.installed

@@ -3,7 +3,7 @@ on: [push, pull_request]
 permissions:
   contents: read
 jobs:
-  test:
+  pip:
     runs-on: ubuntu-latest
     timeout-minutes: 40
     strategy:
@@ -14,5 +14,43 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
+      - run: sudo apt-get update && sudo apt-get install -y iverilog
       - run: make lint
       - run: make test
+
+  debian:
+    strategy:
+      fail-fast: false
+      matrix:
+        machine: [ubuntu-latest, ubuntu-24.04-arm]
+    runs-on: ${{ matrix.machine }}
+    container: debian:bookworm
+    timeout-minutes: 90
+    steps:
+      - uses: actions/checkout@v4
+      - run: bash .ci/run
+
+  conda:
+    strategy:
+      fail-fast: false
+      matrix:
+        machine: [macos-latest, windows-latest]
+    runs-on: ${{ matrix.machine }}
+    timeout-minutes: 60
+    defaults:
+      run:
+        shell: bash -el {0} # a login shell, which activates the environment
+    env:
+      PYOPENCL_CTX: portable # the driver that environment.yml brings, whatever else the machine has
+    steps:
+      - uses: actions/checkout@v4
+      - uses: conda-incubator/setup-miniconda@v3
+        with:
+          miniforge-version: latest
+          environment-file: environment.yml
+          activate-environment: lowpcl
+      - run: python -m pip install pytest pytest-xdist onnx
+      - run: python -m lowpcl doctor
+      - run: >
+          python -m pytest -n auto tests/core tests/reference tests/operators tests/models
+          tests/opencl/test_kernels.py tests/opencl/test_products.py tests/opencl/test_layers.py

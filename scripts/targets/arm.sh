@@ -4,14 +4,15 @@
 root=$home/root
 
 if [ ! -e "$home/ready" ]; then
+    apt_as_root update
     apt_as_root install qemu-user binutils-aarch64-linux-gnu
+    rm -rf "$home/apt" "$root" # what an interrupted set-up left
     # With lists and a status of its own, apt takes this for an Arm machine with nothing installed.
     mkdir -p "$home"/apt/{lists,archives}/partial "$root"
     touch "$home/apt/status"
     apt=(apt-get -y -qq --no-install-recommends -o Acquire::Retries=3 -o APT::Sandbox::User=root
         -o APT::Architecture=arm64 -o APT::Architectures=arm64 -o Dir::State="$home/apt"
-        -o Dir::State::status="$home/apt/status" -o Dir::Cache="$home/apt"
-        -o Dir::Etc::Parts=/dev/null)
+        -o Dir::State::status="$home/apt/status" -o Dir::Cache="$home/apt")
     "${apt[@]}" update
     "${apt[@]}" install --download-only python3 pocl-opencl-icd libc6-dev libgcc-12-dev
     printf '%s\0' "$home"/apt/archives/*.deb | xargs -0 -P 2 -I {} dpkg-deb --extract {} "$root"

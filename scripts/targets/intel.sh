@@ -4,7 +4,7 @@
 
 if [ ! -e "$home/ready" ]; then
     "$python" -m pip install --quiet --ignore-installed --prefix "$home" \
-        intel-opencl-rt intel-cmplr-lib-rt
+        intel-opencl-rt==2026.2.1 intel-cmplr-lib-rt==2026.2.1
     touch "$home/ready"
 fi
 

@@ -3,6 +3,7 @@
 . "$(dirname "$0")/common.sh"
 
 if [ ! -e "$home/ready" ]; then
+    apt_as_root update
     # Installing the package would register it. What it depends on must be at its usual paths.
     (cd "$home" && rm -f ./*.deb && apt-get download -qq -o APT::Sandbox::User=root mesa-opencl-icd)
     apt_as_root satisfy "$(dpkg-deb --field "$home"/*.deb Depends)"

@@ -53,6 +53,12 @@ def test_convolutions(kernel, rng):
             assert "-DISA=DOTPROD" in record[-1].options and record[-1].kernel == kernel
 
 
+def test_a_model(rng):
+    model, x = lowpcl.digits_model(), random_values(rng, (3, 8, 8, 1), "int8")
+    record = assert_matches_reference("run", model, x)
+    assert any("-DISA=DOTPROD" in launch.options for launch in record)
+
+
 def test_weights_with_a_zero_point_take_the_product(rng):
     x = lowpcl.QArray(random_values(rng, (1, 5, 6, 7), "uint8"), 1, 99)
     w = lowpcl.QArray(random_values(rng, (9, 3, 3, 7), "uint8"), 1, 120)
