@@ -30,7 +30,8 @@ libraries=lib/aarch64-linux-gnu
 mkdir -p "$home/linker"
 cat >"$home/linker/ld" <<END
 #!/bin/sh
-exec aarch64-linux-gnu-ld --sysroot="$root" -L"$root/$libraries" -L"$root/usr/$libraries" "\$@"
+exec aarch64-linux-gnu-ld --sysroot="$root" -L"$root/$libraries" -L"$root/usr/$libraries" \\
+    -L"$(echo "$root"/usr/lib/gcc/aarch64-linux-gnu/*)" "\$@"
 END
 chmod +x "$home/linker/ld"
 export COMPILER_PATH=$home/linker PYTHONPATH=$home/site:$clone XDG_CACHE_HOME=$home/cache
