@@ -6,7 +6,20 @@ from support import current_target
 
 import lowpcl
 from lowpcl.core.products import STRATEGIES
+from lowpcl.opencl.errors import LimitError
 from lowpcl.opencl.products.dispatch import strategy_names
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """A limited device, such as llvmpipe, may decline a call. It may never get one wrong."""
+    try:
+        return (yield)
+    except LimitError as error:
+        features = current_target().features
+        if features.fp64 and features.denormals:
+            raise
+        pytest.skip(str(error))
 
 
 @pytest.fixture(params=["reference", "opencl"])

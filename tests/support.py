@@ -12,8 +12,8 @@ import pytest
 import lowpcl
 from lowpcl.core.stages import ROUNDINGS
 from lowpcl.core.values import broadcastable
-from lowpcl.opencl.drivers.oclgrind import has_oclgrind
 from lowpcl.opencl.runtime.devices import default_queue
+from lowpcl.opencl.runtime.oclgrind import has_oclgrind
 from lowpcl.opencl.runtime.targets import target_of
 
 

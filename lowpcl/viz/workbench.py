@@ -15,9 +15,9 @@ import numpy as np
 
 from ..core import checks
 from ..core.checks import Array
-from ..opencl.drivers.oclgrind import Unsupported, has_oclgrind, reports_in, start_oclgrind
 from ..opencl.errors import BuildError
 from ..opencl.runtime.devices import default_queue, describe
+from ..opencl.runtime.oclgrind import Unsupported, has_oclgrind, reports_in, start_oclgrind
 from ..opencl.runtime.user_kernels import Launch, compile_kernels, run_kernel
 from ..opencl.runtime.worker import Stopped, TimedOut, Worker
 from .kernel_faults import believable, compiler_faults, oclgrind_faults, stray

@@ -1,8 +1,10 @@
-"""What the tests run in Oclgrind's process."""
+"""Running a function in Oclgrind's process, and what the tests run there."""
 
+import contextlib
 import dataclasses
 import itertools
 import os
+from collections import namedtuple
 
 import numpy as np
 import pyopencl as cl
@@ -12,6 +14,19 @@ from support import assert_same, current_target, kernels_in
 import lowpcl
 from lowpcl.core.checks import BYTE_TYPES
 from lowpcl.opencl.runtime import programs
+from lowpcl.opencl.runtime.oclgrind import reports_in, start_oclgrind
+
+Simulation = namedtuple("Simulation", "result reports")
+
+
+def simulate(function, *args):
+    """Calls function(*args) with Oclgrind as the default device. Its errors are raised here."""
+    with contextlib.closing(start_oclgrind()) as worker:
+        try:
+            result = worker.call(function, *args, timeout=600)
+        finally:  # if Oclgrind gave up, that is the cause of any other error
+            reports = reports_in(worker.log)
+    return Simulation(result, reports)
 
 
 def pose_as(gpu):

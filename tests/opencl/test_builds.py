@@ -3,6 +3,7 @@
 import pytest
 from opencl import building
 from opencl.cases_kernels import ASSEMBLY
+from opencl.simulated import simulate
 from support import (
     current_target,
     declared_kernels,
@@ -12,7 +13,6 @@ from support import (
     require_oclgrind,
 )
 
-from lowpcl.opencl.drivers.oclgrind import simulate
 from lowpcl.opencl.products.dispatch import strategy_names
 
 

@@ -101,6 +101,24 @@ def test_a_device_that_flushes_denormals_is_right_or_says_so(device_with, monkey
     assert np.float32(1e-39) in refused and not refused & {2**-50, 1, 2**50}
 
 
+@pytest.mark.parametrize("name", ["matmul", "gemv", "softmax", "pool2d"])
+def test_a_device_that_ends_long_loops_is_right_or_says_so(device_with, name, rng):
+    """llvmpipe does. Each length is checked until one is refused."""
+    device_with(ends_loops=True, **NO_INSTRUCTIONS)
+    keywords = {"strategy": "reshaped"} if name == "matmul" else {}
+    with pytest.raises(lowpcl.DeviceError, match="ends a loop"):
+        for length in (64 * round(64 * 1.4**step) for step in range(16)):
+            x = np.sort(rng.integers(-2, 99, (1, length), "int8"))
+            args = {
+                "matmul": (x, x.T // 16),
+                "gemv": (x, x[0] // 16),
+                "softmax": (QArray(x + np.int8(28) * (np.arange(length) > length - 3), 0.5),),
+                "pool2d": (QArray(x.reshape(1, 64, -1, 1)), "average", (64, length // 64)),
+            }
+            assert_matches_reference(name, *args[name], **keywords)
+    assert length > 4096
+
+
 # From the specification of cl_arm_integer_dot_product_int8, which has no form for mixed signs.
 ARM_DOT = """
 #define DEFINE_ARM_DOT(result, operand) \\
@@ -183,8 +201,9 @@ def test_a_tuned_kernel_that_needs_larger_groups_gives_way(groups_of_four, monke
     monkeypatch.setattr(Features, "local_size", 4)
     groups_of_four(256)
     a = random_values(rng, (99, 99), "int8")
-    with pytest.warns(RuntimeWarning, match="refuses mm_tiled in groups of"):
-        assert_ran(assert_matches_reference("matmul", a, a), "native")
+    assert_ran(assert_matches_reference("matmul", a, a), "native")  # a warning would fail this
+    with pytest.raises(lowpcl.DeviceError, match="refuses mm_tiled in groups of"):
+        lowpcl.matmul(a, a, strategy="tiled")
 
 
 def test_a_driver_that_allows_one_work_item_in_a_group():

@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 from opencl import simulated
 from opencl.cases_kernels import ASSEMBLY, widths
+from opencl.simulated import simulate
 from support import declared_kernels, require_oclgrind
 
 import lowpcl
 from lowpcl.core.blocks import VECTOR_SIZES
-from lowpcl.opencl.drivers.oclgrind import simulate, simulate_kernel
+from lowpcl.opencl.runtime.user_kernels import Launch, run_kernel
 
 
 @pytest.fixture(autouse=True)
@@ -47,7 +48,8 @@ def test_a_planted_fault_is_reported(sound, faulty, expected):
 def test_a_kernel_that_oclgrind_cannot_follow_is_an_error():
     source = "__kernel void split(__global float *x) { int e; x[0] = frexp(x[0], &e); }"
     try:
-        (result,), _ = simulate_kernel(source, "split", 1, [np.float32([6])])
+        launch = Launch((1,), None, [np.float32([6])])
+        (result,) = simulate(run_kernel, source, "split", launch).result.arrays
     except lowpcl.DeviceError as error:  # up to 21.10, its check of initialisation fails on frexp
         assert "frexp" in str(error)
     else:

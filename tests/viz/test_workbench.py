@@ -10,7 +10,7 @@ from IPython.core.error import UsageError
 from IPython.core.interactiveshell import InteractiveShell
 
 from lowpcl import viz
-from lowpcl.opencl.drivers.oclgrind import has_oclgrind
+from lowpcl.opencl.runtime.oclgrind import has_oclgrind
 from lowpcl.viz import workbench
 
 X, W = np.int8([[1, 2, 3], [4, 5, 6]]), np.int8([1, 0, -2])

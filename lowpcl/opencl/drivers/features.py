@@ -17,6 +17,7 @@ class Features:
     fp64: bool
     correct_division: bool
     denormals: bool  # float32 ones are kept, and not flushed to zero
+    ends_loops: bool  # it leaves long loops early, and reports nothing
     integer_dot: str | None  # "KHR" or "ARM", by the extension that has the built-in function
     nvidia: tuple[int, int]  # compute capability, or (0, 0)
     x86: frozenset[str]  # the host's instruction sets, if kernels run on the host
@@ -117,6 +118,7 @@ def detect(device: cl.Device) -> Features:
             device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
         ),
         denormals=bool(device.single_fp_config & cl.device_fp_config.DENORM),
+        ends_loops="llvmpipe" in device.name,
         integer_dot=_integer_dot(device),
         nvidia=nvidia,
         x86=host_x86() if pocl_cpu else frozenset(),

@@ -59,4 +59,5 @@ def softmax(step: FixedPointSoftmax | FloatSoftmax, call: Call, out: View, x: Te
         name, scalars = "softmax_fixed_point", [call.constant(step.powers.astype(INT32)).buffer]
     kernel = variant("layers/softmax.cl", name, X_TYPE=x.dtype, VECTOR_SIZE=1)
     rows = out.size // length
+    call.target.check_loops(4 * length)
     call.launch(kernel, rows, out.buffer, source.buffer, source.offset, rows, length, *scalars)

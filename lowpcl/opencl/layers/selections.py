@@ -23,6 +23,7 @@ def extreme(step: Extreme, call: Call, out: View, x: Tensor) -> None:
     name = "extreme_position" if step.position else "extreme"
     kernel = variant("layers/extremes.cl", name, X_TYPE=x.dtype, Y_TYPE=out.dtype, VECTOR_SIZE=1)
     tensors = out.buffer, out.offset, source.buffer, source.offset
+    call.target.check_loops(2 * count)
     sign = 1 if step.largest else -1
     call.launch(kernel, out.size, *tensors, out.size // inner, count, inner, sign)
 
@@ -39,6 +40,7 @@ def resample(step: Resample, call: Call, out: View, x: Tensor, *indices: Tensor)
     sides = [table.shape[0] for table in tables]
     batch, _, _, channels = step.image
     items = batch * sides[0] * (sides[1] * cdiv(channels, size) if call.features.gpu else 1)
+    call.target.check_loops(sides[1] * (cdiv(channels, size) + 3))
     image, buffers = call.dense(call.read("x", x)), [table.buffer for table in tables]
     tensors = out.buffer, out.offset, image.buffer, image.offset
     call.launch(kernel, items, *tensors, *buffers, *step.image, *sides)

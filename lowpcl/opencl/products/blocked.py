@@ -40,6 +40,7 @@ class Blocked(Strategy):
         )
         batches, m, n = problem.out.shape
         items = batches * cdiv(m, blocks.m0) * cdiv(n, blocks.n0)
+        call.target.check_loops(15 * problem.k)  # if the loops over a tile are not unrolled
         call.launch(kernel, items, *problem.args(), *packings)
 
 
@@ -51,4 +52,5 @@ class Saturating(Strategy):
     def launch(self, call: Call, problem: Problem) -> None:
         (batches, m, n), size = problem.out.shape, call.vector_size(INT32)
         kernel = problem.variant("products/saturating.cl", "mm_saturating", VECTOR_SIZE=size)
+        call.target.check_loops(15 * problem.k)
         call.launch(kernel, batches * m * cdiv(n, size), *problem.args())

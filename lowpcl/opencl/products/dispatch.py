@@ -15,10 +15,10 @@ from ...core.scaling import SCALING_ROUNDINGS, make_stage
 from ...core.values import QParams
 from ...core.windows import check_window, patches
 from ..drivers.features import Features
-from ..errors import BuildError, DeviceError, SetupError
+from ..errors import BuildError, DeviceError, GroupError, LimitError, SetupError
 from ..runtime.calls import Call
 from ..runtime.devices import describe
-from ..runtime.launches import watchers
+from ..runtime.launches import unrecorded
 from ..runtime.views import View, matrix_batches, pieces
 from .arm import ARM_STRATEGIES
 from .blocked import Blocked, Saturating, default_blocks
@@ -99,7 +99,7 @@ def _check_products(queue: cl.CommandQueue, strategy: Strategy, *types: DType) -
 def _check_convolution(
     queue: cl.CommandQueue, strategy: Strategy, depthwise: bool, rounding: str, *types: DType
 ) -> bool:
-    """With the types and the rounding of the layer that waits, so that it needs no other build."""
+    """With the types and the rounding of the layer that waits, so that most share its build."""
     window, depth = check_window((5, 7), (3, 3), 1, "same"), 48
     x, w = (
         _random(types[0], 1, 5, 7, depth),
@@ -127,6 +127,9 @@ def _reject(call: Call, strategy: Strategy, error: DeviceError) -> None:
         if strategy.name in call.target.rejected:  # another thread has warned
             return
         call.target.rejected[strategy.name] = str(error)
+        if isinstance(error, GroupError):
+            call.target.unfit.add(strategy.name)
+            return
     warnings.warn(
         f"lowpcl will not use its {strategy.name!r} kernel on {describe(call.target.device)}, "
         f"and takes a slower one with the same results: {error}",
@@ -139,9 +142,8 @@ def _is_sound(call: Call, strategy: Strategy, check: Callable[..., bool], *varia
     """Runs check(queue, strategy, *variant) the first time."""
     target, key = call.target, (strategy.name, *variant)
     if key not in target.checked:
-        with target.lock:
+        with target.lock, unrecorded():
             if key not in target.checked and strategy.name not in target.rejected:
-                token = watchers.set(())  # these launches are not the caller's
                 try:
                     if not check(target.queue, strategy, *variant):
                         raise DeviceError("it gave wrong sums in its self-check")
@@ -150,8 +152,6 @@ def _is_sound(call: Call, strategy: Strategy, check: Callable[..., bool], *varia
                     raise
                 except DeviceError as error:
                     _reject(call, strategy, error)
-                finally:
-                    watchers.reset(token)
     return strategy.name not in target.rejected
 
 
@@ -177,6 +177,8 @@ def choose(call: Call, product: Product, name: str, blocks: Blocks | None) -> St
             )
         if _is_sound(call, TUNED[name], _check_products, *types):
             return TUNED[name]
+        if name in call.target.unfit:
+            raise LimitError(f"strategy is {name!r}, but {call.target.rejected[name]}; use 'auto'")
         name = "auto"
     if name == "auto" and blocks is None:
         rows = product.m * (math.prod(product.batch) if len(product.b.shape) == 2 else 1)

@@ -8,8 +8,9 @@ import numpy as np
 from ...core.checks import FLOAT32, INT32, Tensor
 from ...core.products import Epilogue
 from ...core.stages import FloatBias, FloatScale, IntegerScale, Stage, bounds
+from ..errors import LimitError
 from ..runtime.calls import Call
-from ..runtime.devices import DeviceError, describe
+from ..runtime.devices import describe
 from ..runtime.views import View
 
 _pack_scalars = struct.Struct("5q8i2f").pack
@@ -21,7 +22,7 @@ def stage_defines(call: Call, stage: Stage | None) -> dict[str, Any]:
     if stage is None:
         return {"OUT_TYPE": INT32, "ROUNDING": "NO_STAGE"}
     if stage.rounding == "float64" and not call.features.fp64:
-        raise DeviceError(
+        raise LimitError(
             f"rounding is 'float64', but {describe(call.target.device)} has no fp64; "
             "use another device, or lowpcl.reference"
         )

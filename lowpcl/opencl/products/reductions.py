@@ -21,6 +21,7 @@ def _reduce_rows(call: Call, name: str, out: View, operands: list[View], *scalar
     for piece in matrix_batches(out.shape[:-1], out.with_axis(1), *operands):
         batches, m, k = piece[1].shape
         pointers = [arg for view in piece for arg in view.matrix_args()]
+        call.target.check_loops(k // 8)
         call.launch(kernel, batches * m * lanes, *pointers, batches, m, k, *scalars)
 
 
@@ -41,6 +42,7 @@ def sum_columns(call: Call, out: View, b: View, scalar: int = 1) -> View:
     else:  # few enough rows that the next work-item finds their cache lines
         chunks = cdiv(k, 64)
     chunks = max(chunks, 1)
+    call.target.check_loops(2 * k // chunks)
     # Bytes always take a second launch, so that a taller matrix needs no new kernel.
     last = b.dtype == INT32 and chunks == 1
     sums = out.with_axis(1) if last else call.empty((*batch, chunks, n), INT32)

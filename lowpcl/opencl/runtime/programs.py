@@ -15,7 +15,7 @@ import pyopencl as cl
 from ...core.checks import DType
 from ..drivers.features import Features
 from ..drivers.pocl import repair_cache
-from ..errors import BuildError
+from ..errors import GroupError
 from .builds import binary_of, build, build_cached, using_pyopencl_cache
 from .devices import describe
 
@@ -130,7 +130,7 @@ class Kernel:
     def _shrink(self, limit: int, reason: str) -> None:
         """Build again for smaller groups, unless the variant needs its size."""
         if self._variant.local_size or limit == 0:
-            raise BuildError(
+            raise GroupError(
                 f"{describe(self._device)} refuses {self.name} in groups of {self.local_size} "
                 f"work-items: {reason}"
             )

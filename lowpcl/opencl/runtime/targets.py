@@ -13,7 +13,7 @@ from pyopencl import tools
 
 from ...core.checks import Array
 from ..drivers.features import Features, detect
-from ..errors import DeviceError
+from ..errors import DeviceError, LimitError
 from .devices import describe
 from .forks import check_driver_lives
 from .launches import Launch, watchers
@@ -59,6 +59,7 @@ class Target:
         self.kernels = _kernels(self.context, self.device, self.features)
         self.checked: set[object] = set()  # tuned kernels that passed their self-check
         self.rejected: dict[str, str] = {}  # tuned kernels that failed, and why
+        self.unfit: set[str] = set()  # those of them that only need larger work-groups
         self.lock = threading.RLock()
         self._flags: int = cl.mem_flags.READ_WRITE
         if self.features.shares_host_memory:
@@ -154,11 +155,19 @@ class Target:
         if not self.features.denormals:
             sizes = np.abs(np.atleast_1d(values))
             if (far := sizes[(sizes > 2.0**bits) | (sizes < 2.0**-bits) & (sizes > 0)]).size:
-                raise DeviceError(
+                raise LimitError(
                     f"{name} has the size {far[0]:g}, but {describe(self.device)} flushes "
                     f"denormals and is exact only from {2**-bits:.0e} to {2**bits:.0e}; "
                     "use another device, or lowpcl.reference"
                 )
+
+    def check_loops(self, rounds: int) -> None:
+        """`rounds` bounds how often the loops of one work-item repeat, taken together."""
+        if self.features.ends_loops and rounds > 65_535:
+            raise LimitError(
+                f"this sum or row is too long for {describe(self.device)}, which ends a loop after "
+                "65,535 rounds; use another device, or lowpcl.reference"
+            )
 
     def allocate(self, name: str, nbytes: int) -> Any:
         self.check_size(name, nbytes)

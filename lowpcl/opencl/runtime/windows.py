@@ -26,4 +26,5 @@ def slide(call: Call, kernel: Variant, window: Window, images: list[View], *scal
     size: Any = dict(kernel.defines)["VECTOR_SIZE"]
     args = [arg for image in images for arg in image_args(image)]
     items = batch * height * width * cdiv(channels, size)
+    call.target.check_loops(window.size[0] * (window.size[1] + 3))
     call.launch(kernel, items, *args, window_arg(window, batch, channels), *scalars)

@@ -3,15 +3,12 @@
 Oclgrind reads its settings when it starts and prints its reports, so it runs in a Worker.
 """
 
-import contextlib
 import re
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
 
-from ..runtime.devices import DeviceError, devices
-from ..runtime.user_kernels import Launch, run_kernel
-from ..runtime.worker import Worker
-from .features import is_simulator
+from ..drivers.features import is_simulator
+from ..errors import DeviceError
+from .devices import devices
+from .worker import Worker
 
 _SETTINGS: dict[str, str | None] = {
     "OCLGRIND_DATA_RACES": "1",
@@ -21,13 +18,6 @@ _SETTINGS: dict[str, str | None] = {
     "OCLGRIND_LOG": None,  # a log file of the user's would take the reports from us
     "PYOPENCL_NO_CACHE": "1",  # a report quotes its line only if the program came from source
 }
-
-
-class Simulation(NamedTuple):
-    """What a function returned, and Oclgrind's reports: none if the kernels are sound."""
-
-    result: Any
-    reports: list[str]
 
 
 class Unsupported(DeviceError):
@@ -51,19 +41,3 @@ def reports_in(log: str) -> list[str]:
         raise Unsupported(f"Oclgrind cannot run this kernel:\n{reason}")
     log = re.sub(r"(?m)^\d+ warnings? generated\.$", "", log)
     return [text.strip() for text in re.split(r"\n(?=\S)", log) if text.strip()]
-
-
-def simulate(function: Callable[..., Any], *args: Any, timeout: float = 600) -> Simulation:
-    """Call function(*args) with Oclgrind as the default device. Its errors are raised here."""
-    with contextlib.closing(start_oclgrind()) as worker:
-        try:
-            result = worker.call(function, *args, timeout=timeout)
-        finally:  # if Oclgrind gave up, that is the cause of any other error
-            reports = reports_in(worker.log)
-    return Simulation(result, reports)
-
-
-def simulate_kernel(source: str, name: str, items: int, args: Sequence[Any]) -> Simulation:
-    """One launch on buffers of exactly each array's size. The result is the arrays afterwards."""
-    outcome, reports = simulate(run_kernel, source, name, Launch((items,), None, args))
-    return Simulation(outcome.arrays, reports)
