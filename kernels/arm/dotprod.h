@@ -7,10 +7,9 @@
 #error "this OpenCL compiler does not make code for AArch64"
 #endif
 
-// PoCL's compiler may assume an older processor. If only the assembler is told of the extension,
-// the build succeeds, and the instructions silently do nothing.
-#undef KERNEL
-#define KERNEL __kernel __attribute__((reqd_work_group_size(LOCAL_SIZE, 1, 1), target("dotprod"))) void
+// PoCL's compiler may assume an older processor. It then drops these instructions without a word,
+// except in a function that names the extension. A kernel cannot be that function, since PoCL
+// inlines it into a launcher of its own.
 #undef OUT_OF_LINE
 #define OUT_OF_LINE static __attribute__((noinline, target("dotprod")))
 
