@@ -65,7 +65,8 @@ def main():
     rows = [measure(shape, allocated) for shape in shapes]
     timing = ("case", "median ms", "spread", "rate")
     print(Table((*timing, "extra"), rows, describe(target.device)).text())
-    rows = [measure_network(build, n, target) for build, b in NETWORKS.items() for n in (b, 10 * b)]
+    networks = {architectures.resnet50: 128} if workloads.on_gpu() else NETWORKS
+    rows = [measure_network(build, n, target) for build, b in networks.items() for n in (b, 10 * b)]
     print(Table((*timing, "extra MB", "two largest tensors", "weights"), rows).text())
 
 
