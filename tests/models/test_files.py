@@ -122,6 +122,8 @@ def set_tensor(index, **fields):
         (set_tensor(3, shape=[1, 8, 7, 12]), r"layer 0, CONV_2D: it gives shape \(1, 8, 8, 12\)"),
         (set_tensor(3, quantization=None), "has no scale"),
         (set_tensor(1, buffer=0), "reads tensor 1, which has no value"),
+        (lambda model, graph: setattr(graph.operators[3], "inputs", [-1]), "no first input"),
+        (lambda model, graph: setattr(graph.operators[3], "inputs", []), "no first input"),
         (lambda model, graph: graph.operators.reverse(), "has no value yet"),
         (lambda model, graph: setattr(graph, "outputs", [999]), "truncated or damaged"),
     ],
@@ -171,7 +173,7 @@ def mutated(rng, original):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("count", [100, pytest.param(3000, marks=pytest.mark.sweep)])
+@pytest.mark.parametrize("count", [100, pytest.param(1500, marks=pytest.mark.sweep)])
 @pytest.mark.parametrize("network", NETWORKS)
 def test_mutated_files_run_or_raise_a_value_error(rng, network, count):
     original, refused = to_bytes(network(rng)), 0

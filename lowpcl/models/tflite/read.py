@@ -71,6 +71,8 @@ class _Reader:
         options, operands = {**self.table_options(operator, row), **row.fixed}, {}
         if len(inputs) > len(row.inputs or inputs) or not outputs:
             raise ValueError(f"it has {len(inputs)} inputs and {len(outputs)} outputs")
+        if not inputs or inputs[0] == -1:
+            raise ValueError("it has no first input")
         for index in (*inputs, *outputs):
             if index in self.problems:
                 raise ValueError(self.problems[index])
