@@ -100,7 +100,8 @@ def test_the_reference_takes_the_same_layouts(name, rng):
 
 @pytest.fixture(scope="module")
 def elsewhere():
-    return cl.CommandQueue(cl.Context([current_target().device]))
+    context = cl.Context([current_target().device])
+    yield cl.CommandQueue(context)
 
 
 @every_operation
@@ -179,7 +180,8 @@ def test_host_operands_may_change_as_soon_as_a_call_returns(rng):
 
 @pytest.mark.parametrize("integer", [np.int32, np.int64])
 def test_a_shape_of_numpy_integers(integer, rng):
-    queue = cl.CommandQueue(cl.Context([current_target().device]))  # so these are first launches
+    context = cl.Context([current_target().device])  # so these are first launches
+    queue = cl.CommandQueue(context)
     x = random_values(rng, (4, 4), "int8")
     odd = to_device(x.ravel(), queue=queue).reshape(integer(4), integer(4))
     for given in (odd, to_device(x, queue=queue)):

@@ -37,11 +37,25 @@ def device_with(monkeypatch):
     def use(**changes):
         features = dataclasses.replace(usual.features, **changes)
         monkeypatch.setattr(targets, "detect", lambda device: features)
-        lowpcl.use_device(cl.CommandQueue(cl.Context([usual.device])))
+        context = cl.Context([usual.device])
+        lowpcl.use_device(cl.CommandQueue(context))
         return current_target()
 
     yield use
     lowpcl.use_device(usual.queue)
+
+
+def test_the_context_of_a_chosen_queue_is_kept(device_with):
+    """Intel's driver frees one that only a queue refers to."""
+    context = cl.Context([current_target().device])
+    lowpcl.use_device(cl.CommandQueue(context))
+    del context
+    assert lowpcl.row_sums(np.int8([[1, 2]])).tolist() == [3]
+    try:
+        lowpcl.use_device(cl.CommandQueue(cl.Context([current_target().device])))
+    except lowpcl.DeviceError as error:
+        assert "keep the context in a variable" in str(error)
+    assert lowpcl.row_sums(np.int8([[1, 2]])).tolist() == [3]
 
 
 def test_without_fp64(device_with, rng):

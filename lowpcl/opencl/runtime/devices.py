@@ -17,6 +17,7 @@ from .forks import check_process as check_process
 _SOFTWARE_RENDERERS = ("llvmpipe", "softpipe", "Basic Render Driver")
 _lock = threading.RLock()
 _default_queue: cl.CommandQueue | None = None
+_default_context: cl.Context | None = None  # as in _context_on
 
 
 def _rank(device: cl.Device) -> tuple[bool, bool, bool, bool, bool, int]:
@@ -139,7 +140,7 @@ def use_device(device_or_name_or_queue: cl.Device | str | cl.CommandQueue | None
     Takes a device, part of its name or its platform's, "cpu", "gpu", or a queue of your own.
     None restores the default: the device that PYOPENCL_CTX selects, or else the best one.
     """
-    global _default_queue
+    global _default_queue, _default_context
     choice = device_or_name_or_queue
     check_process()
     with _lock:
@@ -148,9 +149,15 @@ def use_device(device_or_name_or_queue: cl.Device | str | cl.CommandQueue | None
         check_instance("the device", choice, cl.Device, str, cl.CommandQueue)
         if isinstance(choice, str):
             choice = _device_named(choice)
-        _default_queue = choice if isinstance(choice, cl.CommandQueue) else _queue_on(choice)
-        name_the_processor(_default_queue.device)
-        return _default_queue.device
+        queue = choice if isinstance(choice, cl.CommandQueue) else _queue_on(choice)
+        try:
+            _default_queue, _default_context = queue, queue.context
+        except cl.LogicError:
+            raise DeviceError(
+                "the driver has freed this queue's context; keep the context in a variable"
+            ) from None
+        name_the_processor(queue.device)
+        return queue.device
 
 
 def default_queue() -> cl.CommandQueue:
