@@ -27,7 +27,7 @@ def load_onnx(path: PathLike, *, strict: bool = True, input_shapes: InputShapes 
         from .file import File
         from .read import Reader
     except ModuleNotFoundError as error:
-        raise ImportError(f"{error}; to read {path}, pip install 'lowpcl[onnx]'") from None
+        raise ImportError(f"{error}; to read {path}, pip install onnx") from None
     strict = checks.as_flag("strict", strict)
     try:
         reader = Reader(File(Path(path)), input_shapes)
