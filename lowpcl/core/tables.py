@@ -5,6 +5,11 @@ from html import escape
 from typing import NamedTuple
 
 
+def _style(cell: str) -> str:
+    """In a wide table, a browser would break even a short cell at each space."""
+    return "text-align:left" if len(cell) > 30 else "text-align:left;white-space:nowrap"
+
+
 class Table(NamedTuple):
     header: Sequence[str]
     rows: Sequence[Sequence[object]]
@@ -18,7 +23,9 @@ class Table(NamedTuple):
 
     def html(self) -> str:
         def line(tag: str, row: Sequence[object]) -> str:
-            cells = (f'<{tag} style="text-align:left">{escape(str(c))}</{tag}>' for c in row)
+            cells = (
+                f'<{tag} style="{_style(text)}">{escape(text)}</{tag}>' for text in map(str, row)
+            )
             return f"<tr>{''.join(cells)}</tr>"
 
         # The class keeps Jupyter from reading dollar signs in users' text as mathematics.
