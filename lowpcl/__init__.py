@@ -25,7 +25,7 @@ from .models.onnx.load import load_onnx
 from .models.tflite.read import load_tflite
 from .models.tflite.write import save_tflite
 from .opencl.errors import DeviceError
-from .operators.weighted import output_stage
+from .operators.weighted_rules import output_stage
 
 # Python started in a clone finds this copy first, with kernels/ and notebooks/ beside it.
 if not _Path(__path__[0], "kernels").is_dir():

@@ -15,7 +15,7 @@ from ..opencl.products.matmul import matmul, prepare
 from ..opencl.runtime.devices import default_queue
 from ..opencl.runtime.targets import target_of
 from ..opencl.runtime.transfers import to_device
-from ..operators.weighted import output_stage
+from ..operators.weighted_rules import output_stage
 from ..reference import products as reference
 from .timing import Contender
 

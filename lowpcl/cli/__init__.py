@@ -7,7 +7,7 @@ import traceback
 import warnings
 from collections.abc import Sequence
 
-from ..opencl.runtime.devices import DeviceError
+from ..opencl.errors import DeviceError
 from . import bench, diff, doctor, export, grade, identify, info, notebooks, run, verify
 
 _COMMANDS = (info, run, diff, verify, identify, export, doctor, notebooks, grade, bench)

@@ -12,7 +12,8 @@ import numpy as np
 from ..core.checks import Array, Shape
 from ..models.layers import Layer, arguments
 from ..operators.reductions import Pool2D
-from ..operators.weighted import WEIGHTED, Conv2D
+from ..operators.weighted import Conv2D
+from ..operators.weighted_rules import WEIGHTED
 from .subjects import Subject
 from .words import listed
 

@@ -19,7 +19,7 @@ from ..core.values import QParams, as_operand, broadcastable
 from ..models.graph import OWN, Model
 from ..models.inputs import Batch
 from ..models.plans import batched, make_plan
-from ..operators.weighted import WEIGHTED, output_stage
+from ..operators.weighted_rules import WEIGHTED, output_stage
 from ..operators.weighted_sums import lost_to_saturation
 from . import working
 from .elements import PAIRWISE, REDUCING, Element

@@ -23,7 +23,7 @@ from ..models.layers import arguments
 from ..models.plans import make_plan, reachable
 from ..operators.softmax import FixedPointSoftmax
 from ..operators.sums import CommonScale, Weights
-from ..operators.weighted import WEIGHTED
+from ..operators.weighted_rules import WEIGHTED
 from . import testbenches
 from .elements import PAIRWISE, constants_of
 from .partial import name_left_out, run_what_can

@@ -6,7 +6,7 @@ from ..core.checks import INT8, UINT8, Array
 from ..models.graph import Model
 from ..models.layers import arguments, usual_step
 from ..models.plans import channels_that_can_wrap
-from ..operators.weighted import WeightedSum
+from ..operators.weighted_sums import WeightedSum
 
 _SATURATES = (
     "weights can saturate in ONNX Runtime on a processor without VNNI, which adds pairs of "

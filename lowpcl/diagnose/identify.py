@@ -16,7 +16,7 @@ from ..models.graph import OWN, Model
 from ..models.inputs import Batch
 from ..models.on_reference import compile_plan
 from ..models.plans import make_plan
-from ..operators.weighted import WEIGHTED, weighted_rule
+from ..operators.weighted_rules import WEIGHTED, weighted_rule
 from . import causes, faults
 from .findings import Candidate, Identification, rules
 from .search import Evidence, LayerSearch, check_observed, is_plain, predict

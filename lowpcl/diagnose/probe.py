@@ -19,7 +19,7 @@ from ..core.tensors import plain
 from ..core.values import QArray, QParams
 from ..models.graph import Model
 from ..models.tflite.write import save_tflite, to_bytes
-from ..operators.weighted import WEIGHTED
+from ..operators.weighted_rules import WEIGHTED
 from . import faults
 from .findings import Candidate, Identification, name_forms, rules
 from .identify import check_scales

@@ -15,7 +15,7 @@ from ..core.rounding import apply_stage
 from ..core.scaling import BOUND_ROUNDINGS, MULTIPLIER_FORMS, SCALING_ROUNDINGS, activation_bounds
 from ..core.stages import stage_at
 from ..core.tensors import plain
-from ..operators.weighted import weighted_rule
+from ..operators.weighted_rules import weighted_rule
 from . import faults
 from .findings import Candidate, Example, Identification, rules
 from .terms import Terms, Weighted

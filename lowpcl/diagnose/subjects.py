@@ -21,7 +21,8 @@ from ..models.plans import Plan, Planned, batched, make_plan
 from ..operators.base import OPERATORS
 from ..operators.functions import plan_call
 from ..operators.steps import Formula, Step
-from ..operators.weighted import WEIGHTED, WeightedSum
+from ..operators.weighted_rules import WEIGHTED
+from ..operators.weighted_sums import WeightedSum
 from .terms import Weighted
 
 

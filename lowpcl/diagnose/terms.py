@@ -11,8 +11,8 @@ from ..core.presets import Rule
 from ..core.stages import Stage
 from ..core.values import QArray, QParams
 from ..core.windows import patches
-from ..operators.weighted import WeightedSum
 from ..operators.weighted_rules import integer_bias
+from ..operators.weighted_sums import WeightedSum
 
 PADDING = 999  # no byte has this value
 

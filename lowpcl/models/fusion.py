@@ -5,7 +5,7 @@ from dataclasses import replace
 from ..opencl.layers.planes import SlopedLookup
 from ..operators.movement import Pad
 from ..operators.steps import Lookup
-from ..operators.weighted import WeightedSum
+from ..operators.weighted_sums import WeightedSum
 from .layers import Layer
 from .plans import Plan, Planned
 

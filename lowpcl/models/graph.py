@@ -17,7 +17,7 @@ from ..core.tensors import TensorInfo as TensorInfo  # pickles of models look fo
 from ..core.values import QArray, QParams, adopted
 from ..core.windows import as_padding
 from ..operators.base import OPERATORS, with_defaults
-from .layers import Layer as Layer
+from .layers import Layer as Layer  # and for this
 from .layers import check_layer_tensors, check_shape, infer, usual_step
 from .table import model_table
 

@@ -11,7 +11,7 @@ from ..core.checks import INT32_MAX, INT32_MIN, either
 from ..core.presets import Preset, Rulebook
 from ..core.tensors import TensorInfo
 from ..operators.steps import Step
-from ..operators.weighted import WeightedSum
+from ..operators.weighted_sums import WeightedSum
 from .graph import Model
 from .layers import Layer, arguments, naming, rulebook
 

@@ -21,7 +21,8 @@ from .reductions import Mean, PlanarPool2D, Pool2D
 from .sigmoids import Logistic, Tanh
 from .softmax import Softmax
 from .steps import Step
-from .weighted import Conv2D, DepthwiseConv2D, DynamicDense, FullyConnected, WeightedSum
+from .weighted import Conv2D, DepthwiseConv2D, DynamicDense, FullyConnected
+from .weighted_sums import WeightedSum
 
 
 def _plan(

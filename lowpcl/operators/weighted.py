@@ -16,11 +16,8 @@ from ..core.values import QParams, broadcastable, zero_points_along
 from ..core.windows import Padding, Pair, Window, as_pair, as_window_padding, check_window
 from .base import Operator
 from .steps import Formula, Split, Step, split_by
-from .weighted_rules import WEIGHTED as WEIGHTED
-from .weighted_rules import integer_bias, weighted_stage
-from .weighted_rules import output_stage as output_stage
-from .weighted_rules import weighted_rule as weighted_rule
-from .weighted_sums import WeightedSum as WeightedSum
+from .weighted_rules import integer_bias, weighted_rule, weighted_stage
+from .weighted_sums import WeightedSum
 
 _PLANAR = "It looks to be in PyTorch's NCHW order: pass"
 

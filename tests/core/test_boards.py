@@ -11,7 +11,7 @@ from tosa import live_tosa, run_tosa
 import lowpcl
 from lowpcl import Model, QArray, QParams, reference
 from lowpcl.models.tflite.write import to_bytes
-from lowpcl.operators.weighted import WEIGHTED
+from lowpcl.operators.weighted_rules import WEIGHTED
 
 DOUBLE, SINGLE = [2, 3, -3, -2], [1, 3, -2, -1]
 

@@ -15,7 +15,7 @@ import lowpcl
 from lowpcl import PRESETS, Preset, QArray, QParams, Rule, output_stage, reference
 from lowpcl.core.scaling import MULTIPLIER_FORMS
 from lowpcl.models.graph import Model
-from lowpcl.operators.weighted import WEIGHTED
+from lowpcl.operators.weighted_rules import WEIGHTED
 
 # TFLite Micro has no uint8 layers.
 RUNTIMES = [(like, "int8") for like in TFLITE_LIKES] + [

@@ -10,7 +10,7 @@ from lowpcl.core.presets import NoRule
 from lowpcl.core.stages import ROUNDINGS
 from lowpcl.diagnose.explain import explain
 from lowpcl.models.examples import digits_model
-from lowpcl.operators.weighted import WeightedSum
+from lowpcl.operators.weighted_sums import WeightedSum
 
 
 def test_every_step_by_hand():

@@ -17,7 +17,7 @@ from lowpcl.core.scaling import (
 from lowpcl.diagnose.identify import identify, identify_layer
 from lowpcl.models.examples import digits_model
 from lowpcl.models.tflite.write import to_bytes
-from lowpcl.operators.weighted import WEIGHTED
+from lowpcl.operators.weighted_rules import WEIGHTED
 
 QUARTER = {"a_scale": 0.5, "b_scale": 0.5, "to": QParams(1.0)}
 

@@ -8,7 +8,7 @@ from lowpcl.core.scaling import MULTIPLIER_FORMS, SCALING_ROUNDINGS
 from lowpcl.diagnose.findings import rules
 from lowpcl.diagnose.identify import identify
 from lowpcl.diagnose.probe import identify_runtime, probe
-from lowpcl.operators.weighted import WEIGHTED
+from lowpcl.operators.weighted_rules import WEIGHTED
 
 OUTPUT = 3  # a probe's tensors are its input, weights, bias and output
 

@@ -8,7 +8,7 @@ from ...core.checks import INT32, INT32_MAX, INT32_MIN, Tensor
 from ...core.products import Epilogue, Product, cannot_overflow, check_accumulators
 from ...core.tensors import plain
 from ...core.windows import Window
-from ...operators.weighted import WeightedSum
+from ...operators.weighted_sums import WeightedSum
 from ..products import dispatch
 from ..products.epilogue import EpilogueArgs
 from ..products.strategy import Convolution

@@ -15,7 +15,8 @@ from ...core.checks import FLOAT32, Array, Tensor, on_device
 from ...core.presets import Like, Preset
 from ...core.values import QArray
 from ...operators.functions import plan_call
-from ...operators.weighted import DynamicDense, WeightedSum
+from ...operators.weighted import DynamicDense
+from ...operators.weighted_sums import WeightedSum
 from ..products.repeats import contents, remember
 from ..products.weights import Prepared
 from ..runtime.calls import find_queue

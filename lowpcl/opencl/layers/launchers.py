@@ -18,7 +18,7 @@ from ...operators import (
     resize,
     softmax,
     steps,
-    weighted,
+    weighted_sums,
 )
 from ...operators.base import several
 from ...operators.functions import Functions
@@ -68,7 +68,7 @@ _LAUNCHERS: dict[type[steps.Step], Callable[..., None]] = {
     resize.Resample: selections.resample,
     softmax.FixedPointSoftmax: reducing.softmax,
     softmax.FloatSoftmax: reducing.softmax,
-    weighted.WeightedSum: convolutions.weighted_sum,
+    weighted_sums.WeightedSum: convolutions.weighted_sum,
 }
 
 
@@ -78,7 +78,7 @@ def launch(step: steps.Step, call: Call, out: View | tuple[View, ...], *operands
 
 
 def _execute(step: steps.Step, y: TensorInfo, operands: dict[str, Tensor], w: object) -> Tensor:
-    if isinstance(w, Prepared) and isinstance(step, weighted.WeightedSum):
+    if isinstance(w, Prepared) and isinstance(step, weighted_sums.WeightedSum):
         operands = {**operands, "w": w}
     with Call(*operands.values()) as call:
         for name, x in operands.items():

@@ -15,7 +15,8 @@ import pyopencl.array as cl_array
 from ...core.checks import Array, Tensor
 from ...core.values import QArray
 from ..runtime.calls import Call, storage_of
-from ..runtime.devices import check_process, in_main_thread
+from ..runtime.devices import in_main_thread
+from ..runtime.forks import check_process
 from ..runtime.replay import Replay
 
 _KEPT = 16

@@ -11,8 +11,8 @@ from ...core.checks import check_instance
 from ..drivers.features import host_x86, is_pocl, is_pocl_cpu, is_simulator
 from ..drivers.pocl import basic_devices, hide_basic_device, name_the_processor, start_settings
 from ..drivers.pocl_cache import cache_folder
-from ..errors import DeviceError as DeviceError
-from .forks import check_process as check_process
+from ..errors import DeviceError
+from .forks import check_process
 
 _SOFTWARE_RENDERERS = ("llvmpipe", "softpipe", "Basic Render Driver")
 _lock = threading.RLock()

@@ -9,7 +9,7 @@ import pyopencl as cl
 import pyopencl.array as cl_array
 
 from ...core.checks import Array, DType, Shape
-from .devices import check_process
+from .forks import check_process
 from .programs import Kernel, Run
 from .targets import Target
 
