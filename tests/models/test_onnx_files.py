@@ -294,7 +294,7 @@ def test_mutated_files_run_or_raise_a_value_error(rng, tmp_path, form, count):
 def test_without_the_onnx_package(monkeypatch, path):
     monkeypatch.setitem(sys.modules, "onnx", None)
     monkeypatch.delitem(sys.modules, "lowpcl.models.onnx.file", raising=False)
-    with pytest.raises(ImportError, match=r"pip install 'lowpcl\[onnx\]'"):
+    with pytest.raises(ImportError, match="pip install onnx"):
         lowpcl.load_onnx(path)
 
 
