@@ -5,6 +5,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ import numpy as np
 from ..core.checks import Array
 from ..core.tensors import TensorInfo
 from ..models.graph import Model
+from ..models.layers import Layer
 from ..models.plans import batched
 from .dumps import SUFFIXES, Dump, as_stored, check_size
 from .printouts import Printout, lines_of, words_of
@@ -22,6 +24,8 @@ from .words import listed
 _GAP = r" #| +|[_#=-]| ?\[(?=\d+\])| ?[:=] ?(?=\d+(?![\s,;]*-?\d))"
 _NUMBERED = rf"(?<![A-Za-z])(?i:(layer|tensor))(?:{_GAP})?(\d{{1,9}})(?!\d)"
 _ROLE = re.compile(r"(?<![a-z])(input|output|weights?|bias)(\d{0,2})(?![a-z])", re.IGNORECASE)
+# A heading with no number, alone or before a list. "output: 3" is a message.
+_BARE_ROLE = re.compile(r"(?i)^[^a-z]*(input|output)\W*?(?=$|-?\d+[\s,;]+-?\d)")
 # What `export` writes beside a layer's tensors.
 _PARAMETER = re.compile(
     r"\w*_(accumulators|multiplier|shift|scale|zero_point|shape|min|max|stride|dilation|padding)\b"
@@ -37,6 +41,17 @@ def read_npz(path: Path) -> dict[str, Array]:
             return dict(file)
     except (ValueError, zipfile.BadZipFile, zlib.error, EOFError, MemoryError) as error:
         raise ValueError(f"cannot read {path} as arrays written by numpy.savez: {error}") from None
+
+
+@dataclass(frozen=True)
+class _Section:
+    """A heading in a log, and the lines that follow it."""
+
+    meant: int | ValueError | None  # its tensor, what is wrong with it, or None for a constant
+    line: int
+    text: Printout
+    layer: Layer | None = None  # to which a bare "input" or "output" would refer
+    role: str = ""  # which of those two opened it
 
 
 class Dumps:
@@ -55,10 +70,10 @@ class Dumps:
         self._heading = re.compile(rf"(?=[^\d\s,-])(?:{named}|{_NUMBERED})")
         if isinstance(source, Mapping):
             self._from_mapping(source)
-        elif not isinstance(source, str | os.PathLike):
+        elif not isinstance(source, str | os.PathLike) or "\n" in str(source):
             raise TypeError(
-                f"dumps is of type {type(source).__name__}; pass {{tensor index or name: values}}, "
-                "or the path of a folder, an .npz file or a log"
+                f"dumps is of type {type(source).__name__}, and no path; pass {{tensor index or "
+                "name: values}, or the path of a folder, an .npz file or a log"
             )
         elif (path := Path(source)).is_dir():
             self._from_files(sorted(p for p in path.iterdir() if p.is_file() and p.name[0] != "."))
@@ -119,7 +134,10 @@ class Dumps:
                 raise ValueError(f"the model has no tensor {number}")
             return number
         if number >= len(layers):
-            raise ValueError(f"the model has no layer {number}; they count from 0")
+            raise ValueError(
+                f"the model has no layer {number}; they count from 0, and operators that were "
+                "worked out while loading do not count"
+            )
         label = self._heading.sub(
             lambda m: m[0] * bool(_ROLE.fullmatch(m[0])), match.string[match.end() :]
         )
@@ -162,6 +180,8 @@ class Dumps:
                 continue
             if index is not None:
                 self._keep(index, values, place)
+            elif str(key).isdecimal():
+                self.notes.append(f"Skipped {place}, a constant; for a layer, write 'layer {key}'.")
 
     def _from_files(self, paths: list[Path]) -> None:
         safe = {re.sub(r"\W", "_", name): name for name in self._names}  # as file names have them
@@ -178,34 +198,51 @@ class Dumps:
                 dump = Dump.read(path, tensor.dtype, tensor.size, None, lenient=True)
                 self._keep(index, dump.values, str(path), dump.text)
 
-    def _sections(self, path: Path) -> Iterator[tuple[int | ValueError, int, Printout]]:
-        """Each heading's tensor, or what is wrong with it; its line; and the lines that follow."""
-        meant: int | ValueError | None = None
-        first, text, is_hex = 0, Printout(path, None), SUFFIXES.get(path.suffix.lower()) == "hex"
+    def _headed(self, words: str, section: _Section) -> tuple[_Section, int] | None:
+        """The section that a line opens, if any, and where its heading ends."""
+        if bare := _BARE_ROLE.match(words):
+            role, layer = bare[1].lower(), section.layer
+            if role == section.role:  # a label on each line
+                return section, bare.end()
+            if layer and section.meant in layer.outputs and section.text.has_values():
+                layer = None  # it is finished, so the model's own is meant
+            owner = layer or self._model
+            first, *others = owner.inputs if role == "input" else owner.outputs
+            several = ValueError(f"the model has several {role}s") if others and not layer else None
+            return replace(section, meant=several or first, layer=layer, role=role), bare.end()
+        if not (matches := list(self._heading.finditer(words))):
+            return None
+        try:
+            meant: int | ValueError | None = self._meant(matches)
+        except ValueError as error:
+            meant = error
+        layer = next((layer for layer in self._model.layers if meant in layer.outputs), None)
+        return replace(section, meant=meant, layer=layer, role=""), matches[-1].end()
+
+    def _sections(self, path: Path) -> Iterator[_Section]:
+        section = _Section(None, 0, Printout(path, None))
+        is_hex = SUFFIXES.get(path.suffix.lower()) == "hex"
         check_size(path, size := path.stat().st_size)
         with path.open("rb") as file:
             for number, line in lines_of(file, size):
-                matches = list(self._heading.finditer(words_of(line)))
-                if matches:
-                    try:
-                        named: int | ValueError | None = self._meant(matches)
-                    except ValueError as error:
-                        named = error
-                    if named != meant:
-                        yield from [(meant, first, text)] if meant is not None else []
-                        count = self._tensor(named).size if isinstance(named, int) else None
-                        meant, first, text = named, number, Printout(path, count, is_hex)
-                if meant is not None:
-                    text.add(number, line, matches[-1].end() if matches else 0)
-        yield from [(meant, first, text)] if meant is not None else []
+                new, end = self._headed(words_of(line), section) or (section, 0)
+                if new.meant != section.meant:
+                    yield section
+                    count = self._tensor(new.meant).size if isinstance(new.meant, int) else None
+                    new = replace(new, line=number, text=Printout(path, count, is_hex))
+                section = new
+                if section.meant is not None:
+                    section.text.add(number, line, end)
+        yield section
 
     def _from_log(self, path: Path) -> None:
         skipped = []
-        for index, first, text in self._sections(path):
+        for section in self._sections(path):
+            index, first, text = section.meant, section.line, section.text
             place = f"{path}, from line {first},"
             if isinstance(index, int):
                 self._keep(index, text.values(self._tensor(index).dtype, True), place, text)
-            elif text.values(np.dtype(np.float32)).size > 1:
+            elif index and text.values(np.dtype(np.float32)).size > 1:
                 raise ValueError(f"{path}, line {first}: {index}; {_HOW}")
             skipped += text.skipped
         self.notes += [f"Skipped {listed('line', skipped)} as text."] if skipped else []

@@ -208,6 +208,11 @@ class Printout:
         elif re.search(r"\w", line) and not heading:
             self.skipped.append(number)
 
+    def has_values(self) -> bool:
+        """A lone number may be a message."""
+        lines = (line for group in self._by_label.values() for line in group)
+        return bool(self._memory) or sum(len(_TOKEN.findall(line.text)) for line in lines) > 1
+
     def _add_labelled(self, number: int, line: str, heading: int) -> bool:
         """Words before the first number are a label. Returns whether the rest are values."""
         start = max(line.rfind(":") + 1, line.rfind("=") + 1, heading)

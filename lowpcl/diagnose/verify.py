@@ -158,6 +158,9 @@ class Report(Tabular):
     values: dict[int, Array]
     _attempt: _Attempt = field(compare=False)
 
+    def __bool__(self) -> bool:
+        return self.ok
+
     def differences(self, layer: int) -> "np.ma.MaskedArray[Any, Any]":
         """A layer's dump less its result from its own inputs. The rest is masked."""
         a, row = self._attempt, self.layers[layer]
@@ -231,6 +234,8 @@ def _diagnose(a: _Attempt, row: LayerVerdict) -> tuple[str | None, list[str]]:
     cause, sentence = _name(fits)
     if not fits and (twin := _twin(a, row)) is not None:
         sentence += f" But they are those of layer {twin}: is it misnumbered? Layers count from 0."
+    elif not fits and set(model.inputs).intersection(plan.given).difference(a.dumps):
+        sentence += " Is this the input that the board ran? Have it print that too."
     return cause, [sentence, *lines]
 
 

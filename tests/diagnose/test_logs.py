@@ -6,7 +6,7 @@ import subprocess
 import numpy as np
 import pytest
 
-from lowpcl import Model, QParams
+from lowpcl import Model, QParams, digits_model
 from lowpcl.diagnose import dumps
 from lowpcl.diagnose.logs import Dumps
 
@@ -33,6 +33,8 @@ FORMS = {
     "by tensor": lambda n, y: [f"--- TENSOR #{n + 1} ---", *rows(y, str, ",", 1)],
     "in brackets": lambda n, y: [f"layer[{n}]:", *rows(y, str)],
     "after a colon": lambda n, y: [f"Layer: {n}", f"tensor: {' '.join(map(str, y))}"],
+    "in two lines": lambda n, y: [f"Layer {n}", "took: 12", "Output:", *rows(y, str)],
+    "a role on each line": lambda n, y: [f"layer {n}", *(f"output: {s}" for s in rows(y, str))],
     "four wide": lambda n, y: [f"layer {n}", *rows(y, lambda v: f"{v:4d}", "")],
     "unspaced hex": lambda n, y: [f"layer {n}", *rows(y, byte, "", 13)],
     "RTT": lambda n, y: [f"00> {s}" for s in decimal(n, y)],
@@ -116,6 +118,21 @@ def test_only_the_first_values(read):
     found = read(["layer 0, first 4 values: 1 2 3 4", "layer 1: [5, 6, 7, ..., 8, 9]"])
     assert as_lists(found) == {1: [1, 2, 3, 4], 2: [5, 6, 7]}
     assert "only the first values of tensors 1 to 2" in found.notes[0]
+
+
+def test_input_and_output_are_the_models_unless_they_follow_a_layers_heading(read):
+    found = read(["[0.1] INPUT", "1 2", "layer 0", "3 4", "output: 5, 6", "Output: 7"])
+    assert as_lists(found) == {0: [1, 2], 1: [3, 4], 3: [5, 6]}
+    found = read(["layer 1", "input:", "1 2", "output:", "3 4"])
+    assert as_lists(found) == {1: [1, 2], 2: [3, 4]}
+
+
+def test_a_layers_number_for_a_key_and_a_logs_text_for_its_path():
+    model = digits_model()
+    notes = Dumps(model, {3: [0], 1: [0]}).notes
+    assert notes[1] == "Skipped dumps[1], a constant; for a layer, write 'layer 1'."
+    with pytest.raises(TypeError, match="and no path"):
+        Dumps(model, "layer 0\n1 2 3")
 
 
 def test_a_file_of_one_tensor_and_a_log_in_hex(tmp_path):

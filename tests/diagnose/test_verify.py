@@ -174,3 +174,11 @@ def test_mistakes(x):
     ]:
         with pytest.raises((ValueError, TypeError), match=message):
             verify(DIGITS, x, dumps)
+
+
+def test_another_input_is_suspected_and_a_bad_report_is_false(rng):
+    model = lowpcl.digits_model()
+    x, other = rng.integers(-128, 128, (2, 1, 8, 8, 1), np.int8)
+    dumps = {"layer 0": lowpcl.reference.trace(model, x)[3].values}
+    assert verify(model, x, dumps) and not verify(model, other, dumps)
+    assert "Is this the input that the board ran?" in verify(model, other, dumps).verdict
