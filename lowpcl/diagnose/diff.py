@@ -174,7 +174,7 @@ def rival_of(model: Model, start: Batch, first: Run, other: Run) -> Rival:
 def diff(
     model: Model,
     x: Any,
-    like: Sequence[Like] = (OWN, RIVAL),
+    like: Like | Sequence[Like] = (OWN, RIVAL),
     *,
     given: Mapping[int, Any] | None = None,
     floats: Mapping[Any, Any] | None = None,
@@ -193,11 +193,12 @@ def diff(
     layer  operator         tensor  bytes  differ alone  propagated  largest
     0      FULLY_CONNECTED  2       2      1             1           1
     """
-    if not isinstance(like, tuple | list) or len(like) < (2 if floats is None else 1):
+    asked: list[Any] = list(like) if isinstance(like, tuple | list) else [like]
+    if len(asked) < (2 if floats is None else 1):
         raise ValueError(
             f"like is {like!r}; pass two presets or more, such as ('tflite-micro', 'xnnpack')"
         )
-    start, presets = starting_point(model, x, given), [model.preset(each) for each in like]
+    start, presets = starting_point(model, x, given), [model.preset(each) for each in asked]
     runs = (Run.of(model, start, preset) for preset in presets)
     first, rivals = next(runs), []
     noise = () if floats is None else noise_by_layer(model, first.known.values, floats)

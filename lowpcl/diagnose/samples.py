@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..core.checks import BYTE_TYPES, FLOAT32, LIMITS, Array
+from ..core.checks import BYTE_TYPES, FLOAT32, INT8, LIMITS, UINT8, Array
 from ..core.tensors import TensorInfo
 from ..core.values import QParams
 from ..models.graph import Model
@@ -119,6 +119,11 @@ def from_numbers(path: Path, tensor: TensorInfo, real: bool) -> tuple[Array, str
         return from_numbers(path, tensor, real=True)
     is_real = tensor.params is not None and dump.values.dtype.kind == "f"
     values = dump.shaped(FLOAT32 if is_real else dtype, tensor.shape, tensor.shape[:1] == (1,))
+    if dump.format == "npy" and (dump.values.dtype, tensor.dtype) == (UINT8, INT8) and not real:
+        raise ValueError(
+            f"{path} holds uint8, but the input is int8; subtract 128 if these are pixels, or pass "
+            "--real if they are real values"
+        )
     kind = dump.values.dtype if dump.format == "npy" else values.dtype
     batch = f", a batch of {len(values)}" if values.shape != tensor.shape else ""
     read = f"Read {path} {dump.note}: {kind} of shape {values.shape}{batch}"

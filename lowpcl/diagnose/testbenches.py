@@ -49,7 +49,7 @@ def _layers(subjects: Iterable[Subject]) -> list[dict[str, int]]:
         return layers
     raise ValueError(
         "the testbenches run int8 dense layers and NHWC convolutions that round by 'double' or "
-        "'single', and there is none; use like='tflite-micro', or leave the testbench out"
+        "'single', as tflite-micro's do, and there is none; leave the testbench out"
     )
 
 

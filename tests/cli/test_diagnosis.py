@@ -301,3 +301,11 @@ def test_a_pipe_and_no_opencl_driver(command, tmp_path, monkeypatch):
     line = f"-m lowpcl identify /dev/stdin --acc acc.txt {SCALES}"
     printed = subprocess.check_output([sys.executable, *line.split()], input=b"1 3 -2 -1")
     assert b"Rounding single fits all 4 values." in printed
+
+
+def test_dark_pixels_are_not_taken_for_int8(command):
+    np.save("dark.npy", np.uint8([[5]]))
+    assert "holds uint8, but the input is int8" in command(
+        "run 'my model.tflite' --input dark.npy", 2
+    )
+    assert "real values" in command("run 'my model.tflite' --input dark.npy --real")

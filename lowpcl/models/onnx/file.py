@@ -15,7 +15,7 @@ from ...core.checks import Array, DType
 from ...core.tensors import TensorInfo
 from ..layers import check_shape
 
-_DAMAGED = "it is truncated, damaged or no ONNX model; copy or export it again"
+_DAMAGED = "it is truncated, damaged or no ONNX model; copy or export it again, or use load_tflite"
 _MOST_MADE = 2**22  # elements that a node may make out of smaller constants
 
 

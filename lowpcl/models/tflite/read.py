@@ -233,7 +233,10 @@ def load_tflite(path: PathLike, *, strict: bool = True, input_shapes: InputShape
     """
     with Path(path).open("rb") as file:
         if (head := file.read(8))[4:] != b"TFL3":
-            raise ValueError(f"{path} is not a .tflite model: it lacks the mark TFL3 at byte 4")
+            raise ValueError(
+                f"{path} is not a .tflite model: it lacks the mark TFL3 at byte 4; "
+                "load_onnx reads ONNX files"
+            )
         data = head + file.read()
     try:
         model = _Reader(File(data), 0, input_shapes).model()
