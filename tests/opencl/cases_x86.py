@@ -87,7 +87,7 @@ def run_between_dead_pages(isa):
             with lowpcl.launches() as record:
                 result = getattr(lowpcl, name)(*on_device, bias, **options)
             assert_same(result.values.get(), expected.values)
-            assert record[-1].kernel == name
+            assert record[-1].kernel == (name if x.shape[3] > 1 else "conv2d")
             seen |= set(record[-1].options)
     assert f"-DISA={isa.upper()}" in seen
     model = residual_network(7, 9, 5)
