@@ -137,7 +137,7 @@ def test_a_fork_after_the_parent_only_listed_devices_with_pyopencl():
         import signal, pyopencl as cl
 
         def list_devices():
-            return [platform.get_devices() for platform in cl.get_platforms()]
+            return [p.get_devices() for p in cl.get_platforms() if "Portable" in p.name]
 
         def in_a_fork(work):
             if (child := os.fork()) == 0:

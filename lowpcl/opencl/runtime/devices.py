@@ -12,7 +12,7 @@ from ..drivers.features import host_x86, is_pocl, is_pocl_cpu, is_simulator
 from ..drivers.pocl import basic_devices, hide_basic_device, name_the_processor, start_settings
 from ..drivers.pocl_cache import cache_folder
 from ..errors import DeviceError
-from .forks import check_process
+from .forks import blaming_a_fork, check_process
 
 _SOFTWARE_RENDERERS = ("llvmpipe", "softpipe", "Basic Render Driver")
 _lock = threading.RLock()
@@ -49,7 +49,8 @@ def devices() -> list[cl.Device]:
     """Every OpenCL device, best first: GPUs, then CPUs, then the Oclgrind simulator."""
     found = (device for listed in platforms().values() for device in listed)
     # A loader lists a driver twice if it finds it by two routes.
-    return sorted(dict.fromkeys(found), key=_rank, reverse=True)
+    with blaming_a_fork():
+        return sorted(dict.fromkeys(found), key=_rank, reverse=True)
 
 
 def describe(device: cl.Device) -> str:
@@ -106,7 +107,8 @@ def _context_on(device: cl.Device) -> cl.Context:
 @functools.cache
 def _queue_on(device: cl.Device) -> cl.CommandQueue:
     """One queue a device, so that coming back to a device finds its programs built."""
-    return cl.CommandQueue(_context_on(device))
+    with blaming_a_fork():
+        return cl.CommandQueue(_context_on(device))
 
 
 def in_main_thread() -> bool:

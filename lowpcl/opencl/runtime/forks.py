@@ -1,8 +1,10 @@
 """A driver's threads do not survive a fork, so a forked child would wait for them for ever."""
 
+import contextlib
 import os
 import sys
 import threading
+from collections.abc import Iterator
 from pathlib import Path
 
 import pyopencl as cl
@@ -12,6 +14,7 @@ from ..errors import DeviceError
 _PATIENCE = 5  # seconds, for what takes a living driver well under a millisecond
 _NO_PROCESS = -1
 _FORKED_WITHOUT_EXEC = 0x40  # among Linux's flags of a process
+_importing_process = os.getpid()
 _driver_process: int | None = None  # in which the drivers work
 
 
@@ -26,15 +29,34 @@ def check_process() -> None:
 
 
 def _was_forked() -> bool:
+    """Linux also knows of a fork that came before lowpcl was imported."""
+    if os.getpid() != _importing_process:
+        return True
     stat = Path("/proc/self/stat")
     if sys.platform != "linux" or not stat.exists():
         return False
     return bool(int(stat.read_bytes().rpartition(b")")[2].split()[6]) & _FORKED_WITHOUT_EXEC)
 
 
+def _give_up() -> None:
+    global _driver_process
+    _driver_process = _NO_PROCESS
+    check_process()
+
+
+@contextlib.contextmanager
+def blaming_a_fork() -> Iterator[None]:
+    """A GPU's driver does not hang after a fork, but fails with a code that says nothing of it."""
+    try:
+        yield
+    except cl.Error:
+        if _was_forked():
+            _give_up()
+        raise
+
+
 def check_driver_lives(context: cl.Context, device: cl.Device) -> None:
     """The parent may have started a CPU's driver without lowpcl. Only trying it shows that."""
-    global _driver_process
 
     def copy_a_byte() -> None:
         buffer = cl.Buffer(context, cl.mem_flags.READ_WRITE, 1)
@@ -45,5 +67,4 @@ def check_driver_lives(context: cl.Context, device: cl.Device) -> None:
         trial.start()
         trial.join(_PATIENCE)
         if trial.is_alive():
-            _driver_process = _NO_PROCESS
-            check_process()
+            _give_up()
