@@ -169,9 +169,11 @@ class Kernel:
                 with self._lock:
                     return self._enqueue(queue, run, buffers, wait_for)
             except cl.Error as error:
-                # With many threads, NVIDIA's driver has once lost an argument that was just set.
+                # With many threads, NVIDIA's driver can lose an argument that was just set.
                 if error.code == cl.status_code.INVALID_KERNEL_ARGS and not set_again:
-                    self._set_for, set_again = None, True
+                    with self._lock:
+                        self._instantiate()
+                    set_again = True
                     continue
                 if error.code not in _REFUSALS:
                     raise
