@@ -25,7 +25,8 @@ from .kernel_report import KernelReport
 
 _GUARD, _RUNS, _SECONDS_TO_COMPILE = 65536, 5, 60
 _TOO_SLOW = "stopped, as it did not finish in {:g} s; look for a loop that never ends"
-_FROM_SOURCE = {"PYOPENCL_NO_CACHE": "1"}  # a cached binary may not know its parameters
+# A cached binary may not know its parameters, and comes without the compiler's warnings.
+_FROM_SOURCE = {"PYOPENCL_NO_CACHE": "1", "CUDA_CACHE_DISABLE": "1"}
 _BEYOND_PLAIN_INTEGERS = r"(char|short|int|long|vload)\d|float|double|half"
 _simulator_lock = threading.Lock()
 _Sizes = int | tuple[int, ...]
