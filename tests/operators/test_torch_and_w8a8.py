@@ -212,11 +212,21 @@ def test_convolutions_saturate_as_in_onnxruntime(rng, dtype, depth, groups, outp
         results[like] = getattr(reference, name)(x, w, to=to, padding=1, like=like)
         assert_same(getattr(lowpcl, name)(x, w, to=to, padding=1, like=like), results[like])
     assert np.array_equal(*(y.values for y in results.values())) == (outputs == groups)
-    planar = [array.transpose(0, 3, 1, 2) for array in (x.values, filters)]
-    ends = [(np.float32(p.scale), np.array(p.zero_point, dtype)) for p in (x.params, to)]
-    inputs = (planar[0], *ends[0], planar[1], scales, np.int8(0), *ends[1])
-    live = live_onnx("QLinearConv", *inputs, group=groups, pads=[1] * 4)
-    assert_same(results[this_processor()].values, live.transpose(0, 2, 3, 1))
+
+    def live(dtype, offset):
+        ends = [
+            (np.float32(p.scale), np.array(p.zero_point + offset, dtype)) for p in (x.params, to)
+        ]
+        image = (x.values.astype(int) + offset).astype(dtype)
+        image, weights = (array.transpose(0, 3, 1, 2) for array in (image, filters))
+        inputs = (image, *ends[0], weights, scales, np.int8(0), *ends[1])
+        y = live_onnx("QLinearConv", *inputs, group=groups, pads=[1] * 4)
+        return (y.transpose(0, 2, 3, 1).astype(int) - offset).astype(to.dtype)
+
+    # A direct call is like a QDQ file, whose int8 activations the runtime makes unsigned.
+    assert_same(results[this_processor()].values, live("uint8", 128 * (dtype == "int8")))
+    if dtype == "int8":  # left signed, as in a QOperator file, they saturate on no processor
+        assert_same(results["onnxruntime"].values, live("int8", 0))
 
 
 @pytest.mark.parametrize("like", ["torch-fbgemm", "torch-onednn"])
