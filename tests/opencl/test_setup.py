@@ -6,6 +6,7 @@ import subprocess
 import sys
 import textwrap
 from pathlib import Path
+from unittest.mock import Mock
 
 import children
 import pyopencl as cl
@@ -204,6 +205,14 @@ def test_python_started_in_a_clone_after_a_plain_install():
 )
 def test_only_a_misjudged_processor_is_renamed(guess, sets, expected):
     assert pocl._better_name(guess, sets) == expected
+
+
+@pytest.mark.parametrize("name", ["znver3", "skylake-avx512"])
+def test_the_whole_name_of_the_processor_is_read(monkeypatch, name):
+    guesses, device = [], Mock(version=f"PoCL HSTR: pthread-x86_64-unknown-linux-gnu-{name}")
+    device.platform.version = pocl._WHEEL
+    monkeypatch.setattr(pocl, "_better_name", lambda guess, _: guesses.append(guess))
+    assert pocl.name_the_processor(device) and guesses == [name]
 
 
 MISJUDGED = "from lowpcl.opencl.drivers import pocl; pocl._better_name = lambda *_: 'new'\n"

@@ -109,7 +109,7 @@ def name_the_processor(device: cl.Device) -> bool:
     No option or variable overrides the name, so it is replaced in the driver's memory. Call this
     as soon as a device is seen: PoCL keeps the code generator that it made for its first kernel.
     """
-    guess = device.version.rpartition("-")[2]
+    guess = device.version.rpartition("-linux-gnu-")[2]  # such as "skylake-avx512"
     if device.platform.version != _WHEEL or not (name := _better_name(guess, host_x86())):
         return True
     if ctypes.string_at(_stored_name(device)) == guess.encode():  # a copy may be renamed already
