@@ -13,7 +13,10 @@ from course import NOTEBOOKS, code_cells
 from lowpcl.viz.network import Grid
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="there is no chromium on PATH")
+pytestmark = [
+    pytest.mark.sweep,
+    pytest.mark.skipif(not CHROMIUM, reason="there is no chromium on PATH"),
+]
 PATIENCE = 180  # seconds; a busy machine is slow to start a server, a browser and a kernel
 
 

@@ -24,6 +24,7 @@ def drive_to_extremes(widget):
         assert any(pictures[c] != pictures[(*c[:i], 0, *c[i + 1 :])] for c in pictures), name
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("number", WITH_WIDGETS)
 def test_widgets(number, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)

@@ -16,6 +16,7 @@ from support import (
 from lowpcl.opencl.products.dispatch import strategy_names
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("folder", declared_kernels())
 def test_portable_kernels(folder):
     require_oclgrind()

@@ -20,6 +20,7 @@ def _oclgrind():
     require_oclgrind()
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("gpu", [False, True], ids=["as a CPU", "as a GPU"])
 @pytest.mark.parametrize("folder", declared_kernels())
 def test_no_stray_access_race_or_uninitialised_read(folder, gpu):
