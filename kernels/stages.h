@@ -4,7 +4,8 @@
 //   ROUNDING  NO_STAGE, or a rule: DOUBLE, DOUBLE_SATURATING, DOUBLE_UP, SINGLE (FixedPoint);
 //             FLOAT32, ACL, FLOAT64 (FloatScale); FLOOR, NEAREST (IntegerScale);
 //             BIAS_FIRST, BIAS_LAST, REAL_RESULT, REAL_ROWS_FIRST (FloatBias; the last two give the
-//             bits of a float as an int)
+//             bits of a float as an int); or COMPOSED, for which see composed_roundings.h
+//   HOLD      optional: HOLD_WRAP or HOLD_SATURATE, for an accumulator of fewer than 32 bits
 #include "floats.h"
 #include "leftovers.h"
 
@@ -20,9 +21,17 @@
 #define NEAREST 10
 #define BIAS_FIRST 11
 #define BIAS_LAST 12
-#define REAL_RESULT 13
-#define REAL_ROWS_FIRST 14
+#define COMPOSED 13
+#define REAL_RESULT 14
+#define REAL_ROWS_FIRST 15
 #define GIVES_REALS (ROUNDING >= REAL_RESULT)
+
+#define HOLD_ALL 0
+#define HOLD_WRAP 1
+#define HOLD_SATURATE 2
+#ifndef HOLD
+#define HOLD HOLD_ALL
+#endif
 
 #ifndef OUT_TYPE
 #error "build with -DOUT_TYPE=<uchar, char, short or int>"
@@ -39,25 +48,40 @@
 typedef struct {
     VEC(int) multiplier, shift;
 } Scale;
+#define WORD_AS_LONG(word) CONVERT(ulong, AS(uint, word))
+#define FLOAT64_MULTIPLIER(scale) \
+    AS(double, (WORD_AS_LONG((scale).shift) << 32) | WORD_AS_LONG((scale).multiplier))
 
 typedef struct {
     int offset;    // the zero point, or IntegerScale's offset
     int min, max;  // within OUT_TYPE
+    int spare_bits;  // 32 less the accumulator's width
     float before, after;  // FloatBias only
 } Output;
 
-#if ROUNDING == FLOAT32 || ROUNDING == ACL || ROUNDING == FLOAT64
 // Adds a zero point to whole numbers. Past 2^33 the sum saturates anyway, and long holds the rest.
 #define SATURATE(type, whole, zero_point, output)                                          \
     CONVERT(int, bound_long(CONVERT(long, clamp(whole, (type)-0x1p33f, (type)0x1p33f)) +   \
                             (long)(zero_point), (output).min, (output).max))
+
+#if ROUNDING == COMPOSED
+#include "composed_roundings.h"
 #endif
+
+INLINE VEC(int) held(VEC(int) acc, int spare_bits) {
+    if (HOLD == HOLD_WRAP) return wrapping_shift_left(acc, SPLAT(int, spare_bits)) >> spare_bits;
+    if (HOLD == HOLD_SATURATE) return bound_int(acc, INT_MIN >> spare_bits, INT_MAX >> spare_bits);
+    return acc;
+}
 
 INLINE VEC(int) apply_stage(VEC(int) acc, Scale scale, Output output) {
     const VEC(int) m = scale.multiplier, shift = scale.shift, offset = SPLAT(int, output.offset);
+    acc = held(acc, output.spare_bits);
 
 #if ROUNDING == NO_STAGE
     return acc;
+#elif ROUNDING == COMPOSED
+    return composed_stage(acc, scale, output);
 
 // Rounding keeps order, and up to 16 bits the bounds are exact floats. So a narrow output may be
 // clamped first, which keeps it in the range of the quick conversions.
@@ -70,8 +94,8 @@ INLINE VEC(int) apply_stage(VEC(int) acc, Scale scale, Output output) {
     if (sizeof(OUT_TYPE) == 4) return SATURATE(float, round(y), 0, output);
     return nearest_away(bound_float(y, output.min, output.max));
 #elif ROUNDING == FLOAT64
-    const VEC(ulong) bits = CONVERT(ulong, AS(uint, shift)) << 32 | CONVERT(ulong, AS(uint, m));
-    return SATURATE(double, round(CONVERT(double, acc) * AS(double, bits)), output.offset, output);
+    const VEC(double) y = CONVERT(double, acc) * FLOAT64_MULTIPLIER(scale);
+    return SATURATE(double, round(y), output.offset, output);
 #elif ROUNDING == BIAS_FIRST
     const VEC(float) y = fma(AS(float, shift), SPLAT(float, output.before), CONVERT(float, acc)) * AS(float, m);
     return nearest_even(bound_float(y, output.min - output.offset, output.max - output.offset)) + offset;

@@ -4,8 +4,8 @@ import re
 
 from IPython.display import display
 
-from lowpcl.viz.exercises import NotYet, Unsolved, require
-from lowpcl.viz.workbench import Misfit, try_kernel
+from lowpcl.tools.course.exercises import NotYet, Unsolved, require
+from lowpcl.tools.course.workbench import Misfit, try_kernel
 
 SECONDS = 10
 

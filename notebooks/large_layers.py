@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from lowpcl.core.checks import Array
-from lowpcl.viz.parameters import ParameterError
+from lowpcl.tools.course.parameters import ParameterError
 
 _COMMON_TOKENS = 1000, 5000  # in the usual vocabularies these are ordinary words
 

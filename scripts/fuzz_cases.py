@@ -20,7 +20,7 @@ from lowpcl.core.blocks import VECTOR_SIZES
 from lowpcl.core.products import BLOCKED_STRATEGIES, COMPARISONS
 from lowpcl.core.stages import ROUNDINGS
 from lowpcl.opencl.products.dispatch import strategy_names
-from lowpcl.operators.acl import FUNCTIONS
+from lowpcl.tools.networks.operators.elementwise.acl import FUNCTIONS
 
 BYTES = ("uint8", "int8")
 QUANTIZED = (*BYTES, "int16")

@@ -11,13 +11,13 @@ import functools
 import math
 
 import lowpcl
-from lowpcl.bench import architectures, workloads
-from lowpcl.bench.models import checker, random_batch
-from lowpcl.bench.results import timing_cells
-from lowpcl.bench.timing import Contender, race
 from lowpcl.core.tables import Table
 from lowpcl.opencl.runtime.devices import default_queue, describe
 from lowpcl.opencl.runtime.targets import target_of
+from lowpcl.tools.bench import architectures, workloads
+from lowpcl.tools.bench.models import checker, random_batch
+from lowpcl.tools.bench.results import timing_cells
+from lowpcl.tools.bench.timing import Contender, race
 
 HUGE = (46_400, 46_400, 256)  # more than 2^31 outputs
 NETWORKS = {

@@ -1,45 +1,56 @@
-"""Write the presets' rules into docs/runtimes.md: python scripts/rules_table.py"""
+"""Write a table for each preset's file into docs/runtimes.md: python scripts/rules_table.py"""
 
 import re
 from collections import defaultdict
 from pathlib import Path
 
-from lowpcl import PRESETS, Rule
+from lowpcl import PRESETS, Preset, Rule
 from lowpcl.core.files import write_file
-from lowpcl.core.presets import CHOICES
 
 MANUAL = Path(__file__).parents[1] / "docs/runtimes.md"
-HEADER = "| Operator | Rules, and who follows each |\n| --- | --- |\n"
+START, END = "<!-- made by scripts/rules_table.py -->\n", "<!-- end of the tables -->\n"
 
 
 def describe(rule: Rule) -> str:
-    text = f"`{rule.rounding}`" + f" ({rule.multiplier})" * (rule.multiplier != "float64")
-    text += f", `{rule.leftover}` after groups of {rule.group}" * bool(rule.leftover)
-    return text + ", **warns**" * bool(rule.inexact)
+    words = {"fallback": "left to the fallback", "none": "refused"}
+    parts = [words.get(rule.rounding, f"`{rule.rounding}`")]
+    if rule.multiplier != "float64":
+        parts.append(f"multiplier `{rule.multiplier}`")
+    if rule.leftover:
+        parts.append(f"`{rule.leftover}` after groups of {rule.group}")
+    if rule.bounds != "away":
+        parts.append(f"bounds `{rule.bounds}`")
+    if rule.saturates:
+        parts.append("pairs of products saturate")
+    if rule.types:
+        parts.append(f"for {' and '.join(rule.types)}")
+    if rule.ratios:
+        parts.append(f"for ratios from {rule.ratios[0]:.3g} to {rule.ratios[1]:.3g}")
+    if rule.inexact:
+        parts.append("close")
+    if rule.defect:
+        parts.append(f"a defect: {rule.defect}")
+    return "; ".join(parts)
 
 
-def cell(operator: str) -> str:
-    followers = defaultdict(list)
-    for preset in PRESETS.values():
-        for key, rule in preset.rules.items():
-            name, slash, case = key.partition("/")
-            if name == operator:
-                followers[describe(rule)].append(preset.name + slash + case)
-    return "<br>".join(f"{rule}: {', '.join(names)}" for rule, names in followers.items())
-
-
-def table() -> str:
-    """Operators that have the same rules share a row."""
+def section(preset: Preset) -> str:
+    """Operators that have the same rule share a row."""
     rows = defaultdict(list)
-    for operator in sorted(CHOICES):
-        rows[cell(operator)].append(f"`{operator}`")
-    return HEADER + "".join(f"| {', '.join(names)} | {rules} |\n" for rules, names in rows.items())
+    for key, rule in preset.rules.items():
+        rows[describe(rule)].append(f"`{key}`")
+    text = f"### `{preset.name}`\n\n{preset.runtime}. It was checked against {preset.version} "
+    text += f"({preset.processor}): {preset.evidence}."
+    if preset.fallback:
+        text += f" Its fallback is `{preset.fallback}`."
+    text += "\n\n| Operators | Rule |\n| --- | --- |\n"
+    return text + "".join(f"| {', '.join(keys)} | {rule} |\n" for rule, keys in rows.items())
 
 
 def updated(text: str) -> str:
-    text, found = re.subn(re.escape(HEADER) + r"(\|.*\n)*", lambda match: table(), text)
+    tables = "\n".join([START, *map(section, PRESETS.values()), END])
+    text, found = re.subn(f"{START}.*{END}", lambda match: tables, text, flags=re.DOTALL)
     if found != 1:
-        raise ValueError(f"{MANUAL} must have one table that starts with\n{HEADER}")
+        raise ValueError(f"{MANUAL} must have the lines\n{START}{END}")
     return text
 
 

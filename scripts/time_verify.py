@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 import lowpcl
-from lowpcl.diagnose.samples import seeded
+from lowpcl.tools.diagnose.reading.samples import seeded
 
 
 def write_log(path, model, spoiled_layer, per_line):

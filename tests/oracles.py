@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import lowpcl
-from lowpcl.models.tflite.write import to_bytes
+from lowpcl.tools.networks.tflite.write import to_bytes
 
 TFLITE_LIKES = ("tflite-micro", "litert-reference", "litert-optimized", "xnnpack")
 

@@ -13,8 +13,8 @@ import lowpcl
 from lowpcl.core.stages import ROUNDINGS
 from lowpcl.core.values import broadcastable
 from lowpcl.opencl.runtime.devices import default_queue
-from lowpcl.opencl.runtime.oclgrind import has_oclgrind
 from lowpcl.opencl.runtime.targets import target_of
+from lowpcl.tools.course.oclgrind import has_oclgrind
 
 
 def data_path(name):

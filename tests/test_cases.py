@@ -11,7 +11,7 @@ import pytest
 import lowpcl
 from lowpcl import PRESETS, Model, Preset, QArray, QParams, Rule, identify, identify_layer
 from lowpcl.core.scaling import make_stage
-from lowpcl.models.tflite.write import to_bytes
+from lowpcl.tools.networks.tflite.write import to_bytes
 
 RULES = ("double", "double_up", "single", "float64", "float32")
 DOUBLES = {"double", "double_saturating", "double_up"}

@@ -3,6 +3,10 @@
 import ast
 import inspect
 import re
+import subprocess
+import sys
+import textwrap
+from collections import Counter
 from pathlib import Path
 
 import children
@@ -10,21 +14,20 @@ import pytest
 
 import lowpcl
 from lowpcl import reference, viz
-from lowpcl.cli import main
+from lowpcl.tools.cli import main
 
 ROOT, PACKAGE = Path(__file__).parents[1], Path(lowpcl.__file__).parent
-# A package may import itself and those on earlier lines.
+# A package may import itself and those on earlier lines. The first three lines are the library.
 LEVELS = [
     "core",
-    "operators",
+    "presets",
     "reference opencl",
-    "models style",
-    "diagnose",
-    "bench",
-    "viz",
-    "cli",
+    "viz tools.networks",
+    "tools.diagnose",
+    "tools.bench",
+    "tools.course",
+    "tools.cli",
 ]
-FACADES = {"__init__.py", "__main__.py", "reference/__init__.py"}
 
 
 def described(name, thing):
@@ -88,36 +91,89 @@ def test_every_public_name_is_documented():
     )
     for module in (lowpcl, reference, viz):
         for name in module.__all__:
-            assert name == "PRESETS" or getattr(module, name).__doc__, name
-            assert re.search(rf"`(\w+\.)?{name}\b", manual), name
+            assert getattr(module, name).__doc__, name
+            is_hook = name == "load_ipython_extension"  # %load_ext calls it
+            assert is_hook or re.search(rf"`(\w+\.)?{name}\b", manual), name
+
+
+def package_of(module):
+    """Such as "core" or "tools.cli". An outside module is its own package."""
+    first, *rest = module.split(".")
+    if first != "lowpcl" or not rest:
+        return first
+    return ".".join(rest[:2]) if rest[0] == "tools" else rest[0]
+
+
+def module_of(path):
+    return ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts)
 
 
 def imports_of(path):
-    """The packages of lowpcl that a file imports, and the outside ones."""
+    """The dotted names that a file imports."""
     package = path.relative_to(PACKAGE.parent).parent.parts
     for node in ast.walk(ast.parse(path.read_text("utf-8"))):
         if isinstance(node, ast.Import | ast.ImportFrom):
             level, module = getattr(node, "level", 0), getattr(node, "module", None)
             base = [*package[: len(package) + 1 - level]] if level else []
             for alias in node.names:
-                parts = [*base, *(module.split(".") if module else []), *alias.name.split(".")]
-                yield parts[1] if parts[0] == "lowpcl" and len(parts) > 1 else parts[0]
+                yield ".".join(filter(None, [*base, module, alias.name]))
+
+
+def source_files():
+    data = {"kernels", "notebooks"}  # inside the package, in a wheel
+    return [p for p in PACKAGE.rglob("*.py") if not data & set(p.relative_to(PACKAGE).parts)]
 
 
 def test_imports_run_one_way():
     level = {name: number for number, names in enumerate(LEVELS) for name in names.split()}
-    files = {
-        path.relative_to(PACKAGE).as_posix(): set(imports_of(path))
-        for path in PACKAGE.rglob("*.py")
-        if not {"kernels", "notebooks"} & set(path.relative_to(PACKAGE).parts)  # data, in a wheel
+    imports = {module_of(p): set(map(package_of, imports_of(p))) for p in source_files()}
+    assert {"core", "opencl", "numpy"} <= imports["lowpcl.tools.bench.workloads"]
+    for module, imported in imports.items():
+        if (own := package_of(module)) in level:
+            assert all(level[other] < level[own] for other in imported & level.keys() - {own}), (
+                module
+            )
+            assert not imported & {"lowpcl", *lowpcl.__all__} - {"reference", "viz"}, module
+        if own in ("core", "presets", "reference"):
+            assert not imported & {"opencl", "pyopencl"}, module
+
+
+def test_no_two_files_import_each_other():
+    modules = {module_of(path): set(imports_of(path)) for path in source_files()}
+    pairs = {
+        (module, other)
+        for module, names in modules.items()
+        for name in names
+        for other in {name, name.rpartition(".")[0]} & modules.keys()
     }
-    assert {"core", "opencl", "numpy"} <= files["bench/workloads.py"]
-    for file in files.keys() - FACADES:
-        own, imported = file.partition("/")[0].removesuffix(".py"), files[file]
-        assert all(level[other] < level[own] for other in imported & level.keys() - {own}), file
-        assert not imported & {"lowpcl", *lowpcl.__all__} - {"reference"}, file
-        if own in ("core", "operators", "reference", "diagnose"):
-            assert not imported & {"opencl", "pyopencl"}, file
+    assert ("lowpcl.core.values", "lowpcl.core.checks") in pairs
+    assert not {(a, b) for a, b in pairs if (b, a) in pairs}
+
+
+def test_no_class_name_is_defined_twice():
+    names = Counter(
+        node.name
+        for path in source_files()
+        for node in ast.parse(path.read_text("utf-8")).body
+        if isinstance(node, ast.ClassDef)
+    )
+    assert [name for name, count in names.items() if count > 1] == ["Runner"]  # one in each facade
+
+
+def test_a_product_on_the_reference_imports_numpy_and_nothing_heavier():
+    code = """
+        import sys
+        before = set(sys.modules)
+        import lowpcl.reference, numpy
+        stage = lowpcl.output_stage(1.0, 0.25, lowpcl.QParams(1.0), like="xnnpack")
+        assert lowpcl.reference.matmul(numpy.int8([[1]]), numpy.int8([[10]]), stage=stage) == 2
+        assert "run" in dir(lowpcl) and "run" in dir(lowpcl.reference)
+        print(*set(sys.modules) - before)
+    """
+    loaded = subprocess.check_output([sys.executable, "-c", textwrap.dedent(code)], text=True)
+    packages = set(map(package_of, loaded.split())) - sys.stdlib_module_names
+    packages -= {name for name in packages if name.startswith(("_", "tomli"))}
+    assert packages == {"numpy", "lowpcl", "core", "presets", "reference"}
 
 
 def test_importing_opens_no_device_and_draws_nothing():

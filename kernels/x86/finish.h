@@ -34,7 +34,7 @@ typedef uint Half __attribute__((ext_vector_type(LANES / 2), aligned(1), may_ali
 #define FIXED_POINT (TIES_GO_AWAY || ROUNDING == DOUBLE_UP || ROUNDING == SINGLE)
 
 INLINE bool has_short_way(Scale scale) {
-    if (sizeof(OUT_TYPE) > 1 || !(FIXED_POINT || ROUNDING == FLOAT32)) return false;
+    if (HOLD != HOLD_ALL || sizeof(OUT_TYPE) > 1 || !(FIXED_POINT || ROUNDING == FLOAT32)) return false;
     const VEC(int) fails = FIXED_POINT ? scale.shift < 1 && scale.multiplier != 0 : AS(float, scale.multiplier) >= 0.5f;
     return __builtin_reduce_max(AS(uint, fails)) == 0;
 }

@@ -6,6 +6,7 @@ import numpy as np
 
 from . import checks
 from .checks import INT32_MAX, INT32_MIN, Array
+from .ties import divide, to_whole
 
 
 def wrap(x: Array) -> Array:
@@ -14,10 +15,8 @@ def wrap(x: Array) -> Array:
 
 
 def round_away(x: Array | np.floating[Any]) -> Array:
-    """The nearest whole number, with ties away from zero. Adding 0.5 first would round twice."""
-    whole = np.trunc(x)
-    with np.errstate(invalid="ignore"):  # an infinity has no fraction, and stays as it is
-        return np.asarray(whole + np.sign(x) * (np.abs(x - whole) >= 0.5))
+    """The nearest whole number, with ties away from zero."""
+    return to_whole(np.asarray(x), "away")
 
 
 def fma(x: Any, y: Any, z: Any) -> Array:
@@ -37,17 +36,17 @@ def fma(x: Any, y: Any, z: Any) -> Array:
 
 def high_mul(a: Array, b: Any) -> Array:
     """a * b / 2**31, with ties toward plus infinity."""
-    return np.asarray(np.minimum((a * b + 2**30) >> 31, INT32_MAX))
+    return np.asarray(np.minimum(divide(a * b, 31, "up"), INT32_MAX))
 
 
 def rounding_shift(x: Array, exponent: Array | int) -> Array:
     """x / 2**exponent, with ties away from zero."""
-    return np.asarray(np.sign(x) * ((np.abs(x) + ((1 << exponent) >> 1)) >> exponent))
+    return divide(x, exponent, "away")
 
 
 def shift_ties_up(x: Array, exponent: Array | int) -> Array:
     """x / 2**exponent, with ties toward plus infinity."""
-    return np.asarray((x + ((1 << exponent) >> 1)) >> exponent)
+    return divide(x, exponent, "up")
 
 
 def _int64(name: str, x: Any, low: int = INT32_MIN, high: int = INT32_MAX) -> Array:

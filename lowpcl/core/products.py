@@ -19,7 +19,8 @@ from .checks import (
     Tensor,
 )
 from .stages import Stage, check_stage
-from .values import QArray, as_operand, zero_points_along
+from .tensors import zero_points_along
+from .values import QArray, as_operand
 
 BLOCKED_STRATEGIES = ("native", "reshaped_only_rhs", "reshaped")
 TUNED_STRATEGIES = ("wgmma", "mma", "few_rows", "tiled", "amx", "vnni", "avx512", "avx2", "dotprod")

@@ -9,7 +9,15 @@ from . import checks
 from .checks import FLOAT32, Array
 from .fixed_point import shift_ties_up
 from .operands import nearest
-from .stages import ROUNDINGS, FixedPoint, FloatScale, Stage, quantize_multiplier
+from .stages import (
+    RECIPES,
+    ROUNDINGS,
+    FixedPoint,
+    FloatScale,
+    FunctionScale,
+    RoundingFunction,
+    quantize_multiplier,
+)
 from .values import QParams
 
 # The ways to form a_scale * b_scale / out_scale from three float32 arrays.
@@ -18,8 +26,13 @@ MULTIPLIER_FORMS: dict[str, Callable[[Array, Array, Array], Array]] = {
     "float32": lambda a, b, out: a * b / out,
     "float32_product": lambda a, b, out: (a * b).astype(float) / out.astype(float),
 }
-# The roundings that a real multiplier is enough to define.
-SCALING_ROUNDINGS = tuple(r for r, kind in ROUNDINGS.items() if kind in (FixedPoint, FloatScale))
+# The float64 form, rounded to fit a signed integer of so many bits.
+MULTIPLIER_WIDTHS = {f"{bits}_bits": bits for bits in range(2, 33)}
+# The roundings that a real multiplier is enough to define, and the usual ones among them.
+REAL_ROUNDINGS = tuple(
+    r for r, recipe in RECIPES.items() if recipe.kind in (FixedPoint, FloatScale)
+)
+SCALING_ROUNDINGS = tuple(r for r in REAL_ROUNDINGS if r in ROUNDINGS)
 BOUND_ROUNDINGS = ("away", "even", "even_sum")
 ACTIVATIONS = {"relu": (0, np.inf), "relu6": (0, 6), "relu_n1_to_1": (-1, 1)}
 
@@ -29,28 +42,38 @@ def check_activation(activation: str | None) -> None:
 
 
 def real_multiplier(a_scale: Any, b_scale: Any, out_scale: Any, form: str) -> Array:
-    """a_scale * b_scale / out_scale as float64, formed in one of the MULTIPLIER_FORMS."""
+    """a_scale * b_scale / out_scale as float64, formed in one of the MULTIPLIER_FORMS or WIDTHS."""
+    if bits := MULTIPLIER_WIDTHS.get(form):
+        exact = real_multiplier(a_scale, b_scale, out_scale, "float64")
+        multiplier, shift = short_multiplier(exact, bits)
+        return np.asarray(multiplier * 2.0 ** (1 - bits - shift))
     scales = [np.asarray(scale, FLOAT32) for scale in (a_scale, b_scale, out_scale)]
     with np.errstate(over="ignore"):  # the stages refuse an infinite multiplier
         return np.asarray(MULTIPLIER_FORMS[form](*scales), np.float64)
 
 
-def short_multiplier(real: Array) -> tuple[Array, Array]:
-    """As quantize_multiplier, with 16 bits: real is about multiplier * 2**(-15 - shift)."""
+def short_multiplier(real: Array, bits: int = 16) -> tuple[Array, Array]:
+    """As quantize_multiplier, in fewer bits: real is about multiplier * 2**(1 - bits - shift)."""
     multiplier, shift = (np.asarray(part, np.int64) for part in quantize_multiplier(real))
-    return np.minimum(shift_ties_up(multiplier, 16), 2**15 - 1), shift
+    return np.minimum(shift_ties_up(multiplier, 32 - bits), 2 ** (bits - 1) - 1), shift
 
 
 def make_stage(
-    real: Any, rounding: str, to: QParams, low: int | None = None, high: int | None = None
-) -> Stage:
-    """The stage that scales by `real` under one of the SCALING_ROUNDINGS."""
+    real: Any,
+    rounding: str | RoundingFunction,
+    to: QParams,
+    low: int | None = None,
+    high: int | None = None,
+) -> FixedPoint | FloatScale:
+    """The stage that scales by `real` under one of the REAL_ROUNDINGS, or a function."""
     if np.max(real, initial=0) >= 2**30:
         raise ValueError(
             f"the scales give a multiplier of {np.max(real):g}; keep it below 2**30, "
             f"with an output scale above {to.scale}"
         )
-    if ROUNDINGS[rounding] is FloatScale:
+    if callable(rounding):
+        return FunctionScale(real, to.zero_point, to.dtype, low, high, "function", rounding)
+    if RECIPES[rounding].kind is FloatScale:
         return FloatScale(real, to.zero_point, to.dtype, low, high, rounding)
     multiplier, shift = quantize_multiplier(real)
     return FixedPoint(multiplier, shift, to.zero_point, to.dtype, low, high, rounding)

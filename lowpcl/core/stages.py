@@ -5,15 +5,21 @@ A stage scales the accumulator by its rounding rule, then clamps the result to `
 goes right. rounding.py, beside this file, defines each rule.
 """
 
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, TypeAlias
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from . import checks
 from .checks import FLOAT32, INT32, INT32_MAX, LIMITS, QUANTIZED_TYPES, Array
 from .tables import Table
+from .ties import WAYS
 from .values import Frozen
+
+OVERFLOWS = ("wrap", "saturate")
+# From accumulators and real multipliers to steps of the result's scale.
+RoundingFunction: TypeAlias = Callable[[Array, Array], Array]
 
 
 def quantize_multiplier(real: Any) -> tuple[Any, Any]:
@@ -39,16 +45,25 @@ def quantize_multiplier(real: Any) -> tuple[Any, Any]:
 
 
 class _Stage(Frozen):
-    _roundings: ClassVar[tuple[str, ...]]
     multiplier: Any
     dtype: Any
     min: int | None
     max: int | None
     rounding: str
+    accumulator: int = 32
+    overflow: str = "wrap"
+
+    @property
+    def holds(self) -> bool:
+        """Whether it first holds the accumulator to other limits than int32 does by wrapping."""
+        return (self.accumulator, self.overflow) != (32, "wrap")
 
     def _check_output(self, zero_point: Any = 0) -> int:
         """Check the fields that all stages share, and return the zero point as an int."""
-        checks.check_choice("rounding", self.rounding, self._roundings)
+        own = [name for name, recipe in RECIPES.items() if recipe.kind is type(self)]
+        checks.check_choice("rounding", self.rounding, own)
+        checks.check_choice("overflow", self.overflow, OVERFLOWS)
+        checks.as_integer("accumulator", self.accumulator, 2, 64)
         self._set(dtype=checks.as_dtype("dtype", self.dtype, (*QUANTIZED_TYPES, INT32)))
         limits = LIMITS[self.dtype]
         for name in ("min", "max"):
@@ -74,7 +89,8 @@ class _Stage(Frozen):
         columns = {"multiplier": np.atleast_1d(self.multiplier)}
         if not isinstance(self, FloatScale):
             multiplier, shift = np.broadcast_arrays(columns["multiplier"], this.shift)
-            real = multiplier * 2.0 ** -(shift + 31 * isinstance(self, FixedPoint))
+            fraction_bits = 31 if isinstance(self, FixedPoint) else 0
+            real = multiplier * 2.0 ** -(shift + fraction_bits)
             columns = {"multiplier": multiplier, "shift": shift}
             columns["scales by"] = np.array([f"{factor:.6g}" for factor in real])
         rows = [(i, *row) for i, row in enumerate(zip(*columns.values(), strict=True))]
@@ -93,13 +109,13 @@ class FixedPoint(_Stage):
     """Scale by multiplier * 2**(-31 - shift) in integer arithmetic, then add the zero point.
 
     0 <= multiplier < 2**31 and -31 <= shift <= 31 (from -30 under "single"). `rounding` is
-    "double", "double_saturating", "double_up" or "single".
+    "double", "double_saturating", "double_up", "single" or a variant of these. The accumulator is
+    first held to `accumulator` bits, in which `overflow` makes it "wrap" or "saturate".
 
     >>> FixedPoint(*quantize_multiplier(0.25), zero_point=3).shift
     1
     """
 
-    _roundings: ClassVar = ("double", "double_saturating", "double_up", "single")
     multiplier: Any
     shift: Any
     zero_point: int = 0
@@ -107,31 +123,38 @@ class FixedPoint(_Stage):
     min: int | None = None
     max: int | None = None
     rounding: str = "double"
+    _: KW_ONLY
+    accumulator: int = 32
+    overflow: str = "wrap"
 
     def __post_init__(self) -> None:
         self._set(zero_point=self._check_output(self.zero_point))
-        self._check_integers(self.shift, -30 if self.rounding == "single" else -31)
+        is_single = RECIPES[self.rounding].product == "single"
+        self._check_integers(self.shift, -30 if is_single else -31)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class FloatScale(_Stage):
     """Scale by a real multiplier in floating point. Results saturate.
 
-    `rounding` is "float32", "float64" or "acl". The multiplier is rounded to float32, except
-    under "float64".
+    `rounding` is "float32", "float64", "acl" or a variant of these. The multiplier is rounded to
+    float32, except under "float64". `accumulator` and `overflow` are as in FixedPoint.
     """
 
-    _roundings: ClassVar[tuple[str, ...]] = ("float32", "float64", "acl")
     multiplier: Any
     zero_point: int = 0
     dtype: Any = "int8"
     min: int | None = None
     max: int | None = None
     rounding: str = "float32"
+    _: KW_ONLY
+    accumulator: int = 32
+    overflow: str = "wrap"
 
     def __post_init__(self) -> None:
         self._set(zero_point=self._check_output(self.zero_point))
-        precision = np.dtype(np.float64) if self.rounding == "float64" else FLOAT32
+        is_wide = RECIPES[self.rounding].product == "float64"
+        precision = np.dtype(np.float64) if is_wide else FLOAT32
         multiplier = checks.as_reals("multiplier", self.multiplier, precision)
         checks.require_all("multiplier", multiplier, multiplier >= 0, "it cannot be negative")
         self._set(multiplier=checks.scalar_or_vector("multiplier", multiplier))
@@ -145,7 +168,6 @@ class IntegerScale(_Stage):
     (gemmlowp).
     """
 
-    _roundings: ClassVar = ("floor", "nearest")
     multiplier: Any
     shift: Any
     offset: int = 0
@@ -166,13 +188,13 @@ class FloatBias(FloatScale):
 
     "bias_first"       even(fma(bias, before, acc) * multiplier) + zero_point
     "bias_last"        even((acc * before * multiplier + bias) * after + zero_point)
+    "real_bias"        even((acc * before * multiplier + bias) * after) + zero_point
     "real_result"      acc * multiplier * before + bias, as float32
     "real_rows_first"  acc * before * multiplier + bias, as float32
 
     `bias` has a value for each column. For a float32 result, `before` may have one for each row.
     """
 
-    _roundings: ClassVar = ("bias_first", "bias_last", "real_result", "real_rows_first")
     bias: Any = 0.0
     before: Any = 1.0
     after: Any = 1.0
@@ -183,10 +205,57 @@ class FloatBias(FloatScale):
             self._set(**{name: checks.scalar_or_vector(name, values)})
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class FunctionScale(FloatScale):
+    """The private stage of a rule whose rounding is a function. It runs in numpy alone."""
+
+    function: RoundingFunction = np.multiply
+
+
 Stage: TypeAlias = FixedPoint | FloatScale | IntegerScale
 STAGE_KINDS = (FixedPoint, FloatScale, IntegerScale)
 _PER_COLUMN = ("multiplier", "shift", "bias")
-ROUNDINGS = {rounding: kind for kind in STAGE_KINDS for rounding in kind._roundings}
+
+
+class Recipe(NamedTuple):
+    """A rounding: how the accumulator meets the multiplier, and the way of the last step."""
+
+    kind: type[Stage]
+    product: str
+    last_way: str
+
+
+_USUAL = {
+    "double": Recipe(FixedPoint, "double", "away"),
+    "double_saturating": Recipe(FixedPoint, "double_saturating", "away"),
+    "double_up": Recipe(FixedPoint, "double", "up"),
+    "single": Recipe(FixedPoint, "single", "up"),
+    "float32": Recipe(FloatScale, "float32", "even"),
+    "float64": Recipe(FloatScale, "float64", "away"),
+    "acl": Recipe(FloatScale, "acl", "away"),
+    "floor": Recipe(IntegerScale, "integer", "cut_down"),
+    "nearest": Recipe(IntegerScale, "integer", "away"),
+}
+ROUNDINGS = {name: recipe.kind for name, recipe in _USUAL.items()}
+_RARE = {
+    "double_floor": Recipe(FixedPoint, "double_floor", "away"),
+    "double_up_late": Recipe(FixedPoint, "double_late", "up"),
+    "shift_first": Recipe(FixedPoint, "shift_first", "up"),
+    "bias_first": Recipe(FloatBias, "bias_first", "even"),
+    "bias_last": Recipe(FloatBias, "bias_last", "even"),
+    "real_bias": Recipe(FloatBias, "real_bias", "even"),
+    "real_result": Recipe(FloatBias, "real_result", ""),
+    "real_rows_first": Recipe(FloatBias, "real_rows_first", ""),
+    "function": Recipe(FunctionScale, "float64", ""),
+}
+# A variant, such as "float32_away", takes another way in its last step.
+RECIPES = _USUAL | _RARE
+RECIPES |= {
+    f"{name}_{way}": RECIPES[name]._replace(last_way=way)
+    for name in ("double", "single", "float32", "float64", "acl", "real_bias")
+    for way in WAYS
+    if way != RECIPES[name].last_way
+}
 
 
 def bounds(stage: Stage) -> tuple[int, int]:

@@ -28,9 +28,9 @@ class TensorInfo:
             frozen = np.frombuffer(given.tobytes(), given.dtype).reshape(given.shape)
             object.__setattr__(self, "data", frozen)
 
-    def __setstate__(self, fields: dict[str, Any]) -> None:
-        self.__dict__.update(fields)
-        self.__post_init__()
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy is built anew, so that its data is read-only too."""
+        return TensorInfo, (self.name, self.shape, self.dtype, self.params, self.data, self.packed)
 
     @staticmethod
     def of(shape: Shape, kind: QParams | DType) -> "TensorInfo":
@@ -70,3 +70,16 @@ class TensorInfo:
 def plain(x: QArray | Tensor) -> Tensor:
     """The stored values, with no parameters."""
     return x.values if isinstance(x, QArray) else x
+
+
+def zero_points_along(name: str, q: QArray | TensorInfo, axis: int | None, what: str) -> Any:
+    """The zero point of `q`: an int, or a vector if it varies along `axis`, which is negative."""
+    assert q.params
+    zero_point, rank = q.params.zero_point, len(q.shape)
+    if isinstance(zero_point, int):
+        return zero_point
+    if not np.any(zero_point != zero_point[:1]):
+        return int(zero_point[0]) if zero_point.size else 0
+    if axis is None or q.params.axis not in (axis, axis + rank):
+        raise ValueError(f"the zero points of {name} vary along axis {q.params.axis}; use {what}")
+    return zero_point

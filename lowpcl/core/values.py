@@ -1,16 +1,14 @@
 """Quantized values: a stored integer q stands for the real number scale * (q - zero_point)."""
 
 from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from . import checks
 from .checks import BYTE_TYPES, LIMITS, QUANTIZED_TYPES, Array, DType, Shape, Tensor
 from .tables import Table
-
-if TYPE_CHECKING:
-    from .tensors import TensorInfo
 
 
 class Frozen:
@@ -24,6 +22,15 @@ class Frozen:
         this: Any = self
         return {field.name: getattr(self, field.name) for field in fields(this)}
 
+    def _given(self) -> dict[str, Any]:
+        """The fields, less those of keywords that were left out."""
+        this: Any = self
+        given = self._fields()
+        for field in fields(this):
+            if field.kw_only and given[field.name] == field.default:
+                del given[field.name]
+        return given
+
     def _key(self) -> tuple[Any, ...]:
         values = self._fields().values()
         return tuple(tuple(v.tolist()) if isinstance(v, np.ndarray) else v for v in values)
@@ -36,10 +43,10 @@ class Frozen:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy is built anew, so that its vectors are read-only too."""
-        return type(self), tuple(self._fields().values())
+        return partial(type(self), **self._fields()), ()
 
     def __repr__(self) -> str:
-        shown = (f"{name}={show(value)}" for name, value in self._fields().items())
+        shown = (f"{name}={show(value)}" for name, value in self._given().items())
         return f"{type(self).__name__}({', '.join(shown)})"
 
 
@@ -211,16 +218,3 @@ def as_operand(
         return x
     values = checks.as_tensor(name, x, allowed, min_rank)
     return with_params(values, _PLAIN[values.dtype])
-
-
-def zero_points_along(name: str, q: "QArray | TensorInfo", axis: int | None, what: str) -> Any:
-    """The zero point of `q`: an int, or a vector if it varies along `axis`, which is negative."""
-    assert q.params
-    zero_point, rank = q.params.zero_point, len(q.shape)
-    if isinstance(zero_point, int):
-        return zero_point
-    if not np.any(zero_point != zero_point[:1]):
-        return int(zero_point[0]) if zero_point.size else 0
-    if axis is None or q.params.axis not in (axis, axis + rank):
-        raise ValueError(f"the zero points of {name} vary along axis {q.params.axis}; use {what}")
-    return zero_point

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from ..core import products
-from ..core.blocks import Blocks
-from ..core.checks import Array, on_host
-from ..core.products import exact_product
-from ..core.rounding import add_bias, apply_stage
-from ..core.stages import Stage
+from lowpcl.core import products
+from lowpcl.core.blocks import Blocks
+from lowpcl.core.checks import Array, on_host
+from lowpcl.core.products import exact_product
+from lowpcl.core.rounding import add_bias, apply_stage
+from lowpcl.core.stages import Stage
 
 
 def _per_row(zero_point: Any) -> Array:

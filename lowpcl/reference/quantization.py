@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ..core.checks import Array, on_host
-from ..core.presets import Like
-from ..core.products import check_compare, check_vector_size
-from ..core.values import QArray, QParams, as_qarray, broadcastable, with_params
-from ..operators.conversions import plan_quantize
+from lowpcl.core.checks import Array, on_host
+from lowpcl.core.products import check_compare, check_vector_size
+from lowpcl.core.values import QArray, QParams, as_qarray, broadcastable, with_params
+from lowpcl.presets import Like
+from lowpcl.presets.quantizing import plan_quantize
 
 
 def quantize(

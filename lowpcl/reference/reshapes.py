@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from ..core import blocks as layouts
-from ..core.blocks import Blocks, Packing, cdiv
-from ..core.checks import Array, on_host
-from ..core.products import check_accumulators, exact_product
+from lowpcl.core import blocks as layouts
+from lowpcl.core.blocks import Blocks, Packing, cdiv
+from lowpcl.core.checks import Array, on_host
+from lowpcl.core.products import check_accumulators, exact_product
 
 
 def _split(packing: Packing, lines: int, k: int) -> tuple[tuple[int, ...], list[int]]:

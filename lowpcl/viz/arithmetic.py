@@ -7,15 +7,16 @@ import numpy as np
 from matplotlib.colors import to_rgb
 from matplotlib.ticker import EngFormatter
 
-from .. import reference
-from ..core import checks
-from ..core.checks import LIMITS
-from ..core.fixed_point import wrap
-from ..core.operands import check_per_tensor
-from ..core.stages import FixedPoint, Stage
-from ..core.values import QArray, QParams
-from ..style import BLUE, GREY, INK, ORANGE, PALETTE, RED, Picture, panels, styled
+from lowpcl import reference
+from lowpcl.core import checks
+from lowpcl.core.checks import LIMITS
+from lowpcl.core.fixed_point import wrap
+from lowpcl.core.operands import check_per_tensor
+from lowpcl.core.stages import FixedPoint, Stage
+from lowpcl.core.values import QArray, QParams
+
 from .charts import as_numbers, check_named, draw_cells, legend_at_right, plain_ticks
+from .style import BLUE, GREY, INK, ORANGE, PALETTE, RED, Picture, panels, styled
 
 
 @styled

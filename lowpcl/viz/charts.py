@@ -10,10 +10,11 @@ from matplotlib.patches import PathPatch
 from matplotlib.path import Path
 from matplotlib.textpath import TextPath
 
-from ..core import checks
-from ..core.checks import Array
-from ..core.values import QArray
-from ..style import BLUE, GREY, INK, PALETTE, Picture, panels, styled
+from lowpcl.core import checks
+from lowpcl.core.checks import Array
+from lowpcl.core.values import QArray
+
+from .style import BLUE, GREY, INK, PALETTE, Picture, panels, styled
 
 SIGNED = LinearSegmentedColormap.from_list("signed", ["#EE9A55", "white", "#62A9D6"])
 _MOST_LABELS = 300

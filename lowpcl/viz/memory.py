@@ -4,11 +4,12 @@ import numpy as np
 from matplotlib.colors import LinearSegmentedColormap, to_rgba_array
 from matplotlib.patches import Patch
 
-from .. import reference
-from ..core import checks
-from ..core.blocks import Access, leftover_accesses
-from ..style import BLUE, GREEN, GREY, INK, ORANGE, PURPLE, RED, SKY, Picture, panels, styled
+from lowpcl import reference
+from lowpcl.core import checks
+from lowpcl.core.blocks import Access, leftover_accesses
+
 from .charts import draw_cells
+from .style import BLUE, GREEN, GREY, INK, ORANGE, PURPLE, RED, SKY, Picture, panels, styled
 
 _HUES = LinearSegmentedColormap.from_list("blocks", [BLUE, GREY, ORANGE, GREEN, PURPLE])
 _KINDS = {

@@ -13,8 +13,9 @@ import IPython.utils.capture
 import ipywidgets
 from matplotlib.figure import Figure
 
-from ..core import checks
-from ..style import to_png
+from lowpcl.core import checks
+
+from .style import to_png
 
 # A widget dies with its kernel, and JupyterLab then prints an error in its place. The first two
 # rules put the still picture there instead. The third hides the note while the widget lives.

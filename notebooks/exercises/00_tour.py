@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lowpcl.viz.exercises import exercise, require_equal
+from lowpcl.tools.course.exercises import exercise, require_equal
 
 
 @exercise(hint="Use the formula of step 1. What does uint8 do with a difference below 0?")

@@ -3,7 +3,7 @@
 import numpy as np
 
 from lowpcl import QArray
-from lowpcl.viz.exercises import exercise, require, require_equal
+from lowpcl.tools.course.exercises import exercise, require, require_equal
 
 
 @exercise(hint="Redo the two steps by hand at the top. What if all the values are above zero?")

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lowpcl.viz.exercises import exercise, require, require_equal
+from lowpcl.tools.course.exercises import exercise, require, require_equal
 
 
 @exercise(hint="Set zb to 0 in the four terms. Which are left, and which does not depend on a?")

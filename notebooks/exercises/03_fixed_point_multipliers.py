@@ -6,7 +6,7 @@ from fractions import Fraction
 import numpy as np
 
 from lowpcl import quantize_multiplier
-from lowpcl.viz.exercises import exercise, require, require_equal
+from lowpcl.tools.course.exercises import exercise, require, require_equal
 
 
 @exercise(hint="Look at high_mul. How many bits are dropped now, and what is half of that?")

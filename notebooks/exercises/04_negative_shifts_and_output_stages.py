@@ -3,7 +3,7 @@
 import numpy as np
 
 from lowpcl import FixedPoint, quantize_multiplier, reference
-from lowpcl.viz.exercises import exercise, require_equal
+from lowpcl.tools.course.exercises import exercise, require_equal
 
 
 @exercise(hint="Which shift comes before the multiply, and which after? Each rounding loses bits.")

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lowpcl.viz.exercises import exercise, require, require_equal
+from lowpcl.tools.course.exercises import exercise, require, require_equal
 
 
 @exercise(hint="Which weight of a column must just fit, and as which integer? It may be negative.")

@@ -1,7 +1,7 @@
 """The checks of the exercises in 06_leftovers_without_padding.ipynb."""
 
 from lowpcl import leftover_accesses
-from lowpcl.viz.exercises import exercise, require_equal
+from lowpcl.tools.course.exercises import exercise, require_equal
 
 CASES = [(width, size) for size in (4, 3, 8, 1, 16) for width in range(size, 2 * size + 12)]
 

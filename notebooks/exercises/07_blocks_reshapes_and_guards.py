@@ -3,7 +3,7 @@
 import numpy as np
 
 from lowpcl import reference
-from lowpcl.viz.exercises import exercise, require, require_equal
+from lowpcl.tools.course.exercises import exercise, require, require_equal
 
 
 @exercise(hint="Follow one number in the figure. How many whole blocks and rows come before it?")

@@ -3,7 +3,7 @@
 import numpy as np
 
 from lowpcl import QArray, reference
-from lowpcl.viz.exercises import exercise, require_equal
+from lowpcl.tools.course.exercises import exercise, require_equal
 
 
 @exercise(hint="Dequantize, apply, quantize. What is stored when tanh is very nearly 1?")

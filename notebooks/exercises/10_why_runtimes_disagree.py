@@ -1,7 +1,7 @@
 """The checks of the exercises in 10_why_runtimes_disagree.ipynb."""
 
 from lowpcl import QParams, identify, output_stage, reference
-from lowpcl.viz.exercises import exercise, require
+from lowpcl.tools.course.exercises import exercise, require
 
 
 @exercise(hint="One of them rounds twice. When does its first rounding land on a tie?")

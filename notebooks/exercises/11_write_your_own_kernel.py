@@ -4,8 +4,8 @@ import numpy as np
 
 from lowpcl import FixedPoint, QArray, quantize_multiplier, reference
 from lowpcl.notebooks.kernel_checks import require_kernel
-from lowpcl.viz.exercises import exercise
-from lowpcl.viz.workbench import Trial
+from lowpcl.tools.course.exercises import exercise
+from lowpcl.tools.course.workbench import Trial
 
 
 @exercise(hint="Start from `plain`. What is the widest that x minus the zero point can get?")

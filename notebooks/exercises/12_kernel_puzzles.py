@@ -9,8 +9,8 @@ import numpy as np
 
 from lowpcl import FixedPoint, QArray, quantize_multiplier, reference
 from lowpcl.notebooks.kernel_checks import code_of, require_kernel
-from lowpcl.viz.exercises import exercise, require
-from lowpcl.viz.workbench import Trial
+from lowpcl.tools.course.exercises import exercise, require
+from lowpcl.tools.course.workbench import Trial
 
 EVERY_BYTE = np.random.default_rng(0).permutation(np.arange(-128, 128)).astype(np.int8)
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from lowpcl import QArray, QParams, output_stage, reference
 from lowpcl.notebooks.float_network import EPSILON, Norm
-from lowpcl.viz.exercises import exercise, require, require_equal
+from lowpcl.tools.course.exercises import exercise, require, require_equal
 
 
 def require_weights(got, w, axis):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lowpcl.viz.exercises import exercise, require_equal
+from lowpcl.tools.course.exercises import exercise, require_equal
 
 
 @exercise(hint="divmod splits a number into two places. How many windows fit across the image?")

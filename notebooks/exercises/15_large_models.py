@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 
-from lowpcl.viz.exercises import exercise, require, require_equal
+from lowpcl.tools.course.exercises import exercise, require, require_equal
 
 
 @exercise(hint="A token is a row, and its largest magnitude may be negative. Mind the zeros.")

@@ -3,7 +3,7 @@
 from collections import Counter
 
 import lowpcl
-from lowpcl.bench import architectures, cudnn
+from lowpcl.tools.bench import architectures, cudnn
 
 
 def test_a_convolution_is_checked_and_its_operations_counted(monkeypatch):

@@ -3,8 +3,8 @@ import pytest
 from oracles import require_x86
 
 import lowpcl
-from lowpcl.bench import architectures, models, timing
-from lowpcl.bench.models import model_suite
+from lowpcl.tools.bench import architectures, models, timing
+from lowpcl.tools.bench.models import model_suite
 
 
 def test_every_contender_is_checked_and_timed(tmp_path):

@@ -10,10 +10,10 @@ import pytest
 from support import assert_same, current_target, random_values
 
 import lowpcl
-from lowpcl.bench import memory, timing, workloads
-from lowpcl.bench.timing import Contender, race
-from lowpcl.cli import main
 from lowpcl.opencl.products.dispatch import strategy_names
+from lowpcl.tools.bench import memory, timing, workloads
+from lowpcl.tools.bench.timing import Contender, race
+from lowpcl.tools.cli import main
 
 SHAPE = (17, 48, 32)
 STORED = Path(__file__).parents[1] / "stored" / "benchmark-1.json"

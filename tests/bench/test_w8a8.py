@@ -1,7 +1,7 @@
 """The W8A8 suite times only what it has checked."""
 
 import lowpcl
-from lowpcl.bench import w8a8
+from lowpcl.tools.bench import w8a8
 
 
 def run():

@@ -14,10 +14,10 @@ from support import assert_same, data_path, random_values
 
 import lowpcl
 from lowpcl import Model, QArray, QParams
-from lowpcl.cli import main
-from lowpcl.diagnose import samples
-from lowpcl.diagnose.hazards import hazards
-from lowpcl.models.tflite.write import to_bytes
+from lowpcl.tools.cli import main
+from lowpcl.tools.diagnose.reading import samples
+from lowpcl.tools.diagnose.verdicts.hazards import hazards
+from lowpcl.tools.networks.tflite.write import to_bytes
 
 SCALES = "--a-scale 0.5 --b-scale 0.5 --out-scale 1"
 # Layer 1 turns the input 1 into the accumulators 5, 10, -10 and -6, and scales them by a quarter.
@@ -199,7 +199,7 @@ def test_info_flags_hazards_with_their_remedies(command, monkeypatch):
     def info(pair, bias):
         start = Model.start((1, 2), QParams(1.0, 0, "uint8"))
         model = start.then("fully_connected", QArray(np.int8([pair])), np.int32([bias]))
-        monkeypatch.setattr("lowpcl.cli.inputs.load_model", lambda *_, strict: model)
+        monkeypatch.setattr("lowpcl.tools.cli.inputs.load_model", lambda *_, strict: model)
         return command("info MODEL")
 
     assert "Hazard" not in info([64, 64], 2**30)  # 255 * 128 fits int16
@@ -249,7 +249,7 @@ def test_the_commands_say_what_they_left_out(command, monkeypatch):
     model = MODEL.then("relu")
     layers = (model.layers[0], replace(model.layers[1], problem="it is custom"), model.layers[2])
     monkeypatch.setattr(
-        "lowpcl.cli.inputs.load_model", lambda *_, strict: replace(model, layers=layers)
+        "lowpcl.tools.cli.inputs.load_model", lambda *_, strict: replace(model, layers=layers)
     )
     assert "Cannot run: layer 1: it is custom." in command("info MODEL")
     Path("given.log").write_text("layer 1: 4 -4 5 -5")
@@ -260,7 +260,9 @@ def test_the_commands_say_what_they_left_out(command, monkeypatch):
 
 
 def test_running_out_of_memory_is_no_verdict(command, monkeypatch):
-    monkeypatch.setattr("lowpcl.cli.identify.identify", lambda *_, **__: np.empty(2**60, np.int8))
+    monkeypatch.setattr(
+        "lowpcl.tools.cli.identify.identify", lambda *_, **__: np.empty(2**60, np.int8)
+    )
     assert "out of memory" in command(f"identify y.csv --acc acc.txt {SCALES}", status=2)
 
 

@@ -7,13 +7,13 @@ import pytest
 from support import current_target
 
 import lowpcl
-from lowpcl.cli import doctor, main
 from lowpcl.opencl.drivers import pocl
 from lowpcl.opencl.drivers.pocl_cache import cache_folder
 from lowpcl.opencl.runtime.devices import describe
+from lowpcl.tools.cli import doctor, main
 
-DOCTOR = "from lowpcl.cli import main; print('status', main(['doctor']))"
-QUICK = "from lowpcl.cli import doctor; doctor._try_device = lambda _: (True, ['ok'])"
+DOCTOR = "from lowpcl.tools.cli import main; print('status', main(['doctor']))"
+QUICK = "from lowpcl.tools.cli import doctor; doctor._try_device = lambda _: (True, ['ok'])"
 
 
 @pytest.fixture
@@ -58,7 +58,7 @@ def test_a_missing_linker_that_aborts_and_that_a_warm_cache_hides(
 ):
     in_the_child("from lowpcl.opencl.drivers import pocl; pocl._check_linker = lambda: None")
     identity = doctor._identity(current_target().device)
-    work = f"from lowpcl.cli import doctor; doctor._multiply_on({identity!r})"
+    work = f"from lowpcl.tools.cli import doctor; doctor._multiply_on({identity!r})"
     children.run(work)
     monkeypatch.setenv("PATH", str(tmp_path))
     children.run(work)

@@ -7,7 +7,7 @@ import nbformat
 import pytest
 from course import FOLDER, NOTEBOOKS, read
 
-from lowpcl.cli import main
+from lowpcl.tools.cli import main
 
 SOLUTIONS = (FOLDER / "solutions" / f"{NOTEBOOKS['02'].stem}.py").read_text()
 CHECK = 'from lowpcl import viz; viz.check_exercise("02.largest_k", largest_k)'

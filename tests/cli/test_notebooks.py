@@ -1,7 +1,7 @@
 import pytest
 from course import FOLDER, NOTEBOOKS
 
-from lowpcl.cli import main
+from lowpcl.tools.cli import main
 
 
 def contents(folder, pattern):

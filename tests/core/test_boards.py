@@ -10,8 +10,8 @@ from tosa import live_tosa, run_tosa
 
 import lowpcl
 from lowpcl import Model, QArray, QParams, reference
-from lowpcl.models.tflite.write import to_bytes
-from lowpcl.operators.weighted_rules import WEIGHTED
+from lowpcl.presets.weighted import WEIGHTED
+from lowpcl.tools.networks.tflite.write import to_bytes
 
 DOUBLE, SINGLE = [2, 3, -3, -2], [1, 3, -2, -1]
 

@@ -7,7 +7,7 @@ from support import random_values
 
 import lowpcl
 from lowpcl import Model, QArray, QParams
-from lowpcl.models.tflite.write import to_bytes
+from lowpcl.tools.networks.tflite.write import to_bytes
 
 # 5 / 4 becomes 2 under double rounding and 1 in float32. The later layers are exact.
 QUARTER = QArray(np.int8([[5], [8]]), 0.25)

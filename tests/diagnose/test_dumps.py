@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from support import assert_same
 
-from lowpcl.diagnose.dumps import Dump
+from lowpcl.tools.diagnose.reading.dumps import Dump
 
 VALUES = np.int8([[2, -3, 127], [-128, 0, 16]])
 

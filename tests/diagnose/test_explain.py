@@ -6,11 +6,11 @@ import pytest
 from support import random_operand, random_stage, random_values
 
 from lowpcl import PRESETS, FixedPoint, Model, QArray, QParams, reference
-from lowpcl.core.presets import NoRule
 from lowpcl.core.stages import ROUNDINGS
-from lowpcl.diagnose.explain import explain
-from lowpcl.models.examples import digits_model
-from lowpcl.operators.weighted_sums import WeightedSum
+from lowpcl.presets import NoRule
+from lowpcl.tools.diagnose.explaining.explain import explain
+from lowpcl.tools.networks.examples import digits_model
+from lowpcl.tools.networks.operators.weighted.sums import WeightedSum
 
 
 def test_every_step_by_hand():

@@ -16,8 +16,8 @@ from support import assert_same, random_values
 
 import lowpcl
 from lowpcl import FixedPoint, FloatScale, Model, QArray, QParams, export, reference
-from lowpcl.diagnose.dumps import Dump
-from lowpcl.models.tflite.write import to_bytes
+from lowpcl.tools.diagnose.reading.dumps import Dump
+from lowpcl.tools.networks.tflite.write import to_bytes
 
 DIGITS = lowpcl.digits_model()
 ODD_NAME = 'a */ "b" ??/\n#error \\\r\u2028é\0\\'

@@ -8,16 +8,11 @@ from oracles import TFLITE_LIKES, live_onnx, live_tensors
 from support import assert_same, data_path, random_values
 
 from lowpcl import PRESETS, Model, QArray, QParams, reference
-from lowpcl.core.scaling import (
-    MULTIPLIER_FORMS,
-    SCALING_ROUNDINGS,
-    make_stage,
-    real_multiplier,
-)
-from lowpcl.diagnose.identify import identify, identify_layer
-from lowpcl.models.examples import digits_model
-from lowpcl.models.tflite.write import to_bytes
-from lowpcl.operators.weighted_rules import WEIGHTED
+from lowpcl.core.scaling import MULTIPLIER_FORMS, SCALING_ROUNDINGS, make_stage, real_multiplier
+from lowpcl.presets.weighted import WEIGHTED
+from lowpcl.tools.diagnose.causes.identify import identify, identify_layer
+from lowpcl.tools.networks.examples import digits_model
+from lowpcl.tools.networks.tflite.write import to_bytes
 
 QUARTER = {"a_scale": 0.5, "b_scale": 0.5, "to": QParams(1.0)}
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from lowpcl import Model, QParams, digits_model
-from lowpcl.diagnose import dumps
-from lowpcl.diagnose.logs import Dumps
+from lowpcl.tools.diagnose.reading import dumps
+from lowpcl.tools.diagnose.reading.logs import Dumps
 
 MODEL = Model.start((1, 40), QParams(1.0)).then("relu").then("relu").then("relu")
 A, B = np.int8(np.arange(40) * 37 % 256 - 128), np.int8([-128] * 35 + [1, 2, 3, 65, 127])

@@ -5,10 +5,10 @@ from support import assert_same
 
 from lowpcl import Preset, QParams, Rule, load_tflite, reference
 from lowpcl.core.scaling import MULTIPLIER_FORMS, SCALING_ROUNDINGS
-from lowpcl.diagnose.findings import rules
-from lowpcl.diagnose.identify import identify
-from lowpcl.diagnose.probe import identify_runtime, probe
-from lowpcl.operators.weighted_rules import WEIGHTED
+from lowpcl.presets.weighted import WEIGHTED
+from lowpcl.tools.diagnose.causes.findings import rules
+from lowpcl.tools.diagnose.causes.identify import identify
+from lowpcl.tools.diagnose.causes.probe import identify_runtime, probe
 
 OUTPUT = 3  # a probe's tensors are its input, weights, bias and output
 

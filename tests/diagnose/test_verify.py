@@ -10,7 +10,7 @@ from support import data_path, random_values
 
 import lowpcl
 from lowpcl import Model, QArray, QParams, identify_layer, verify
-from lowpcl.models.tflite.write import to_bytes
+from lowpcl.tools.networks.tflite.write import to_bytes
 
 DIGITS = lowpcl.digits_model()
 OUTPUTS = [layer.output for layer in DIGITS.layers]

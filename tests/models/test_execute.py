@@ -10,8 +10,8 @@ from support import assert_same, current_target, data_path, random_values
 
 import lowpcl
 from lowpcl import Model, QArray, QParams, reference
-from lowpcl.models.layers import Layer
-from lowpcl.models.tflite.write import to_bytes
+from lowpcl.tools.networks.layers import Layer
+from lowpcl.tools.networks.tflite.write import to_bytes
 
 PUBLIC = ("kws_ref_model", "pretrainedResnet_quant", "micro_speech_quantized")
 
@@ -153,7 +153,7 @@ def held_out_digits():
 @pytest.mark.parametrize("like", TFLITE_LIKES[1:])
 def test_litert_agrees_on_the_bundled_model(like):
     (x, labels), model = held_out_digits(), lowpcl.digits_model()
-    data = Path(lowpcl.models.__file__).with_name("digits.tflite").read_bytes()
+    data = Path(lowpcl.tools.networks.__file__).with_name("digits.tflite").read_bytes()
     assert_trace_is_live(reference, model, data, x, like)
     assert np.mean(reference.run(model, x, like=like).argmax(1) == labels) > 0.96
 

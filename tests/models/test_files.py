@@ -14,10 +14,10 @@ from support import assert_same, random_values
 
 import lowpcl
 from lowpcl import Model, QArray, QParams, reference
-from lowpcl.models.tflite.schema import ROWS
-from lowpcl.models.tflite.variables import VARIABLE_OPCODES
-from lowpcl.models.tflite.write import to_bytes
-from lowpcl.operators.base import OPERATORS
+from lowpcl.tools.networks.operators.base import OPERATORS
+from lowpcl.tools.networks.tflite.schema import ROWS
+from lowpcl.tools.networks.tflite.variables import VARIABLE_OPCODES
+from lowpcl.tools.networks.tflite.write import to_bytes
 
 DIGITS = to_bytes(lowpcl.digits_model())
 MANUAL_SECTIONS = ("What loads", "Building a model")

@@ -11,7 +11,7 @@ from support import assert_same
 
 import lowpcl
 from lowpcl import reference
-from lowpcl.models.tflite.write import to_bytes
+from lowpcl.tools.networks.tflite.write import to_bytes
 
 
 def residual(g):
@@ -293,13 +293,13 @@ def test_mutated_files_run_or_raise_a_value_error(rng, tmp_path, form, count):
 
 def test_without_the_onnx_package(monkeypatch, path):
     monkeypatch.setitem(sys.modules, "onnx", None)
-    monkeypatch.delitem(sys.modules, "lowpcl.models.onnx.file", raising=False)
+    monkeypatch.delitem(sys.modules, "lowpcl.tools.networks.onnx.file", raising=False)
     with pytest.raises(ImportError, match="pip install onnx"):
         lowpcl.load_onnx(path)
 
 
 def test_the_manual_lists_what_loads():
-    from lowpcl.models.onnx.nodes import ROWS
+    from lowpcl.tools.networks.onnx.nodes import ROWS
 
     manual = (Path(__file__).parents[2] / "docs/onnx.md").read_text(encoding="utf-8")
     section = manual.split("## What loads\n")[1].split("\n## ")[0]

@@ -34,7 +34,7 @@ def test_resnet18(tmp_path, form, kind):
     downloaded("timm/resnet18.a1_in1k", "model.safetensors")
     from onnxruntime.quantization import QuantFormat, QuantType
 
-    from lowpcl.bench import resnet18
+    from lowpcl.tools.bench import resnet18
 
     path, x = tmp_path / "resnet18.onnx", resnet18.crops(2)
     resnet18.quantize(path, quant_format=QuantFormat[form], activation_type=QuantType[kind])

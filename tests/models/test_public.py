@@ -9,8 +9,8 @@ from support import assert_same, data_path, random_values
 
 import lowpcl
 from lowpcl import reference
-from lowpcl.models.plans import make_plan
-from lowpcl.operators.steps import Formula
+from lowpcl.tools.networks.operators.steps import Formula
+from lowpcl.tools.networks.plans import make_plan
 
 MICRO, LITERT = TFLITE_LIKES[:1], TFLITE_LIKES[1:]
 QUICK = {

@@ -7,7 +7,7 @@ from oracles import TFLITE_LIKES, edited, from_bytes, live_tensors
 from support import assert_same, random_values
 
 from lowpcl import Model, QArray, QParams, reference
-from lowpcl.models.tflite.write import to_bytes
+from lowpcl.tools.networks.tflite.write import to_bytes
 
 schema = pytest.importorskip("ai_edge_litert.schema_py_generated")
 LITERT = TFLITE_LIKES[1:]

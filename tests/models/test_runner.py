@@ -10,8 +10,8 @@ from support import assert_same, random_values
 
 import lowpcl
 from lowpcl import Model, QArray, QParams, reference
-from lowpcl.models import on_reference, runners
 from lowpcl.opencl.runtime.targets import Target
+from lowpcl.tools.networks import on_reference, runners
 
 
 def chain(rng, length=3, channels=5):

@@ -6,7 +6,7 @@ from support import assert_same, random_operand, random_values
 
 import lowpcl
 from lowpcl import QArray, QParams, reference
-from lowpcl.models.graph import Model
+from lowpcl.tools.networks.graph import Model
 
 TO = QParams(40.0, 3)
 

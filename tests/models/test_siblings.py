@@ -9,7 +9,7 @@ from support import assert_same, random_values
 
 import lowpcl
 from lowpcl import Model, QArray, reference
-from lowpcl.models.tflite.write import to_bytes
+from lowpcl.tools.networks.tflite.write import to_bytes
 
 
 class Network:

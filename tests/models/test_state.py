@@ -9,7 +9,7 @@ from support import assert_same, data_path, random_values
 
 import lowpcl
 from lowpcl import Model, QArray, QParams
-from lowpcl.models.tflite.write import to_bytes
+from lowpcl.tools.networks.tflite.write import to_bytes
 
 PARAMS = QParams(0.5, 3)
 

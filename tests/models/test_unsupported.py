@@ -9,7 +9,7 @@ from support import assert_same, random_values
 
 import lowpcl
 from lowpcl import Model, QArray, QParams, reference
-from lowpcl.models.tflite.write import to_bytes
+from lowpcl.tools.networks.tflite.write import to_bytes
 
 DIGITS = lowpcl.digits_model()
 FLOAT32, CUSTOM, SIN = 0, 32, 66

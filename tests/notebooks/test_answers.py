@@ -4,7 +4,7 @@ import pytest
 from course import NOTEBOOKS, answers, solutions
 
 from lowpcl import viz
-from lowpcl.viz.exercises import exercises_of
+from lowpcl.tools.course.exercises import exercises_of
 
 each_exercise = pytest.mark.parametrize("name", [n for nn in NOTEBOOKS for n in exercises_of(nn)])
 

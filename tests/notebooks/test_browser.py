@@ -10,7 +10,7 @@ import time
 import pytest
 from course import NOTEBOOKS, code_cells
 
-from lowpcl.viz.network import Grid
+from lowpcl.tools.diagnose.inspector.graph_picture import Grid
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 pytestmark = [

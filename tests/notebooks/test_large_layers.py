@@ -5,7 +5,7 @@ import pytest
 from course import run
 
 from lowpcl.notebooks import large_layers
-from lowpcl.viz.parameters import ParameterError
+from lowpcl.tools.course.parameters import ParameterError
 
 
 def test_the_notebook_runs_on_an_npz_with_a_batch_a_dead_feature_and_odd_sizes(

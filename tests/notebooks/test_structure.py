@@ -9,7 +9,7 @@ import pytest
 from course import FOLDER, NOTEBOOKS, code_cells, read
 from IPython.core.inputtransformer2 import TransformerManager
 
-from lowpcl.viz.exercises import exercises_of
+from lowpcl.tools.course.exercises import exercises_of
 
 each_notebook = pytest.mark.parametrize("number", NOTEBOOKS)
 WIDGET = r"(?m)^viz\.(explore\(|inspect\(.*\)$)"

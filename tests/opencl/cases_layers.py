@@ -4,7 +4,7 @@ import numpy as np
 from support import deferred, random_operand, random_values
 
 from lowpcl import QArray, QParams
-from lowpcl.models.graph import Model
+from lowpcl.tools.networks.graph import Model
 
 WINDOWS = (
     {"padding": "same"},

@@ -10,7 +10,7 @@ from support import assert_same, current_target, random_operand, random_values, 
 
 import lowpcl
 from lowpcl import QArray, QParams
-from lowpcl.bench.architectures import Builder
+from lowpcl.tools.bench.architectures import NetworkBuilder
 
 BYTES = ("int8", "uint8")
 WINDOWS = (
@@ -53,7 +53,7 @@ def layers(rng):
 
 
 def residual_network(*shape):
-    net = Builder(*shape)
+    net = NetworkBuilder(*shape)
     for channels in 21, 40, 7:
         net.conv(channels, 3, 2 if channels == 40 else 1)
         start = net.last

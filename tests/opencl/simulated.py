@@ -14,7 +14,7 @@ from support import assert_same, current_target, kernels_in
 import lowpcl
 from lowpcl.core.checks import BYTE_TYPES
 from lowpcl.opencl.runtime import programs
-from lowpcl.opencl.runtime.oclgrind import reports_in, start_oclgrind
+from lowpcl.tools.course.oclgrind import reports_in, start_oclgrind
 
 Simulation = namedtuple("Simulation", "result reports")
 

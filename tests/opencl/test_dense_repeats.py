@@ -6,8 +6,9 @@ from support import assert_same, random_values
 
 import lowpcl
 from lowpcl import QArray, reference
-from lowpcl.opencl.layers import dense_repeats, launchers
 from lowpcl.opencl.runtime.transfers import to_host
+from lowpcl.tools.networks import opencl_functions
+from lowpcl.tools.networks.launchers import dense_repeats
 
 OPTIONS = {"to": "float32", "like": "onnxruntime"}
 
@@ -33,7 +34,7 @@ def test_new_rows_with_new_scales_are_not_planned(check, rng, monkeypatch):
     w, bias = lowpcl.prepare(random_rows(rng, (40, 33))), rng.standard_normal(40, "f")
     check(w, w, bias)  # the scales of the rows are those of the columns too
     check(w, w, bias)
-    monkeypatch.setattr(launchers, "launch", None)  # which all other calls need
+    monkeypatch.setattr(opencl_functions, "launch", None)  # which all other calls need
     monkeypatch.setattr(dense_repeats, "plan_call", None)
     for _ in range(3):
         check(random_rows(rng, (40, 33)), w, bias)

@@ -9,8 +9,8 @@ from support import assert_same, random_operand, random_values
 import lowpcl
 from lowpcl import QArray, QParams, reference
 from lowpcl.core.values import with_params
-from lowpcl.opencl.layers import convolutions
 from lowpcl.opencl.runtime.transfers import to_host
+from lowpcl.tools.networks.launchers import convolutions
 
 TO = QParams(0.37, -5)
 

@@ -12,7 +12,7 @@ from support import declared_kernels, require_oclgrind
 
 import lowpcl
 from lowpcl.core.blocks import VECTOR_SIZES
-from lowpcl.opencl.runtime.user_kernels import Launch, run_kernel
+from lowpcl.tools.course.user_kernels import UserLaunch, run_kernel
 
 
 @pytest.fixture(autouse=True)
@@ -49,7 +49,7 @@ def test_a_planted_fault_is_reported(sound, faulty, expected):
 def test_a_kernel_that_oclgrind_cannot_follow_is_an_error():
     source = "__kernel void split(__global float *x) { int e; x[0] = frexp(x[0], &e); }"
     try:
-        launch = Launch((1,), None, [np.float32([6])])
+        launch = UserLaunch((1,), None, [np.float32([6])])
         (result,) = simulate(run_kernel, source, "split", launch).result.arrays
     except lowpcl.DeviceError as error:  # up to 21.10, its check of initialisation fails on frexp
         assert "frexp" in str(error)

@@ -10,7 +10,6 @@ from lowpcl.core.blocks import Packing
 from lowpcl.core.products import Epilogue
 from lowpcl.core.stages import FloatBias
 from lowpcl.core.windows import Window
-from lowpcl.opencl.layers.selections import _table
 from lowpcl.opencl.products.epilogue import EpilogueArgs
 from lowpcl.opencl.products.reshapes import packing_arg
 from lowpcl.opencl.products.x86_boxes import Boxes
@@ -18,7 +17,8 @@ from lowpcl.opencl.runtime.calls import Call
 from lowpcl.opencl.runtime.programs import source_of, variant
 from lowpcl.opencl.runtime.views import View
 from lowpcl.opencl.runtime.windows import image_args, window_arg
-from lowpcl.operators.resize import Taps
+from lowpcl.tools.networks.launchers.selections import _table
+from lowpcl.tools.networks.operators.resizing.resize import Taps
 
 SCALARS = {"int": np.int32, "long": np.int64, "float": np.float32}
 INT8 = np.dtype(np.int8)
@@ -104,5 +104,5 @@ def test_epilogue():
         **{"column_sums_batch": 20, "column_sums_offset": 21},
         **{"k": 1, "a_zero_point": 2, "b_zero_point": 3},
         **{"multiplier": 0x3F000000, "shift": 0x40000000},  # the bits of 0.5 and of 2.0
-        "output": {"offset": 4, "min": -5, "max": 6, "before": 0.25, "after": 8.0},
+        "output": {"offset": 4, "min": -5, "max": 6, "spare_bits": 0, "before": 0.25, "after": 8.0},
     }

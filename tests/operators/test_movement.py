@@ -6,7 +6,7 @@ from oracles import TFLITE_LIKES, assert_live, from_bytes
 from support import assert_same, random_values
 
 from lowpcl import Model, QArray, QParams, reference
-from lowpcl.models.tflite.write import to_bytes
+from lowpcl.tools.networks.tflite.write import to_bytes
 
 SHAPE = (1, 4, 6, 8)
 WIDTHS = [(0, 0), (1, 2), (0, 1), (3, 0)]

@@ -13,7 +13,7 @@ from tosa import live_tosa
 
 import lowpcl
 from lowpcl import Model, QArray, QParams, reference
-from lowpcl.models.tflite.write import to_bytes
+from lowpcl.tools.networks.tflite.write import to_bytes
 
 TYPES = ("int8", "uint8", "int16")
 # For each operator, the types that TFLite Micro takes and those that LiteRT does.

@@ -8,7 +8,7 @@ from support import assert_same, data_path, random_values
 
 import lowpcl
 from lowpcl import Model, QArray, QParams, reference
-from lowpcl.models.tflite.write import to_bytes
+from lowpcl.tools.networks.tflite.write import to_bytes
 
 CALLS, MICRO = 20, TFLITE_LIKES[:1]
 

@@ -9,7 +9,7 @@ from oracles import TFLITE_LIKES, assert_live
 from support import assert_same, random_values
 
 import lowpcl
-from lowpcl import Model, QArray, QParams, reference
+from lowpcl import PRESETS, Model, QArray, QParams, reference
 
 LITERT = TFLITE_LIKES[1:]
 each_type = pytest.mark.parametrize("dtype", ["int8", "uint8", "int16"])
@@ -28,10 +28,10 @@ def start(rng, shape, dtype):
 
 def agree(model, x, likes=TFLITE_LIKES):
     """In each runtime that is said to take the type, with no warning."""
-    dtype, refused = model.tensors[0].dtype, model.layers[0].definition.refused
+    layer = model.layers[0].operator, model.tensors[0].dtype.name
     with warnings.catch_warnings():
         warnings.simplefilter("error", UserWarning)
-        assert_live(model, x, [like for like in likes if dtype not in refused.get(like, ())])
+        assert_live(model, x, [like for like in likes if not PRESETS[like].would_refuse(*layer)])
 
 
 RESIZES = [

@@ -12,9 +12,9 @@ from PIL import Image
 
 import lowpcl
 from lowpcl import FixedPoint, QParams, reference, viz
-from lowpcl.bench.results import Benchmark
-from lowpcl.bench.timing import Measurement
-from lowpcl.style import BLUE, ORANGE, RED, Picture
+from lowpcl.tools.bench.results import Benchmark
+from lowpcl.tools.bench.timing import Measurement
+from lowpcl.viz.style import BLUE, ORANGE, RED, Picture
 
 
 def timed(case, contender, seconds, peer=False):

@@ -15,8 +15,8 @@ from support import data_path
 
 import lowpcl
 from lowpcl import Model, QArray, QParams, reference, viz
-from lowpcl.style import BLUE, RED
-from lowpcl.viz.network import Grid, edges
+from lowpcl.tools.diagnose.inspector.graph_picture import Grid, edges
+from lowpcl.viz.style import BLUE, RED
 
 SAME, DIFFERS, INHERITS, UNKNOWN = (207, 232, 247), (238, 138, 77), (251, 231, 181), (255,) * 3
 X = np.int8([[1]])

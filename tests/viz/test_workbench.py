@@ -10,8 +10,8 @@ from IPython.core.error import UsageError
 from IPython.core.interactiveshell import InteractiveShell
 
 from lowpcl import viz
-from lowpcl.opencl.runtime.oclgrind import has_oclgrind
-from lowpcl.viz import workbench
+from lowpcl.tools.course import workbench
+from lowpcl.tools.course.oclgrind import has_oclgrind
 
 X, W = np.int8([[1, 2, 3], [4, 5, 6]]), np.int8([1, 0, -2])
 GEMV = """

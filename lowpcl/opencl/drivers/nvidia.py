@@ -2,7 +2,7 @@
 
 import re
 
-from ..errors import BuildError
+from lowpcl.opencl.errors import BuildError
 
 
 def for_hopper(ptx: bytes) -> bytes:

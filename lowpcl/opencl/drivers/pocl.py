@@ -14,7 +14,8 @@ from importlib.util import find_spec
 
 import pyopencl as cl
 
-from ..errors import SetupError
+from lowpcl.opencl.errors import SetupError
+
 from .features import host_x86, is_pocl_cpu
 from .pocl_cache import loaded_kernels, repair_entries_of
 

@@ -14,7 +14,7 @@ import struct
 from collections.abc import Iterable
 from pathlib import Path
 
-from ..errors import SetupError
+from lowpcl.opencl.errors import SetupError
 
 
 def cache_folder() -> Path:

@@ -1,7 +1,8 @@
 """The tuned product for Arm processors: x86's blocked kernel, with kernels/arm/dotprod.h."""
 
-from ...core.checks import DType
-from ..drivers.features import Features
+from lowpcl.core.checks import DType
+from lowpcl.opencl.drivers.features import Features
+
 from .x86 import X86
 
 

@@ -1,9 +1,10 @@
 """The three portable products of the gemmlowp family, with block sizes that callers may set."""
 
-from ...core.blocks import Blocks, cdiv, lhs_packing, rhs_packing
-from ...core.checks import INT32
-from ..drivers.features import Features
-from ..runtime.calls import Call
+from lowpcl.core.blocks import Blocks, cdiv, lhs_packing, rhs_packing
+from lowpcl.core.checks import INT32
+from lowpcl.opencl.drivers.features import Features
+from lowpcl.opencl.runtime.calls import Call
+
 from .reshapes import pack, packing_arg
 from .strategy import Problem, Strategy
 

@@ -7,19 +7,20 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import pyopencl as cl
 
-from ...core.blocks import Blocks
-from ...core.checks import INT8, INT32, LIMITS, Array, DType, Shape, either
-from ...core.products import BLOCKED_STRATEGIES, Epilogue, Product, is_zero
-from ...core.rounding import apply_stage
-from ...core.scaling import SCALING_ROUNDINGS, make_stage
-from ...core.values import QParams
-from ...core.windows import check_window, patches
-from ..drivers.features import Features
-from ..errors import BuildError, DeviceError, GroupError, LimitError, SetupError
-from ..runtime.calls import Call
-from ..runtime.devices import describe
-from ..runtime.launches import unrecorded
-from ..runtime.views import View, matrix_batches, pieces
+from lowpcl.core.blocks import Blocks
+from lowpcl.core.checks import INT8, INT32, LIMITS, Array, DType, Shape, either
+from lowpcl.core.products import BLOCKED_STRATEGIES, Epilogue, Product, is_zero
+from lowpcl.core.rounding import apply_stage
+from lowpcl.core.scaling import SCALING_ROUNDINGS, make_stage
+from lowpcl.core.values import QParams
+from lowpcl.core.windows import check_window, patches
+from lowpcl.opencl.drivers.features import Features
+from lowpcl.opencl.errors import BuildError, DeviceError, GroupError, LimitError, SetupError
+from lowpcl.opencl.runtime.calls import Call
+from lowpcl.opencl.runtime.devices import describe
+from lowpcl.opencl.runtime.launches import unrecorded
+from lowpcl.opencl.runtime.views import View, matrix_batches, pieces
+
 from .arm import ARM_STRATEGIES
 from .blocked import Blocked, Saturating, default_blocks
 from .epilogue import NO_SUMS, EpilogueArgs
@@ -63,7 +64,11 @@ def _launch(
     """Launch all the kernels of one product."""
     if out.size == 0:
         return
-    packed, row_sums, column_sums = b.packed_for(strategy), NO_SUMS, NO_SUMS
+    packed, row_sums, column_sums = (
+        b.packed(strategy.packing, strategy.k_multiple),
+        NO_SUMS,
+        NO_SUMS,
+    )
     if not is_zero(product.epilogue.b_zero_point):
         row_sums = sum_rows(call, call.empty(a.shape[:-1], INT32), a).with_axis(1)
     a_zero_point = product.epilogue.a_zero_point

@@ -5,15 +5,26 @@ from typing import Any
 
 import numpy as np
 
-from ...core.checks import FLOAT32, INT32, Tensor
-from ...core.products import Epilogue
-from ...core.stages import FloatBias, FloatScale, IntegerScale, Stage, bounds
-from ..errors import LimitError
-from ..runtime.calls import Call
-from ..runtime.devices import describe
-from ..runtime.views import View
+from lowpcl.core.checks import FLOAT32, INT32, Tensor
+from lowpcl.core.products import Epilogue
+from lowpcl.core.stages import (
+    RECIPES,
+    ROUNDINGS,
+    FloatBias,
+    FloatScale,
+    FunctionScale,
+    IntegerScale,
+    Stage,
+    bounds,
+)
+from lowpcl.opencl.errors import LimitError
+from lowpcl.opencl.runtime.calls import Call
+from lowpcl.opencl.runtime.devices import describe
+from lowpcl.opencl.runtime.views import View
 
-_pack_scalars = struct.Struct("5q8i2f").pack
+_pack_scalars = struct.Struct("5q9i2f4x").pack
+# kernels/composed_roundings.h puts the others together from their recipes.
+_OWN_CODE = (*ROUNDINGS, "bias_first", "bias_last", "real_result", "real_rows_first")
 # Stands in for sums that are not needed, and broadcasts to any batch.
 NO_SUMS = View(None, INT32, (1, 1), (0, 0))
 
@@ -21,13 +32,24 @@ NO_SUMS = View(None, INT32, (1, 1), (0, 0))
 def stage_defines(call: Call, stage: Stage | None) -> dict[str, Any]:
     if stage is None:
         return {"OUT_TYPE": INT32, "ROUNDING": "NO_STAGE"}
-    if stage.rounding == "float64" and not call.features.fp64:
+    _, product, last_way = RECIPES[stage.rounding]
+    if isinstance(stage, FunctionScale):
+        raise ValueError(
+            "the stage rounds by a function, which runs in numpy; use lowpcl.reference"
+        )
+    if product == "float64" and not call.features.fp64:
         raise LimitError(
-            f"rounding is 'float64', but {describe(call.target.device)} has no fp64; "
+            f"rounding is {stage.rounding!r}, but {describe(call.target.device)} has no fp64; "
             "use another device, or lowpcl.reference"
         )
     stored = INT32 if stage.dtype == FLOAT32 else stage.dtype  # kernels only move a float's bits
-    return {"OUT_TYPE": stored, "ROUNDING": stage.rounding.upper()}
+    defines = {"OUT_TYPE": stored, "ROUNDING": stage.rounding.upper()}
+    if stage.rounding not in _OWN_CODE:
+        defines |= {"ROUNDING": "COMPOSED", "PRODUCT": f"BY_{product}".upper()}
+        defines["LAST_WAY"] = f"WAY_{last_way}".upper()
+    if stage.accumulator < 32:
+        defines["HOLD"] = f"HOLD_{stage.overflow}".upper()
+    return defines
 
 
 def vector_or_scalar(call: Call, value: Any) -> tuple[Any, int]:
@@ -44,7 +66,7 @@ def _scale_words(stage: Stage | None) -> tuple[Any, Any]:
     words = np.atleast_1d(stage.multiplier).view(np.int32)
     if isinstance(stage, FloatBias):
         return words, np.atleast_1d(stage.bias).view(np.int32)
-    return (words[::2], words[1::2]) if stage.rounding == "float64" else (words, 0)
+    return (words[::2], words[1::2]) if stage.multiplier.dtype == np.float64 else (words, 0)
 
 
 def _read_bias(call: Call, bias: Tensor) -> View:
@@ -66,10 +88,10 @@ class EpilogueArgs:
         self._bias = _read_bias(call, epilogue.bias)
         values = (epilogue.a_zero_point, epilogue.b_zero_point, *_scale_words(stage))
         self._vectors, scalars = zip(*(vector_or_scalar(call, v) for v in values), strict=True)
-        output = (0, 0, 0)
+        output = (0, 0, 0, 0)
         if stage is not None and stage.dtype != FLOAT32:
             offset = stage.offset if isinstance(stage, IntegerScale) else stage.zero_point
-            output = (offset, *bounds(stage))
+            output = (offset, *bounds(stage), max(32 - stage.accumulator, 0))
         before, after = (stage.before, stage.after) if isinstance(stage, FloatBias) else (1, 1)
         self._row_scales = call.constant(np.asarray(before)).buffer if np.ndim(before) else None
         factors = (1 if np.ndim(before) else before, after)

@@ -4,15 +4,16 @@ import math
 
 import numpy as np
 
-from ...core.blocks import cdiv
-from ...core.checks import INT32_MAX, Array
-from ...core.products import is_zero
-from ...core.windows import Window
-from ..drivers.nvidia import for_hopper
-from ..runtime.calls import Call
-from ..runtime.programs import variant
-from ..runtime.views import View, pieces
-from ..runtime.windows import image_args, window_arg
+from lowpcl.core.blocks import cdiv
+from lowpcl.core.checks import INT32_MAX, Array
+from lowpcl.core.products import is_zero
+from lowpcl.core.windows import Window
+from lowpcl.opencl.drivers.nvidia import for_hopper
+from lowpcl.opencl.runtime.calls import Call
+from lowpcl.opencl.runtime.programs import variant
+from lowpcl.opencl.runtime.views import View, pieces
+from lowpcl.opencl.runtime.windows import image_args, window_arg
+
 from .epilogue import EpilogueArgs
 from .reshapes import pack, packed_shape
 from .strategy import Convolution, Strategy
@@ -98,7 +99,7 @@ def convolve(call: Call, conv: Convolution, strategy: Strategy) -> bool:
     if max(window.size) > _LARGEST_SIDE or not _is_small(image):
         return False
     if _has_whole_pieces(image):
-        packed = weights.packed_for(strategy)
+        packed = weights.packed(strategy.packing, strategy.k_multiple)
     else:
         image_blocks, blocks, window = folded_windows(window)
         if math.prod(_folded_shape(image, image_blocks)) > INT32_MAX:

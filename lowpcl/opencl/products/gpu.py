@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from ...core.blocks import Packing, cdiv
-from ..drivers.features import Features
-from ..drivers.nvidia import for_hopper
-from ..runtime.calls import Call
-from ..runtime.programs import variant
-from ..runtime.views import View
+from lowpcl.core.blocks import Packing, cdiv
+from lowpcl.opencl.drivers.features import Features
+from lowpcl.opencl.drivers.nvidia import for_hopper
+from lowpcl.opencl.runtime.calls import Call
+from lowpcl.opencl.runtime.programs import variant
+from lowpcl.opencl.runtime.views import View
+
 from . import gathering
 from .strategy import Convolution, Problem, Strategy
 

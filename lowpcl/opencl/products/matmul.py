@@ -7,17 +7,18 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from ...core import products
-from ...core.blocks import Blocks, cdiv, check_reshaped
-from ...core.checks import INT32, Array, Shape, Tensor, on_device
-from ...core.products import Epilogue, Product
-from ...core.stages import Stage
-from ...core.values import QArray, as_operand, with_params
-from ..runtime.calls import Call
-from ..runtime.devices import quickest_queue
-from ..runtime.launches import watchers
-from ..runtime.transfers import to_host
-from ..runtime.views import View, matrix_batches
+from lowpcl.core import products
+from lowpcl.core.blocks import Blocks, cdiv, check_reshaped
+from lowpcl.core.checks import INT32, Array, Shape, Tensor, on_device
+from lowpcl.core.products import Epilogue, Product
+from lowpcl.core.stages import Stage
+from lowpcl.core.values import QArray, as_operand, with_params
+from lowpcl.opencl.runtime.calls import Call
+from lowpcl.opencl.runtime.devices import quickest_queue
+from lowpcl.opencl.runtime.launches import watchers
+from lowpcl.opencl.runtime.transfers import to_host
+from lowpcl.opencl.runtime.views import View, matrix_batches
+
 from . import dispatch
 from .blocked import Blocked
 from .epilogue import EpilogueArgs
@@ -47,7 +48,8 @@ def prepare(b: Any, *, queue: cl.CommandQueue | None = None) -> Prepared:
         prepared = prepared_on(call.target.queue, with_params(snapshot, b.params))
         weights = Weights(call, snapshot, prepared)
         weights.column_sums()
-        weights.packed_for(dispatch.default_layout(call.features, snapshot.shape))
+        layout = dispatch.default_layout(call.features, snapshot.shape)
+        weights.packed(layout.packing, layout.k_multiple)
     return prepared
 
 

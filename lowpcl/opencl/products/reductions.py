@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from ...core import products
-from ...core.blocks import cdiv
-from ...core.checks import INT32, Tensor
-from ..runtime.calls import Call
-from ..runtime.programs import variant
-from ..runtime.views import View, matrix_batches
+from lowpcl.core import products
+from lowpcl.core.blocks import cdiv
+from lowpcl.core.checks import INT32, Tensor
+from lowpcl.opencl.runtime.calls import Call
+from lowpcl.opencl.runtime.programs import variant
+from lowpcl.opencl.runtime.views import View, matrix_batches
+
 from .epilogue import vector_or_scalar
 
 

@@ -12,12 +12,12 @@ import numpy as np
 import pyopencl as cl
 import pyopencl.array as cl_array
 
-from ...core.checks import Array, Tensor
-from ...core.values import QArray
-from ..runtime.calls import Call, storage_of
-from ..runtime.devices import in_main_thread
-from ..runtime.forks import check_process
-from ..runtime.replay import Replay
+from lowpcl.core.checks import Array, Tensor
+from lowpcl.core.values import QArray
+from lowpcl.opencl.runtime.calls import Call, storage_of
+from lowpcl.opencl.runtime.devices import in_main_thread
+from lowpcl.opencl.runtime.forks import check_process
+from lowpcl.opencl.runtime.replay import Replay
 
 _KEPT = 16
 

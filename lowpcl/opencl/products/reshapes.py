@@ -3,12 +3,12 @@
 import struct
 from typing import Any
 
-from ...core import blocks as layouts
-from ...core.blocks import Packing
-from ...core.checks import Shape, Tensor
-from ..runtime.calls import Call
-from ..runtime.programs import variant
-from ..runtime.views import View, matrix_batches
+from lowpcl.core import blocks as layouts
+from lowpcl.core.blocks import Packing
+from lowpcl.core.checks import Shape, Tensor
+from lowpcl.opencl.runtime.calls import Call
+from lowpcl.opencl.runtime.programs import variant
+from lowpcl.opencl.runtime.views import View, matrix_batches
 
 
 def packing_arg(packing: Packing) -> bytes:

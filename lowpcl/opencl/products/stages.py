@@ -2,13 +2,14 @@
 
 from typing import Any
 
-from ...core import products
-from ...core.blocks import cdiv
-from ...core.checks import INT16, INT32, Tensor
-from ...core.stages import FixedPoint, FloatBias, FloatScale, IntegerScale, Stage
-from ..runtime.calls import Call
-from ..runtime.programs import variant
-from ..runtime.views import View, matrix_batches, pieces
+from lowpcl.core import products
+from lowpcl.core.blocks import cdiv
+from lowpcl.core.checks import INT16, INT32, Tensor
+from lowpcl.core.stages import FixedPoint, FloatBias, FloatScale, FunctionScale, IntegerScale, Stage
+from lowpcl.opencl.runtime.calls import Call
+from lowpcl.opencl.runtime.programs import variant
+from lowpcl.opencl.runtime.views import View, matrix_batches, pieces
+
 from .epilogue import NO_SUMS, EpilogueArgs
 
 _SUFFIXES: dict[type, str] = {
@@ -17,6 +18,7 @@ _SUFFIXES: dict[type, str] = {
     FixedPoint: "_quantize_down_fixedpoint",
     FloatScale: "_quantize_down_float",
     FloatBias: "_quantize_down_float",
+    FunctionScale: "_quantize_down_float",
 }
 _ROWS_PER_ITEM = 8
 

@@ -2,14 +2,15 @@
 
 from typing import Any, NamedTuple
 
-from ...core.blocks import Packing
-from ...core.checks import DType
-from ...core.products import Epilogue
-from ...core.windows import Window
-from ..drivers.features import Features
-from ..runtime.calls import Call
-from ..runtime.programs import Variant
-from ..runtime.views import View
+from lowpcl.core.blocks import Packing
+from lowpcl.core.checks import DType
+from lowpcl.core.products import Epilogue
+from lowpcl.core.windows import Window
+from lowpcl.opencl.drivers.features import Features
+from lowpcl.opencl.runtime.calls import Call
+from lowpcl.opencl.runtime.programs import Variant
+from lowpcl.opencl.runtime.views import View
+
 from .weights import Weights
 
 

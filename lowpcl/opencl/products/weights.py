@@ -1,19 +1,18 @@
 """matmul's second operand in the forms that kernels read: packed, and summed by column."""
 
 from collections.abc import Callable, Hashable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pyopencl as cl
 
-from ...core.checks import INT32, Tensor
-from ...core.values import QArray
-from ..runtime.calls import Call
-from ..runtime.views import View
+from lowpcl.core.blocks import Packing
+from lowpcl.core.checks import INT32, Tensor
+from lowpcl.core.values import QArray
+from lowpcl.opencl.runtime.calls import Call
+from lowpcl.opencl.runtime.views import View
+
 from .reductions import sum_columns
 from .reshapes import pack, packed_shape
-
-if TYPE_CHECKING:
-    from .strategy import Strategy
 
 _LAYOUTS_KEPT = 2
 
@@ -86,13 +85,14 @@ class Weights:
             "sums", lambda: sum_columns(call, call.empty(shape, INT32), self.plain()).with_axis(1)
         )
 
-    def packed_for(self, strategy: "Strategy") -> View:
-        call, values, packing = self.call, self.values, strategy.packing
+    def packed(self, packing: Packing | None, k_multiple: int) -> View:
+        """In the layout that a strategy reads."""
+        call, values = self.call, self.values
 
         def make() -> View:
             if packing is None:
                 return self.plain()
-            shape = packed_shape("rhs", values.shape, packing, strategy.k_multiple)
+            shape = packed_shape("rhs", values.shape, packing, k_multiple)
             return pack(call, "rhs", self.plain(), packing, call.empty(shape, values.dtype, "b"))
 
-        return self.form((packing, strategy.k_multiple), make)
+        return self.form((packing, k_multiple), make)

@@ -3,10 +3,11 @@
 import functools
 from dataclasses import dataclass
 
-from ...core.blocks import Packing, cdiv
-from ...core.checks import DType
-from ..drivers.features import Features
-from ..runtime.calls import Call
+from lowpcl.core.blocks import Packing, cdiv
+from lowpcl.core.checks import DType
+from lowpcl.opencl.drivers.features import Features
+from lowpcl.opencl.runtime.calls import Call
+
 from .strategy import Convolution, Problem, Strategy
 from .x86_convolutions import convolve
 

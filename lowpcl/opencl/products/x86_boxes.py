@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...core.blocks import cdiv
-from ...core.checks import INT32, Array
-from ...core.windows import Window
+from lowpcl.core.blocks import cdiv
+from lowpcl.core.checks import INT32, Array
+from lowpcl.core.windows import Window
 
 STAGE_BYTES, BOX_PIXELS = 1 << 20, 2048
 _SPARE_BYTES = 128  # staging writes whole registers

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from ...core.checks import INT8, INT64
-from ..runtime.calls import Call
-from ..runtime.launches import unrecorded
-from ..runtime.programs import Run, Variant
-from ..runtime.replay import Replay, Step
-from ..runtime.targets import Target
+from lowpcl.core.checks import INT8, INT64
+from lowpcl.opencl.runtime.calls import Call
+from lowpcl.opencl.runtime.launches import unrecorded
+from lowpcl.opencl.runtime.programs import Run, Variant
+from lowpcl.opencl.runtime.replay import Replay, Step
+from lowpcl.opencl.runtime.targets import Target
+
 from .x86_convolutions import is_sound
 
 _KINDS = ("conv2d", "depthwise_conv2d", "look_up_plane")  # as enum Kind

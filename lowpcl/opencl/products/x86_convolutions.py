@@ -7,15 +7,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...core.blocks import cdiv
-from ...core.checks import INT8, INT32
-from ..errors import DeviceError, SetupError
-from ..runtime.calls import Call
-from ..runtime.launches import unrecorded
-from ..runtime.programs import Variant, variant
-from ..runtime.targets import Target
-from ..runtime.views import View, pieces
-from ..runtime.windows import image_args, window_arg
+from lowpcl.core.blocks import cdiv
+from lowpcl.core.checks import INT8, INT32
+from lowpcl.opencl.errors import DeviceError, SetupError
+from lowpcl.opencl.runtime.calls import Call
+from lowpcl.opencl.runtime.launches import unrecorded
+from lowpcl.opencl.runtime.programs import Variant, variant
+from lowpcl.opencl.runtime.targets import Target
+from lowpcl.opencl.runtime.views import View, pieces
+from lowpcl.opencl.runtime.windows import image_args, window_arg
+
 from .epilogue import EpilogueArgs, vector_or_scalar
 from .strategy import Convolution
 from .x86_boxes import BOX_PIXELS, STAGE_BYTES, plan_boxes

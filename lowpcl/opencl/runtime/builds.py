@@ -13,9 +13,10 @@ from pyopencl.characterize import has_src_build_cache
 from pytools import strtobool
 from pytools.persistent_dict import PersistentDict
 
-from ..drivers.features import is_pocl
-from ..drivers.pocl import make_ready
-from ..errors import BuildError, SetupError
+from lowpcl.opencl.drivers.features import is_pocl
+from lowpcl.opencl.drivers.pocl import make_ready
+from lowpcl.opencl.errors import BuildError, SetupError
+
 from .devices import describe
 
 _lock = threading.Lock()

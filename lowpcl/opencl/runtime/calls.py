@@ -10,8 +10,9 @@ import numpy as np
 import pyopencl as cl
 import pyopencl.array as cl_array
 
-from ...core.blocks import cdiv
-from ...core.checks import Array, DType, Shape, Tensor, check_instance, on_device
+from lowpcl.core.blocks import cdiv
+from lowpcl.core.checks import Array, DType, Shape, Tensor, check_instance, on_device
+
 from .devices import default_queue
 from .forks import check_process
 from .programs import Kernel, Run, Variant, variant

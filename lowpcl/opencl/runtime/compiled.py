@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...core.checks import DType, Shape, Tensor
+from lowpcl.core.checks import DType, Shape, Tensor
+
 from .calls import Call
 from .replay import Replay
 

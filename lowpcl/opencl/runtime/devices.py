@@ -7,11 +7,17 @@ import threading
 
 import pyopencl as cl
 
-from ...core.checks import check_instance
-from ..drivers.features import host_x86, is_pocl, is_pocl_cpu, is_simulator
-from ..drivers.pocl import basic_devices, hide_basic_device, name_the_processor, start_settings
-from ..drivers.pocl_cache import cache_folder
-from ..errors import DeviceError
+from lowpcl.core.checks import check_instance
+from lowpcl.opencl.drivers.features import host_x86, is_pocl, is_pocl_cpu, is_simulator
+from lowpcl.opencl.drivers.pocl import (
+    basic_devices,
+    hide_basic_device,
+    name_the_processor,
+    start_settings,
+)
+from lowpcl.opencl.drivers.pocl_cache import cache_folder
+from lowpcl.opencl.errors import DeviceError
+
 from .forks import blaming_a_fork, check_process
 
 _SOFTWARE_RENDERERS = ("llvmpipe", "softpipe", "Basic Render Driver")

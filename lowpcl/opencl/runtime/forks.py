@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pyopencl as cl
 
-from ..errors import DeviceError
+from lowpcl.opencl.errors import DeviceError
 
 _PATIENCE = 5  # seconds, for what takes a living driver well under a millisecond
 _NO_PROCESS = -1

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import pyopencl as cl
 
-from ...core.tables import Table, Tabular
+from lowpcl.core.tables import Table, Tabular
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyopencl as cl
 
-from ...core.checks import DType
-from ..drivers.features import Features
-from ..drivers.pocl import repair_cache
-from ..errors import GroupError
+from lowpcl.core.checks import DType
+from lowpcl.opencl.drivers.features import Features
+from lowpcl.opencl.drivers.pocl import repair_cache
+from lowpcl.opencl.errors import GroupError
+
 from .builds import binary_of, build, build_cached, using_pyopencl_cache
 from .devices import describe
 

@@ -8,7 +8,8 @@ from typing import Any
 
 import pyopencl as cl
 
-from ...core.checks import Tensor
+from lowpcl.core.checks import Tensor
+
 from .calls import Call
 from .programs import Kernel, Run
 from .replay import HostWork, Replay, Step

@@ -8,7 +8,8 @@ import numpy as np
 import pyopencl as cl
 import pyopencl.array as cl_array
 
-from ...core.checks import Array, DType, Shape
+from lowpcl.core.checks import Array, DType, Shape
+
 from .forks import check_process
 from .programs import Kernel, Run
 from .targets import Target

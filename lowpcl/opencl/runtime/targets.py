@@ -11,9 +11,10 @@ import numpy as np
 import pyopencl as cl
 from pyopencl import tools
 
-from ...core.checks import Array
-from ..drivers.features import Features, detect
-from ..errors import DeviceError, LimitError
+from lowpcl.core.checks import Array
+from lowpcl.opencl.drivers.features import Features, detect
+from lowpcl.opencl.errors import DeviceError, LimitError
+
 from .devices import describe
 from .forks import check_driver_lives
 from .launches import Launch, watchers

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from ...core import checks
-from ...core.checks import FLOAT32, INT32, QUANTIZED_TYPES, Array, Tensor
-from ...core.values import QArray, with_params
+from lowpcl.core import checks
+from lowpcl.core.checks import FLOAT32, INT32, QUANTIZED_TYPES, Array, Tensor
+from lowpcl.core.values import QArray, with_params
+
 from .calls import Call
 from .devices import default_queue
 from .targets import target_of

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from types import EllipsisType
 from typing import Any, TypeAlias
 
-from ...core.checks import INT32, DType, Shape
+from lowpcl.core.checks import INT32, DType, Shape
 
 _Index: TypeAlias = slice | tuple[slice | EllipsisType, ...]
 _pack_layout = struct.Struct("3q").pack

@@ -3,8 +3,9 @@
 import struct
 from typing import Any
 
-from ...core.blocks import cdiv
-from ...core.windows import Window
+from lowpcl.core.blocks import cdiv
+from lowpcl.core.windows import Window
+
 from .calls import Call
 from .programs import Variant
 from .views import View

@@ -4,7 +4,7 @@ from functools import partial
 
 import kernel_answers
 
-from lowpcl.opencl.runtime.oclgrind import has_oclgrind
+from lowpcl.tools.course.oclgrind import has_oclgrind
 
 body, edits = partial(kernel_answers.rewritten, "12"), partial(kernel_answers.edited, "12")
 BARRIER = "barrier(CLK_LOCAL_MEM_FENCE);"

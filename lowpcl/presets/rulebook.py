@@ -1,0 +1,55 @@
+"""A preset as one layer consults it."""
+
+import math
+import warnings
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from lowpcl.core.steps import Split
+
+from .preset import Like, as_preset
+from .rule import Rule
+
+T = TypeVar("T")
+
+
+class Rulebook:
+    """Keeps a record of what the layer took from the preset."""
+
+    def __init__(self, like: Like, *cases: str) -> None:
+        self.preset = as_preset(like)
+        self.cases = cases  # those that only the layer's place in a model shows
+        self.taken: list[Rule] = []
+        self.caveats: list[str] = []  # why the runtime may give other bytes
+        self.together = 1  # cutting a batch changes no byte at multiples of so many samples
+
+    def rule(self, operator: str, *cases: str, ratios: Sequence[float] = ()) -> Rule:
+        rule = self.preset.rule(operator, *self.cases, *cases, ratios=ratios)
+        if rule.inexact:
+            self.caveats.append(f"{operator} is not exact with {self.preset.name}: {rule.inexact}")
+        self.taken.append(rule)
+        return rule
+
+    def rule_if_any(self, operator: str, *cases: str) -> Rule | None:
+        """For what only some runtimes do."""
+        if self.preset.find(operator, *self.cases, *cases) is None:
+            return None
+        return self.rule(operator, *cases)
+
+    def keep_together(self, samples: int) -> None:
+        self.together = math.lcm(self.together, samples)
+
+    def warn(self) -> None:
+        for caveat in self.caveats:
+            warnings.warn(caveat, stacklevel=4)
+
+
+def split_by(book: Rulebook, rule: Rule, run: int, make: Callable[[str], T]) -> Split[T]:
+    """make(rounding) for the whole groups in each run of results, and for the leftovers."""
+    if rule.leftover is None:
+        return Split(make(rule.rounding))
+    book.keep_together(rule.group)  # a run may cover the whole batch
+    grouped = run - run % rule.group
+    if grouped in (0, run):
+        return Split(make(rule.rounding if grouped == run else rule.leftover))
+    return Split(make(rule.rounding), make(rule.leftover), run, grouped)

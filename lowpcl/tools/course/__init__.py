@@ -1,0 +1,1 @@
+"""Exercises, checks of a student's kernel, and what else the notebooks need."""

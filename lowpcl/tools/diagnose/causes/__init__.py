@@ -1,0 +1,1 @@
+"""Naming the rounding or the fault behind some bytes."""

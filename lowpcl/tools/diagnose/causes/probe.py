@@ -1,0 +1,235 @@
+"""Small inputs on which rounding rules disagree, to run on a chip or a runtime."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from lowpcl.core import checks
+from lowpcl.core.checks import INT32_MAX, LIMITS, UINT8, Array
+from lowpcl.core.files import PathLike
+from lowpcl.core.operands import check_to
+from lowpcl.core.rounding import apply_stage
+from lowpcl.core.scaling import SCALING_ROUNDINGS
+from lowpcl.core.stages import Stage, stage_at
+from lowpcl.core.tables import Table, Tabular
+from lowpcl.core.tensors import plain
+from lowpcl.core.values import QArray, QParams
+from lowpcl.presets.weighted import WEIGHTED
+from lowpcl.tools.diagnose.sentences import distinct
+from lowpcl.tools.diagnose.studied_layer import layer_of_operands
+from lowpcl.tools.networks.graph import Model
+from lowpcl.tools.networks.tflite.write import save_tflite, to_bytes
+
+from . import faults
+from .findings import Candidate, Identification, name_forms, rules
+from .identify import check_scales
+from .search import Evidence, Keys, LayerSearch, check_observed
+
+_CHANNELS = 47  # groups of 2, 4, 8 and 16 each leave a different number over
+_SWEEP = np.arange(-8, 8)  # the inputs: every channel sees the neighbours of its accumulator
+_MOST_SCALES = 16  # of per-channel weights, searched for separating accumulators
+_OVERFLOWING = np.array([3 << 28, -3 << 28, 1 << 30])  # any left shift takes one out of int32
+# The first multiplier has exact ties. Each way to form the second gives another number, and
+# every rounding rule shows that on some accumulator. The third needs a left shift.
+_RUNTIME_SCALES = (
+    (0.5, 0.5, QParams(1.0, -3)),
+    (0.075, 0.0066, QParams(5.89, -3)),
+    (0.5, 2.5, QParams(0.5, -3)),
+)
+# The multipliers of the probes that test a winner. Powers of two give exact ties, large ones show
+# a second rounding, and tiny ones show every bit of the multiplier.
+_FRESH = (2.0**-1, 2.0**-5, 0.37, 0.0113, 2.9e-6, 1.3e-7)
+
+
+def _steps(stages: Sequence[Stage], real: float) -> Array:
+    """Where each stage's result goes up by one. Stages that differ at all differ at such a step."""
+    reach = int(min(258 / max(real, 2.0**-32) + 2, INT32_MAX - _SWEEP.size))
+    levels, found = np.arange(*LIMITS[stages[0].dtype]), []
+    for stage in stages:
+        low, high = np.full(levels.shape, -reach), np.full(levels.shape, reach)
+        for _ in range(reach.bit_length() + 1):
+            middle = (low + high) >> 1
+            above = apply_stage(middle, stage) > levels
+            low, high = np.where(above, low, middle), np.where(above, middle, high)
+        found.append(high)
+    steps = np.unique(found)
+    return steps[np.argsort(np.abs(steps), kind="stable")]
+
+
+def _separate(
+    candidates: Sequence[Candidate], reals: Array
+) -> tuple[list[tuple[int, int]], dict[tuple[int, ...], list[Candidate]]]:
+    """Greedily chosen (accumulator, channel) pairs, and the candidates by their results on them."""
+    chosen, seen = [], np.zeros((len(candidates), 0), np.int64)
+    channels = np.unique(reals, return_index=True)[1][::-1][:_MOST_SCALES].tolist()
+    for overflowing in (False, True):  # not every program defines an overflow, so it comes last
+        for channel in channels:
+            stages = [stage_at(c.stage, channel) for c in candidates if c.stage]
+            pool = _OVERFLOWING if overflowing else _steps(distinct(stages), reals[channel])
+            results = np.array([apply_stage(pool, stage) for stage in stages], np.int64)
+            while True:
+                kinds = (seen[:, None] == seen).all(2).argmax(1)  # the first with the same results
+                ranked = np.sort(kinds[:, None] * 1024 + results, axis=0)
+                splits = np.count_nonzero(np.diff(ranked, axis=0), axis=0)
+                if splits.max() < len(set(kinds)):
+                    break
+                chosen.append((int(pool[splits.argmax()]), channel))
+                seen = np.column_stack([seen, results[:, splits.argmax()]])
+    groups: dict[tuple[int, ...], list[Candidate]] = {}
+    for candidate, row in zip(candidates, seen.tolist(), strict=True):
+        groups.setdefault(tuple(row), []).append(candidate)
+    return chosen, groups
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Probe(Tabular):
+    """A layer of 47 channels and its input of 16 rows, as arrays and as a model.
+
+    `acc` holds the few accumulators that do the separating, and `b_scale` their weight scales.
+    `expected` has the candidates by their results on those; a shared entry cannot be separated.
+    """
+
+    operator: str
+    x: QArray
+    w: QArray
+    bias: Array
+    to: QParams
+    acc: Array
+    b_scale: Any
+    expected: dict[tuple[int, ...], list[Candidate]]
+    among: Keys = None
+
+    @property
+    def model(self) -> Model:
+        start = Model.start(self.x.shape, self.x.params)
+        return start.then(self.operator, self.w, self.bias, to=self.to)
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write the layer as a .tflite file. Run it on `x.values`."""
+        save_tflite(self.model, path, overwrite=overwrite)
+
+    def identify(self, observed: Any) -> Identification:
+        """Name the arithmetic from the layer's output for x."""
+        like = "tflite-micro"
+        subject = layer_of_operands(self.x, self.w, self.operator, self.bias, self.to, like, {})
+        evidence = Evidence(check_observed(observed, subject.y.shape, self.to.dtype))
+        layer = subject.weighted()
+        assert layer
+        return LayerSearch(layer, None, evidence, True, self.among).run()
+
+    def _table(self) -> Table:
+        rows = []
+        for results, group in self.expected.items():
+            roundings = distinct(c.rounding for c in group)
+            names = (f"{r} ({name_forms(c for c in group if c.rounding == r)})" for r in roundings)
+            rows.append((*results, "; ".join(names)))
+        title = (
+            f"A {self.operator} probe, with input {self.x.shape} and {_CHANNELS} channels.\n"
+            "Results by accumulator. These scales cannot separate candidates that share a row."
+        )
+        return Table((*map(str, self.acc[: len(rows[0]) - 1]), "rule (multiplier)"), rows, title)
+
+
+def probe(
+    a_scale: Any,
+    b_scale: Any,
+    to: QParams,
+    *,
+    operator: str = "fully_connected",
+    among: Identification | None = None,
+) -> Probe:
+    """An input that separates all candidates that these scales can, or those that fit in `among`.
+
+    >>> from lowpcl import reference
+    >>> p = probe(0.5, 0.5, QParams(1.0, -3))
+    >>> p.identify(reference.run(p.model, p.x, like="litert-reference")).roundings
+    ('float64',)
+    """
+    checks.check_choice("operator", operator, WEIGHTED)
+    (a_scale, b_scale), to = check_scales(a_scale, b_scale), check_to(to, None)
+    candidates, keys = list(rules(a_scale, b_scale, to)), None
+    if among is not None:
+        checks.check_instance("among", among, Identification)
+        left = {(r, c.multiplier) for c in among.fits for r in (c.rounding, c.leftover)}
+        candidates = [c for c in candidates if c.key[:2] in left] or candidates
+        if all(not c.fault and c.rounding in SCALING_ROUNDINGS for c in among.fits):
+            keys = {c.key for c in candidates}
+    scales = np.ravel(b_scale)
+    chosen, groups = _separate(candidates, scales * np.float64(a_scale) / to.scale)
+    acc, channels = np.array(chosen or [(0, 0)], np.int32).T
+
+    # The bias holds the accumulators in turn. The last channels, which may be leftovers, get the
+    # ones that separate most.
+    turn, per_channel = np.arange(_CHANNELS)[::-1] % acc.size, scales.size > 1
+    x, w = _operands(operator, a_scale, scales[channels[turn]] if per_channel else scales[0], to)
+    b_scale = scales[channels] if per_channel else scales[0]
+    return Probe(operator, x, w, acc[turn], to, acc, b_scale, groups, keys)
+
+
+def _operands(operator: str, a_scale: Any, b_scale: Any, to: QParams) -> tuple[QArray, QArray]:
+    """An input and weights whose sums, in every channel, are the sweep."""
+    depth, middle = _CHANNELS if operator == "depthwise_conv2d" else 1, 128 * (to.dtype == UINT8)
+    rows = (_SWEEP.size,) if operator == "fully_connected" else (1, 4, _SWEEP.size // 4)
+    x = (_SWEEP + middle).repeat(depth).reshape(*rows, depth).astype(to.dtype)
+    shape = (_CHANNELS // depth, *[1] * (len(rows) - 1), depth)
+    axis = shape.index(_CHANNELS) if np.ndim(b_scale) else None
+    w = QArray(np.full(shape, middle + 1, to.dtype), b_scale, middle, axis)
+    return QArray(x, a_scale, middle), w
+
+
+def _fresh_probe(operator: str, real: float) -> Probe:
+    """Made with no candidate in mind: each channel lies at another step of the result."""
+    a_scale, to = (0.5, QParams(1.0, 5)) if math.frexp(real)[0] == 0.5 else (0.031, QParams(0.7, 5))
+    x, w = _operands(operator, a_scale, real * to.scale / a_scale, to)
+    ties = np.linspace(-118, 112, _CHANNELS).round() + 0.5
+    acc = np.rint(ties * to.scale / (np.float64(x.params.scale) * w.params.scale)).astype(np.int32)
+    return Probe(operator, x, w, acc, to, acc, w.params.scale, {})
+
+
+def _narrowed(found: Identification, p: Probe, observed: Any) -> Identification:
+    """The candidates that also fit another probe."""
+    if not found.fits:
+        return found
+    new = replace(p, among={c.key for c in found.fits}).identify(observed)
+    return Identification(found.count + new.count, new.fits, new.misses + found.misses)
+
+
+def identify_runtime(
+    run: Callable[[bytes, Array], Any], *, operator: str = "fully_connected"
+) -> Identification:
+    """Name the rule of a black box, and test the winner on fresh probes at other scales.
+
+    `run` takes the bytes of a one-layer int8 .tflite file and its input, and returns the output.
+    """
+    if not callable(run):
+        raise TypeError(f"run is {run!r}; pass a function of a .tflite file's bytes and an input")
+    trials: list[tuple[Probe, Any]] = []
+
+    def tried(p: Probe) -> tuple[Probe, Any]:
+        trials.append((p, np.array(plain(run(to_bytes(p.model), p.x.values)))))
+        return trials[-1]
+
+    first, observed = tried(probe(*_RUNTIME_SCALES[0], operator=operator))
+    found = first.identify(observed)
+    for scales in _RUNTIME_SCALES[1:]:
+        if found.fits and len((p := probe(*scales, operator=operator, among=found)).expected) > 1:
+            found = _narrowed(found, *tried(p))
+    winners = found.roundings
+    for real in _FRESH * bool(found.fits):
+        found = _narrowed(found, *tried(_fresh_probe(operator, real)))
+    if found.fits:
+        return found
+    # A rule that no stage has may have looked like a plain one at first.
+    others = (faults.applied(o, c) for o in faults.other_roundings() for c in rules(1, 1, first.to))
+    again = Identification(0, tuple(others), ())
+    for trial in trials:
+        again = _narrowed(again, *trial)
+    if again.fits:
+        return again
+    advice = "The answer is none of the known rules."
+    if winners:
+        advice += f" {checks.either(winners)} fit the first probes, but not those at other scales."
+    return replace(found, advice=advice)

@@ -1,0 +1,1 @@
+"""Comparing runtimes with each other, and with the float model."""

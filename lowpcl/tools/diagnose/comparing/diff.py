@@ -1,0 +1,222 @@
+"""Where runtimes part on one model, layer by layer."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from lowpcl.core.checks import Array
+from lowpcl.core.tables import Table, Tabular
+from lowpcl.presets import Like, Preset
+from lowpcl.tools.diagnose.partial_runs import name_left_out, run_what_can
+from lowpcl.tools.diagnose.studied_layer import Subject, starting_point, tensor_names
+from lowpcl.tools.networks.graph import OWN, RIVAL, Model
+from lowpcl.tools.networks.inputs import Batch
+
+from .accuracy import Noise, noise_by_layer, scores_of, top_classes
+
+if TYPE_CHECKING:
+    from lowpcl.viz.style import Picture
+
+
+class LayerDiff(NamedTuple):
+    layer: int
+    operator: str
+    tensor: int  # of several results, the one that differs most
+    size: int
+    alone: int  # how many values differ when both runtimes get the first one's inputs to the layer
+    propagated: int  # how many differ when each runs the whole model
+    largest: float  # the largest propagated difference: in steps, or as a real number if float
+
+
+class Rival(NamedTuple):
+    """One runtime against the first."""
+
+    like: str
+    layers: tuple[LayerDiff, ...]
+    changed: int | None  # how many predictions differ; None if the model makes none that are known
+    verdict: str
+
+
+@dataclass(frozen=True, repr=False)
+class Diff(Tabular):
+    """What `diff` returns. In a notebook it shows as a table and a plot.
+
+    `rivals` has each runtime after the first, and `layers` the highest counts of any of them.
+    `left_out` says, by layer, why a row is missing.
+    """
+
+    likes: tuple[str, ...]
+    layers: tuple[LayerDiff, ...]
+    rivals: tuple[Rival, ...] = ()
+    noise: tuple[Noise, ...] = ()
+    left_out: Mapping[int, str] = field(default_factory=dict, hash=False)
+    _names: Mapping[int, str] = field(default_factory=dict, compare=False)
+
+    @property
+    def prediction_changed(self) -> bool | None:
+        """Whether any runtime has another top class than the first. None if that is unknown."""
+        counts = [rival.changed for rival in self.rivals]
+        return any(counts) or (None if None in counts else False)
+
+    @property
+    def first(self) -> LayerDiff | None:
+        """The first layer whose results differ, if any does."""
+        return next((layer for layer in self.layers if layer.propagated or layer.alone), None)
+
+    def plot(self) -> "Picture":
+        """A matplotlib figure of the share of each layer's values that differ."""
+        from .diff_plot import plot_diff
+
+        return plot_diff(self)
+
+    def _table(self) -> Table:
+        header = ["layer", "operator", "tensor", "bytes"]
+        rows: dict[int, list[object]] = {
+            r.layer: [r.layer, r.operator, self._names.get(r.tensor, r.tensor), r.size]
+            for r in self.layers
+        }
+        for rival in self.rivals:
+            alone = f"{rival.like}: alone" if len(self.rivals) > 1 else "differ alone"
+            header += [alone, "propagated", "largest"]
+            cells = {r.layer: (r.alone, r.propagated, f"{r.largest:g}") for r in rival.layers}
+            for number, row in rows.items():
+                row += cells.get(number, ("", "", ""))
+        if self.noise:
+            header += ["SNR (dB)", "clipped"]
+            shown = {n.layer: (f"{n.snr:.1f}", f"{n.clipped:.2%}") for n in self.noise}
+            for number, row in rows.items():
+                row += shown.get(number, ("", ""))
+        lines = [rival.verdict for rival in self.rivals]
+        if self.noise:
+            worst = min(self.noise, key=lambda n: round(n.snr, 1))
+            lines.append(
+                f"Against the float model, {self.likes[0]} has its lowest SNR, "
+                f"{worst.snr:.1f} dB, at layer {worst.layer}."
+            )
+        return Table(header, list(rows.values()), "\n".join(lines + name_left_out(self.left_out)))
+
+    def _ipython_display_(self) -> None:
+        from IPython.display import publish_display_data
+
+        publish: Any = publish_display_data
+        publish({"text/plain": repr(self), "text/html": self._repr_html_()})
+        if self.rivals:
+            publish({"text/plain": "<Figure>", "image/png": self.plot()._repr_png_()})
+
+
+class PresetRun(NamedTuple):
+    """All that one preset can compute."""
+
+    preset: Preset
+    known: Batch
+    left_out: dict[int, str]
+
+    @staticmethod
+    def of(model: Model, start: Batch, preset: Preset) -> "PresetRun":
+        return PresetRun(preset, *run_what_can(model, start, preset))
+
+
+def _gaps(a: Array, b: Array) -> Array:
+    """The sizes of those differences that there are. NaN counts as equal to NaN."""
+    unequal = (a != b) & ((a == a) | (b == b))
+    return np.asarray(np.abs(np.subtract(a[unequal], b[unequal], dtype=np.float64)))
+
+
+def _row(model: Model, number: int, start: Batch, first: PresetRun, other: PresetRun) -> LayerDiff:
+    layer, ours = model.layers[number], first.known.values
+
+    def on_first_inputs(run: PresetRun) -> Mapping[int, Array]:
+        if run is first and start.values.keys().isdisjoint(layer.outputs):
+            return ours
+        return Subject.of(model, number, first.known, run.preset).results()
+
+    a, b = on_first_inputs(first), on_first_inputs(other)
+    alone = {i: _gaps(a[i], b[i]).size for i in layer.outputs}
+    gaps = {i: _gaps(ours[i], other.known.values[i]) for i in layer.outputs}
+    tensor = max(layer.outputs, key=lambda i: (alone[i], gaps[i].size))
+    size, propagated = sum(ours[i].size for i in gaps), np.concatenate(list(gaps.values()))
+    counts = size, sum(alone.values()), propagated.size
+    return LayerDiff(number, layer.opcode, tensor, *counts, float(propagated.max(initial=0)))
+
+
+def _rows(model: Model, start: Batch, first: PresetRun, other: PresetRun) -> tuple[LayerDiff, ...]:
+    numbers = (n for n in range(len(model.layers)) if n not in first.left_out | other.left_out)
+    return tuple(_row(model, number, start, first, other) for number in numbers)
+
+
+def _predictions(model: Model, first: PresetRun, other: PresetRun) -> tuple[int | None, list[str]]:
+    """How many differ, and a sentence on them."""
+    index = scores_of(model, first.known.values.keys() & other.known.values.keys())
+    if index is None:
+        return None, []
+    a, b = (top_classes(model, index, run.known.values[index]) for run in (first, other))
+    if a is None or b is None:
+        return None, []
+    changed, where = int(np.count_nonzero(a != b)), f"(the top class in tensor {index})"
+    if a.size != 1:
+        return changed, [f"{changed or 'None'} of the {a.size} predictions changed {where}."]
+    outcome = f"changed from {a[0]} to {b[0]}" if changed else f"did not change: it is {a[0]}"
+    return changed, [f"The prediction {outcome} {where}."]
+
+
+def rival_of(model: Model, start: Batch, first: PresetRun, other: PresetRun) -> Rival:
+    rows, pair = _rows(model, start, first, other), (first.preset.name, other.preset.name)
+    outcome = "agree on every byte" + " that was compared" * (len(rows) < len(model.layers))
+    if model.layers and not rows:
+        outcome = "have no layer to compare"
+    if row := next((row for row in rows if row.propagated or row.alone), None):
+        outcome = f"first diverge at layer {row.layer}, {row.operator}"
+    changed, sentences = _predictions(model, first, other)
+    return Rival(pair[1], rows, changed, "\n".join([f"{' and '.join(pair)} {outcome}", *sentences]))
+
+
+def diff(
+    model: Model,
+    x: Any,
+    like: Like | Sequence[Like] = (OWN, RIVAL),
+    *,
+    given: Mapping[int, Any] | None = None,
+    floats: Mapping[Any, Any] | None = None,
+) -> Diff:
+    """PresetRun a model under some presets, and count the bytes that differ from the first one's.
+
+    `floats` holds the float model's tensors by name, and adds each layer's signal-to-noise ratio
+    and share of clipped values. Layers that cannot run are left out; `given` is as in trace.
+
+    >>> from lowpcl import QArray, QParams
+    >>> w = QArray(np.int8([[5], [8]]), 0.25)
+    >>> model = Model.start((1, 1), QParams(1.0)).then("fully_connected", w, to=QParams(1.0))
+    >>> diff(model, np.int8([[1]]), like=("tflite-micro", "xnnpack"))
+    tflite-micro and xnnpack first diverge at layer 0, FULLY_CONNECTED
+    The prediction changed from 0 to 1 (the top class in tensor 2).
+    layer  operator         tensor  bytes  differ alone  propagated  largest
+    0      FULLY_CONNECTED  2       2      1             1           1
+    """
+    asked: list[Any] = list(like) if isinstance(like, tuple | list) else [like]
+    if len(asked) < (2 if floats is None else 1):
+        raise ValueError(
+            f"like is {like!r}; pass two presets or more, such as ('tflite-micro', 'xnnpack')"
+        )
+    start, presets = starting_point(model, x, given), [model.preset(each) for each in asked]
+    runs = (PresetRun.of(model, start, preset) for preset in presets)
+    first, rivals = next(runs), []
+    noise = () if floats is None else noise_by_layer(model, first.known.values, floats)
+    left_out = dict(first.left_out)
+    for other in runs:  # one at a time, as each holds every tensor
+        rivals.append(rival_of(model, start, first, other))
+        left_out = other.left_out | left_out
+    highest = {row.layer: row for row in _rows(model, start, first, first)} if noise else {}
+    for row in (row for rival in rivals for row in rival.layers):
+        known = highest.get(row.layer, row)
+        highest[row.layer] = known._replace(
+            alone=max(row.alone, known.alone),
+            propagated=max(row.propagated, known.propagated),
+            largest=max(row.largest, known.largest),
+        )
+    left_out = dict(sorted(left_out.items()))
+    if model.layers and not highest:
+        raise ValueError(" ".join(["no layer can be compared.", *name_left_out(left_out)]))
+    likes, layers = tuple(preset.name for preset in presets), tuple(sorted(highest.values()))
+    return Diff(likes, layers, tuple(rivals), noise, left_out, tensor_names(model))

@@ -1,0 +1,1 @@
+"""Working out one result, step by step."""

@@ -1,0 +1,298 @@
+"""Test vectors: inputs, parameters and expected outputs, for programs and for hardware."""
+
+import contextlib
+import io
+import json
+import os
+import re
+import warnings
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from lowpcl.core.checks import FLOAT32, INT32, Array
+from lowpcl.core.files import PathLike, check_writable, write_files
+from lowpcl.core.scaling import clamp_limits
+from lowpcl.core.stages import FixedPoint, FloatBias, Stage, bounds
+from lowpcl.presets import Like
+from lowpcl.presets.weighted import WEIGHTED
+from lowpcl.tools.diagnose.explaining.weightless_layers import PAIRWISE, constants_of
+from lowpcl.tools.diagnose.partial_runs import name_left_out, run_what_can
+from lowpcl.tools.diagnose.reading.printouts import FORMAT, VERSION
+from lowpcl.tools.diagnose.studied_layer import Subject, layer_of_model, starting_point
+from lowpcl.tools.diagnose.weighted_terms import Weighted
+from lowpcl.tools.networks.graph import OWN, Model
+from lowpcl.tools.networks.inputs import Batch
+from lowpcl.tools.networks.layers import arguments
+from lowpcl.tools.networks.operators.elementwise.addition_formulas import CommonScale, SumWeights
+from lowpcl.tools.networks.operators.reducing.softmax import FixedPointSoftmax
+from lowpcl.tools.networks.plans import make_plan, reachable
+
+from . import testbenches
+
+_MARK = f"// {FORMAT} {VERSION}\n".encode()  # the first line of each file in a folder
+Named: TypeAlias = Iterator[tuple[str, Any]]
+_C_TYPES = {"float32": "float", "float64": "double"}
+_C_PRINTERS = """
+// lowpcl_print_int8("layer", 3, values, count) prints a tensor as `lowpcl verify` reads it.
+// To print with another function than printf, define LOWPCL_PRINTF first.
+#if !defined(LOWPCL_PRINTF) && __STDC_HOSTED__
+#include <stdio.h>
+#define LOWPCL_PRINTF printf
+#endif
+#if defined(LOWPCL_PRINTF) && !defined(LOWPCL_PRINTER)
+#define LOWPCL_PRINTER(name, type, format, printed) \\
+    static inline void name(const char *kind, int number, const type *values, long count) { \\
+        long i; \\
+        LOWPCL_PRINTF("\\n%s %d", kind, number); \\
+        for (i = 0; i < count; i++) \\
+            LOWPCL_PRINTF("%c" format, i % 16 ? ' ' : '\\n', (printed)values[i]); \\
+        LOWPCL_PRINTF("\\n"); \\
+    }
+LOWPCL_PRINTER(lowpcl_print_int8, int8_t, "%d", int)
+LOWPCL_PRINTER(lowpcl_print_uint8, uint8_t, "%d", int)
+LOWPCL_PRINTER(lowpcl_print_int16, int16_t, "%d", int)
+LOWPCL_PRINTER(lowpcl_print_int32, int32_t, "%ld", long)
+LOWPCL_PRINTER(lowpcl_print_float32, float, "%.9g", double)
+#endif"""
+
+
+def _integers(**values: Any) -> Named:
+    return ((name, np.asarray(value, INT32)) for name, value in values.items())
+
+
+def _stage_arrays(stage: Stage, shape: tuple[int, ...] = ()) -> Named:
+    if isinstance(stage, FixedPoint):
+        multiplier, shift = np.full(shape, stage.multiplier), np.full(shape, stage.shift)
+        yield from _integers(multiplier=multiplier, shift=shift)
+    elif not isinstance(stage, FloatBias):  # that takes the scales and the bias themselves
+        yield "real_multiplier", np.full(shape, stage.multiplier)
+
+
+def _weighted_arrays(subject: Subject, weighted: Weighted) -> Named:
+    layer, step = subject.planned.layer, weighted.step
+    yield "accumulators", layer.to_file(layer.output, weighted.accumulators()).astype(INT32)
+    yield from _stage_arrays(step.stages.main, weighted.shape[-1:])
+    low, high = bounds(step.stages.main)
+    yield from _integers(min=low, max=high)
+    if window := step.window:
+        yield from _integers(stride=window.stride, dilation=window.dilation, padding=window.padding)
+
+
+def _pairwise_arrays(subject: Subject) -> Named:
+    layer, rule = subject.planned.layer, subject.rules()[-1]
+    low, high = clamp_limits(layer.options.get("activation"), subject.y.per_tensor, rule.bounds)
+    c = constants_of(layer.operator, rule, (low, high), *arguments(layer, subject.plan.tensors))
+    if isinstance(c, CommonScale | SumWeights):
+        yield from _integers(input_multiplier=c.multipliers[0], input2_multiplier=c.multipliers[1])
+    if isinstance(c, CommonScale):
+        yield from _integers(input_shift=c.shifts[0], input2_shift=c.shifts[1])
+        yield from _integers(left_shift=c.left_shift)
+        yield from _stage_arrays(c.stage)
+    elif isinstance(c, SumWeights):
+        yield from _integers(shift=c.shift)
+    elif c:
+        yield from _stage_arrays(c)
+    yield from _integers(min=low, max=high)
+
+
+def _numbered(role: str, count: int) -> list[str]:
+    return [role, *(f"{role}{number}" for number in range(2, count + 1))]
+
+
+def _layer_vectors(subject: Subject) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A layer's entry in the manifest, and its arrays."""
+    layer, described = subject.planned.layer, subject.plan.tensors
+    roles = _numbered("input", len(layer.inputs))
+    if layer.operator in WEIGHTED:
+        roles = ["input", "weights", "bias"]
+    tensors = dict(zip(roles, layer.inputs, strict=False))
+    tensors |= zip(_numbered("output", len(layer.outputs)), layer.outputs, strict=True)
+    entry: dict[str, Any] = {"operator": layer.opcode, "options": dict(layer.options)}
+    entry["tensors"], arrays = {r: described[i].name for r, i in tensors.items()}, {}
+    for role, index in tensors.items():
+        arrays[role] = subject.stored(index)
+        if params := described[index].params:
+            arrays[f"{role}_scale"] = np.asarray(params.scale, FLOAT32)
+            arrays[f"{role}_zero_point"] = np.asarray(params.zero_point, INT32)
+    if weighted := subject.weighted():
+        arrays.update(_weighted_arrays(subject, weighted))
+        stages = weighted.step.stages
+        entry["rounding"] = stages.main.rounding
+        if rest := stages.leftover:
+            entry["leftover"] = {"rounding": rest.rounding, "from_channel": stages.grouped}
+    elif layer.operator in PAIRWISE and subject.y.params:
+        arrays.update(_pairwise_arrays(subject))
+        entry["rounding"] = (rule := subject.rules()[-1]).rounding
+        if rule.leftover:
+            entry["leftover"] = {"rounding": rule.leftover, "group": rule.group}
+    elif isinstance(step := subject.step, FixedPointSoftmax):
+        arrays.update(_integers(multiplier=step.multiplier, shift=-step.left, diff_min=-step.reach))
+        entry["rounding"] = "fixed_point"
+    return entry, arrays
+
+
+def _subjects(
+    model: Model, start: Batch, number: int | None, like: Like
+) -> tuple[list[Subject], dict[int, str]]:
+    """One layer, or all that can run, with their results among their values. And the others."""
+
+    def computed(subject: Subject) -> Subject:
+        return subject._replace(values={**subject.values, **subject.results()})
+
+    if number is not None:
+        return [computed(layer_of_model(model, start, number, like))], {}
+    known, left_out = run_what_can(model, start, like)
+    subjects = []
+    for number, layer in enumerate(model.layers):
+        if number not in left_out:
+            subject = Subject.of(model, number, known, like)
+            is_given = not start.values.keys().isdisjoint(layer.outputs)
+            subjects.append(computed(subject) if is_given else subject)
+    if left_out and not subjects:
+        raise ValueError(" ".join(["no layer can be exported.", *name_left_out(left_out)]))
+    return subjects, left_out
+
+
+def _describe(name: str, array: Array) -> str:
+    return f"// {name}: {array.dtype}, shape {list(array.shape)}"
+
+
+def _c_header(prefix: str, manifest: str, arrays: dict[str, Array]) -> str:
+    # A line of JSON is ASCII and cannot end in a backslash, so no name can leave its comment.
+    lines = [f"// {line}" for line in manifest.splitlines()]
+    guard = f"{prefix.upper()}_VECTORS_VERSION"
+    lines += [
+        f"#ifndef {guard}",
+        f"#define {guard} {VERSION}",
+        "",
+        "#include <stdint.h>",
+        _C_PRINTERS,
+    ]
+    for name, array in arrays.items():
+        kind = _C_TYPES.get(array.dtype.name, f"{array.dtype}_t")
+        words = [repr(v) + "f" * (kind == "float") for v in array.ravel().tolist()]
+        text = words[0]
+        if array.ndim:
+            step = 16 if array.itemsize == 1 else 4
+            rows = (", ".join(words[i : i + step]) for i in range(0, array.size, step))
+            text = "{\n    " + ",\n    ".join(rows) + "\n}"
+        size = f"[{array.size}]" * (array.ndim > 0)
+        lines += ["", _describe(name, array)]
+        if array.ndim:
+            lines.append(f"#define {prefix.upper()}_{name.upper()}_SIZE {array.size}")
+        if array.ndim > 1:
+            sizes = ", ".join(map(str, array.shape))
+            lines.append(f"static const int32_t {prefix}_{name}_shape[{array.ndim}] = {{{sizes}}};")
+        lines.append(f"static const {kind} {prefix}_{name}{size} = {text};")
+    return "\n".join([*lines, "", "#endif", ""])
+
+
+def _hex_words(name: str, array: Array) -> bytes:
+    words = array.astype(array.dtype.newbyteorder(">")).tobytes().hex("\n", array.itemsize)
+    return _MARK + f"{_describe(name, array)}\n{words}\n".encode()
+
+
+def _form(name: PathLike) -> str:
+    """The suffix .npz or .h, or nothing for a folder, whose name may be like run.v2."""
+    path = Path(name)
+    if path.is_dir() or os.fspath(name).endswith(("/", os.sep)):
+        return ""
+    if (suffix := path.suffix.lower()) in (".npz", ".h"):
+        return suffix
+    if re.fullmatch(r"\.[a-z]{1,4}", suffix):
+        raise ValueError(f"path is {path}; end it in .npz or .h, or in / for a folder of hex files")
+    return ""
+
+
+def _is_exported(file: Path) -> bool:
+    if not file.is_file():
+        return False
+    with file.open("rb") as content:
+        return content.readline(64).startswith(f"// {FORMAT} ".encode())
+
+
+def _write_folder(folder: Path, files: dict[Path, bytes], overwrite: bool) -> None:
+    """Vectors of an earlier export go. Other files stay."""
+    with contextlib.ExitStack() as undo:
+        if not (target := Path(os.path.realpath(folder))).is_dir():
+            target.mkdir()
+            undo.callback(target.rmdir)
+        earlier = [*folder.glob("layer*_*.hex"), folder / "testbench.v"]
+        write_files(files, overwrite, filter(_is_exported, earlier))
+        undo.pop_all()
+
+
+def write_vectors(
+    model: Model,
+    start: Batch,
+    name: PathLike,
+    layer: int | None,
+    like: Like,
+    testbench: bool,
+    overwrite: bool,
+) -> tuple[list[Path], list[str]]:
+    """As export. Returns the files, and what was left out."""
+    path, form = Path(name), _form(name)
+    if not path.is_dir():
+        check_writable(path, overwrite and bool(form))
+    if testbench and form == ".npz":
+        raise ValueError(f"path is {path}, but a testbench goes with a .h file or a folder")
+    subjects, left_out = _subjects(model, start, layer, like)
+    entries, arrays = dict[str, Any](), dict[str, Any]()
+    for subject in subjects:
+        number = subject.planned.number
+        entries[f"layer{number}"], found = _layer_vectors(subject)
+        arrays |= {f"layer{number}_{role}": np.asarray(array) for role, array in found.items()}
+    if empty := [name for name, array in arrays.items() if not array.size]:
+        raise ValueError(f"{empty[0]} is empty; pass at least one input")
+    entries |= {"left_out": left_out} if left_out else {}
+    content = {"format": FORMAT, "version": VERSION, "like": model.preset(like).name, **entries}
+    manifest = json.dumps(content, indent=1, default=lambda value: np.asarray(value).tolist())
+
+    if form == ".npz":
+        np.savez_compressed(archive := io.BytesIO(), manifest=manifest, **arrays)
+        write_files(files := {path: archive.getvalue()}, overwrite)
+    elif form == ".h":
+        prefix = re.sub("^(?![A-Za-z])", "v", "_".join(re.findall("[A-Za-z0-9]+", path.stem)))
+        files = {path: _c_header(prefix, manifest, arrays).encode()}
+        if testbench:
+            source = testbenches.in_c(subjects, path.name, prefix)
+            files[path.with_name(f"{path.stem}_testbench.c")] = source
+        write_files(files, overwrite)
+    else:
+        files = {path / f"{name}.hex": _hex_words(name, array) for name, array in arrays.items()}
+        files[path / "manifest.json"] = f"{manifest}\n".encode()
+        if testbench:
+            files[path / "testbench.v"] = _MARK + testbenches.in_verilog(subjects)
+        _write_folder(path, files, overwrite)
+    return list(files), name_left_out(left_out)
+
+
+def export(
+    model: Model,
+    x: Any,
+    path: PathLike,
+    *,
+    layer: int | None = None,
+    like: Like = OWN,
+    given: Mapping[int, Any] | None = None,
+    testbench: bool = False,
+    overwrite: bool = False,
+) -> list[Path]:
+    """Write the inputs, parameters and expected outputs of every layer, or of one.
+
+    `path` ends in .npz, or in .h for a C header. Otherwise it is a folder, which gets one $readmemh
+    file for each array. `testbench` adds an example in C or in Verilog. x and `given` are as in
+    identify_layer. Unsupported layers are left out, with a warning. Returns the files.
+    """
+    start = starting_point(model, x, given)
+    if layer is None:  # planning raises if the preset that the caller chose lacks a rule
+        wanted = reachable(model, start.values)
+        _ = make_plan(model, start.values, wanted, model.preset(like), start.size).steps
+    files, left_out = write_vectors(model, start, path, layer, like, testbench, overwrite)
+    if left_out:
+        warnings.warn(" ".join(left_out), stacklevel=2)
+    return files

@@ -1,0 +1,1 @@
+"""One widget from a whole network down to one byte."""

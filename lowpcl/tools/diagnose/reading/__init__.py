@@ -1,0 +1,1 @@
+"""Reading users' tensors: dumps, logs and pictures."""

@@ -1,0 +1,1 @@
+"""Judging a board's dumps, and a model's file."""

@@ -1,0 +1,92 @@
+"""The values that a caller gives to a model, checked against its tensors."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lowpcl.core import checks
+from lowpcl.core.checks import FLOAT32, Tensor
+from lowpcl.core.tensors import TensorInfo
+from lowpcl.core.values import QArray, adopted
+
+from .graph import Model
+from .plans import batched
+
+
+class Batch(NamedTuple):
+    """Stored values by tensor index, and how many samples they hold."""
+
+    values: dict[int, Tensor]
+    size: int
+
+
+def as_values(name: str, x: Any, tensor: TensorInfo) -> Tensor:
+    if isinstance(x := adopted(x), QArray):
+        if x.params != tensor.params:
+            wanted = tensor.params or f"{tensor.dtype} values"
+            raise ValueError(f"{name} has {x.params}, but the model takes {wanted}; convert it")
+        x = x.values
+    if tensor.dtype == FLOAT32 and not checks.on_device(x):
+        x = checks.as_reals(name, x)
+    return checks.as_tensor(name, x, (tensor.dtype,))
+
+
+def _check_input(name: str, x: Any, tensor: TensorInfo) -> Tensor:
+    x, is_open = as_values(name, x, tensor), tensor.shape[:1] == (1,)
+    if len(x.shape) != len(tensor.shape) or x.shape[is_open:] != tensor.shape[is_open:]:
+        raise ValueError(
+            f"{name} has shape {x.shape}; pass shape {tensor.shape}"
+            + ", where any batch size may replace the first 1" * is_open
+        )
+    return x
+
+
+def _initial_state(model: Model, samples: int) -> dict[int, Tensor]:
+    values = {}
+    for state in model.state:
+        first = np.asarray(model.tensors[state.initial].data)
+        shape = batched(model.tensors[state.tensor], samples).shape
+        values[state.tensor] = np.resize(first, shape)
+    return values
+
+
+def check_inputs(model: Model, x: Any, given: Mapping[int, Any] | None = None) -> Batch:
+    """The model's inputs, its initial state, and any `given` tensors. Several inputs are a list."""
+    checks.check_instance("model", model, Model)
+    count = len(model.inputs)
+    if count > 1 and not (isinstance(x, list | tuple) and len(x) == count):
+        raise ValueError(f"the model has {count} inputs; pass x as a list of {count} arrays")
+    named = [("x", x)] if count == 1 else [(f"x[{i}]", item) for i, item in enumerate(x)]
+    values, sizes = {}, set()
+    for (name, item), index in zip(named, model.inputs, strict=True):
+        tensor = model.tensors[index]
+        values[index] = _check_input(name, item, tensor)
+        sizes.add(int(values[index].shape[0]) // tensor.shape[0] if tensor.shape else 1)
+    if len(sizes) > 1:
+        shapes = [array.shape for array in values.values()]
+        raise ValueError(f"x has shapes {shapes}; give all one batch size")
+    size = sizes.pop()
+    return Batch(values | _initial_state(model, size) | _check_given(model, given, size), size)
+
+
+def _check_given(model: Model, given: Mapping[int, Any] | None, samples: int) -> dict[int, Tensor]:
+    if given is None:
+        return {}
+    checks.check_instance("given", given, Mapping)
+    values, unknown = {}, {index for layer in model.unsupported for index in layer.outputs}
+    for index, item in given.items():
+        if index not in model.tensors or model.tensors[index].data is not None:
+            raise ValueError(
+                f"given has the key {index!r}; use the index of a tensor that the model computes, "
+                "as in the output column of its table"
+            )
+        tensor = batched(model.tensors[index], samples)
+        values[index] = as_values(f"given[{index}]", item, tensor)
+        if not tensor.shape and np.size(values[index]) > 1 and index in unknown:
+            del values[index]  # the file gives it no shape, so no layer that runs can read it
+        elif values[index].shape != tensor.shape:
+            raise ValueError(
+                f"given[{index}] has shape {values[index].shape}; pass shape {tensor.shape}"
+            )
+    return values

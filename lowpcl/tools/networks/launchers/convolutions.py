@@ -1,0 +1,134 @@
+"""The layers with weights. Fully connected and conv2d are matrix products; depthwise is not."""
+
+import math
+
+import numpy as np
+
+from lowpcl.core.checks import INT32, INT32_MAX, INT32_MIN, Tensor
+from lowpcl.core.products import Epilogue, Product, cannot_overflow, check_accumulators
+from lowpcl.core.tensors import plain
+from lowpcl.core.windows import Window
+from lowpcl.opencl.products import dispatch
+from lowpcl.opencl.products.epilogue import EpilogueArgs
+from lowpcl.opencl.products.strategy import Convolution
+from lowpcl.opencl.products.weights import Prepared, Weights
+from lowpcl.opencl.runtime.calls import Call
+from lowpcl.opencl.runtime.programs import variant
+from lowpcl.opencl.runtime.views import View
+from lowpcl.opencl.runtime.windows import image_args, slide, window_arg
+from lowpcl.tools.networks.operators.weighted.sums import WeightedSum
+
+_PATCH_BYTES = 1 << 26  # a large batch goes through in parts, so its patches stay near this size
+
+
+def _multiply(call: Call, out: View, a: View, b: Weights, epilogue: Epilogue) -> None:
+    (m, n), k = out.shape, a.shape[1]
+    product = Product(a, b.values, (), m, n, k, epilogue, (m, n))
+    dispatch.multiply(call, product, "auto", None, a, b, EpilogueArgs(call, epilogue), out)
+
+
+def _patches(call: Call, images: View, window: Window, fill: int) -> View:
+    """A row for each window."""
+    count, depth = images.shape[0], images.shape[3]
+    shape = (count * math.prod(window.out), math.prod(window.size) * depth)
+    rows = call.empty(shape, images.dtype, "the patches of x")
+    kernel, windows = variant("layers/patches.cl", "patches", VECTOR_SIZE=16), 1
+    if not call.features.gpu:
+        kernel, windows = kernel._replace(local_size=1), window.out[1]
+    items, geometry = shape[0] // windows if rows.size else 0, window_arg(window, count, depth)
+    call.launch(kernel, items, rows.buffer, *image_args(images), geometry, fill, windows)
+    return rows
+
+
+def _product(
+    call: Call, out: View, x: View, b: Weights, window: Window | None, epilogue: Epilogue
+) -> None:
+    """out is dense, but for being a slice of the channels."""
+    x, rows = call.dense(x), out.as_rows()
+    if window is None or (window.size == window.stride == (1, 1) and window.out == window.image):
+        return _multiply(call, rows, x.reshape((rows.shape[0], epilogue.k)), b, epilogue)
+    step = max(_PATCH_BYTES // max(math.prod(window.out) * epilogue.k, 1), 1)
+    for start in range(0, x.shape[0], step):
+        a = _patches(call, x.slice(0, start, start + step), window, epilogue.a_zero_point)
+        _multiply(call, out.slice(0, start, start + step).as_rows(), a, b, epilogue)
+
+
+def _depthwise(call: Call, conv: Convolution) -> None:
+    out, x, window, weights, epilogue, _ = conv
+    taps = weights.plain()
+    row = taps.strides[0]
+    w = taps.restride((1, *window.size, out.shape[3]), (0, window.size[1] * row, row, 1))
+    centred = Epilogue(0, 0, epilogue.b_zero_point, epilogue.bias, epilogue.stage)
+    args, size = EpilogueArgs(call, centred), call.vector_size(INT32)
+    defines = {"X_TYPE": x.dtype, "W_TYPE": w.dtype, "VECTOR_SIZE": size, **args.defines}
+    kernel = variant("layers/depthwise.cl", "depthwise", **defines)
+    slide(call, kernel, window, [out, x, w], epilogue.a_zero_point, *args())
+
+
+def _convolve(call: Call, conv: Convolution) -> None:
+    """With a tuned kernel, or else with the portable ones."""
+    if not conv.epilogue.saturated and dispatch.convolve(call, conv):
+        return
+    if conv.depthwise:
+        _depthwise(call, conv)
+    else:
+        _product(call, conv.out, conv.image, conv.weights, conv.window, conv.epilogue)
+
+
+def _check_overflow(step: WeightedSum, call: Call, x: View, w: Tensor, bias: Tensor) -> None:
+    """Nearly always the types rule overflow out, or else the weights do. Only then is x read."""
+
+    def on_host(operand: Tensor) -> Tensor:
+        is_there = operand is None or isinstance(operand, np.ndarray)
+        return operand if is_there else call.eager(operand).download(call.read("w", operand))
+
+    if not call.varies(bias):
+        terms, known = w.size // step.y.shape[-1], on_host(bias)
+        epilogue = Epilogue(terms, step.x_zero_points, step.w_zero_point)
+        if cannot_overflow(Product(x, w, (), 1, 1, terms, epilogue, ()), known):
+            return
+        if not call.varies(w):
+            extremes = step.extremes(x.dtype, on_host(w), known)
+            if extremes.min() >= INT32_MIN and extremes.max() <= INT32_MAX:
+                return
+
+    def check(call: Call, *operands: View) -> None:
+        check_accumulators(step.accumulators(*map(call.download, operands)))
+
+    call.on_host(check, x, *(call.read("w", t) for t in (w, bias) if t is not None))
+
+
+def weighted_sum(
+    step: WeightedSum, call: Call, out: View, x: Tensor, w: Tensor, bias: Tensor = None
+) -> None:
+    prepared, w, bias = w if isinstance(w, Prepared) else None, plain(w), step.integer_bias(bias)
+    x, terms = call.read("x", x), w.size // out.shape[-1]
+    if not isinstance(w, np.ndarray):
+        w = call.dense(call.read("w", w))
+    if step.overflow == "raise":
+        _check_overflow(step, call, x, w, bias)
+    # With one channel in, a depthwise layer is an ordinary convolution.
+    alone = step.each_alone and x.shape[3] > 1
+    if alone and (repeats := out.shape[3] // x.shape[3]) > 1:
+        repeated = x.with_axis(0).broadcast_to((*x.shape, repeats))  # an input for each output
+        x = call.dense(repeated).reshape((*x.shape[:3], out.shape[3]))
+    matrix = w.reshape((terms, out.shape[-1]) if step.depthwise else (out.shape[-1], terms))
+    matrix = matrix if step.depthwise else matrix.transpose(1, 0)
+    for group, channels, stage in step.parts():
+        target, w_zero_point = out[..., channels], step.w_zero_point
+        epilogue = Epilogue(
+            terms,
+            step.x_zero_points,
+            w_zero_point if isinstance(w_zero_point, int) else w_zero_point[channels],
+            None if bias is None else bias[channels],
+            stage,
+            step.saturates,
+        )
+        kept = prepared and prepared.part((step.depthwise, channels.start, channels.stop))
+        weights = Weights(call.eager(w), matrix[..., channels], kept)
+        if step.window is None:
+            _product(call, target, x, weights, None, epilogue)
+        else:
+            depth = x.shape[3] // step.groups
+            image = x[..., channels if alone else slice(group * depth, (group + 1) * depth)]
+            _convolve(call, Convolution(target, image, step.window, weights, epilogue, alone))

@@ -1,0 +1,70 @@
+"""Which kernels serve each kind of step.
+
+A launcher takes (step, call, out, *operands). `out` is a dense view, or a tuple of them, and each
+operand is whatever `call.read` takes.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from lowpcl.core.checks import Tensor
+from lowpcl.core.steps import Step
+from lowpcl.opencl import quantization
+from lowpcl.opencl.runtime.calls import Call
+from lowpcl.opencl.runtime.views import View
+from lowpcl.presets.quantizing import Rounded
+from lowpcl.tools.networks.operators import steps
+from lowpcl.tools.networks.operators.base import several
+from lowpcl.tools.networks.operators.elementwise import acl
+from lowpcl.tools.networks.operators.reducing import extremes, reductions, softmax
+from lowpcl.tools.networks.operators.resizing import resize
+from lowpcl.tools.networks.operators.weighted import sums, transposed_and_batched
+
+from . import batched, convolutions, elementwise, planes, selections
+from . import reductions as reducing
+
+
+def _in_numpy(
+    step: steps.Formula, call: Call, out: View | tuple[View, ...], *operands: Tensor
+) -> None:
+    outs = several(out)
+
+    def work(call: Call, *views: View) -> None:
+        results = several(step.compute(*map(call.download, views[len(outs) :])))
+        for view, values in zip(views, results, strict=False):
+            call.write(view, values)
+
+    call.on_host(work, *outs, *(call.read("an operand", x) for x in operands))
+
+
+def _after(step: transposed_and_batched.After, call: Call, out: View, *operands: Tensor) -> None:
+    ready = list(operands)
+    for position, copies in step.first.items():
+        worker, (moved,) = call.eager(operands[position]), several(copies.y)
+        ready[position] = worker.empty(moved.shape, moved.dtype)
+        launch(copies, worker, ready[position], operands[position])
+    launch(step.then, call, out, *ready)
+
+
+_LAUNCHERS: dict[type[Step], Callable[..., None]] = {
+    steps.Formula: _in_numpy,
+    steps.Lookup: elementwise.look_up,
+    planes.SlopedLookup: planes.look_up_sloped,
+    steps.Copies: elementwise.copy_all,
+    acl.OnReals: elementwise.on_reals,
+    transposed_and_batched.After: _after,
+    transposed_and_batched.BatchedProduct: batched.batched_product,
+    Rounded: quantization.round_reals,
+    reductions.Pooling: reducing.pool,
+    reductions.ScaledSum: reducing.scaled_sum,
+    extremes.Extreme: selections.extreme,
+    resize.Resample: selections.resample,
+    softmax.FixedPointSoftmax: reducing.softmax,
+    softmax.FloatSoftmax: reducing.softmax,
+    sums.WeightedSum: convolutions.weighted_sum,
+}
+
+
+def launch(step: Step, call: Call, out: View | tuple[View, ...], *operands: Any) -> None:
+    if any(view.size for view in several(out)):
+        _LAUNCHERS[type(step)](step, call, out, *operands)

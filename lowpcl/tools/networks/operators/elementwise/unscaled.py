@@ -1,0 +1,97 @@
+"""Operators on tensors with no scale, for a network's tail and for arithmetic on shapes."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lowpcl.core import checks
+from lowpcl.core.checks import INT32, INT64, TENSOR_TYPES, Array
+from lowpcl.core.steps import Step
+from lowpcl.core.tensors import TensorInfo
+from lowpcl.core.values import QParams
+from lowpcl.presets import Rulebook
+from lowpcl.tools.networks.operators.base import Operator
+from lowpcl.tools.networks.operators.reducing.reductions import Reduction
+from lowpcl.tools.networks.operators.steps import Formula, elementwise
+
+from .pointwise import Activated, Binary, Unary, in_float32
+
+
+def _divisor(b: Array) -> Array:
+    if b.dtype.kind != "f":
+        checks.require_all("b", b, b != 0, "integers cannot be divided by 0")
+    return b
+
+
+class Divide(Activated):
+    """A quotient of integers is rounded toward zero."""
+
+    name, quantized_types = "divide", ()
+
+    def plain(self, a: Array, b: Array) -> Array:
+        return self._clamped(a / b if a.dtype.kind == "f" else (a - np.fmod(a, _divisor(b))) // b)
+
+
+class FloorDivide(Binary):
+    name, quantized_types = "floor_divide", ()
+
+    def plain(self, a: Array, b: Array) -> Array:
+        if a.dtype.kind == "f":
+            return np.asarray(np.floor(np.divide(a, b, dtype=np.float64)))
+        return np.asarray(a // _divisor(b))
+
+
+class FloorMod(Binary):
+    name, quantized_types = "floor_mod", ()
+
+    def plain(self, a: Array, b: Array) -> Array:
+        return np.asarray(a % _divisor(b))
+
+
+class Sqrt(Unary):
+    name, quantized_types, float_case = "sqrt", (), "root"
+
+    def plain(self, x: Array) -> Array:
+        return np.sqrt(x)
+
+
+class Exp(Unary):
+    name, quantized_types, float_case = "exp", (), "float32"
+
+    def plain(self, x: Array) -> Array:
+        return in_float32(np.exp, x)
+
+
+@dataclass(frozen=True)
+class Cast(Operator):
+    """The stored values in another type. Floats are rounded toward zero, and integers wrap."""
+
+    name = "cast"
+    by_sample = True
+    dtype: Any
+
+    def __post_init__(self) -> None:
+        self._set(dtype=checks.as_dtype("dtype", self.dtype, TENSOR_TYPES).name)
+
+    def infer(self, x: TensorInfo, *, to: QParams | None) -> TensorInfo:
+        dtype = np.dtype(self.dtype)
+        return TensorInfo.of(x.shape, to if to and to.dtype == dtype else dtype)
+
+    def plan(self, book: Rulebook, y: TensorInfo, x: TensorInfo) -> Step:
+        def cast(values: Array) -> Array:
+            with np.errstate(invalid="ignore"):
+                return values.astype(y.dtype)
+
+        return elementwise(cast, x)
+
+
+class ReduceProd(Reduction):
+    name = "reduce_prod"
+
+    def infer(self, x: TensorInfo, *, to: QParams | None) -> TensorInfo:
+        checks.as_dtype("the dtype of x", x.dtype, (INT32, INT64))
+        return TensorInfo.of(self.reduced(x), x.dtype)
+
+    def plan(self, book: Rulebook, y: TensorInfo, x: TensorInfo) -> Step:
+        return Formula(lambda values: np.reshape(values.prod(self.axes(x), y.dtype), y.shape))

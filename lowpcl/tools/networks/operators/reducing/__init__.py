@@ -1,0 +1,1 @@
+"""Operators whose results each depend on many values: pooling, means and softmax."""

@@ -1,0 +1,89 @@
+"""ONNX's Resize, which has many ways to place a pixel, and three to blend four."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from lowpcl.core import checks
+from lowpcl.core.checks import FLOAT32, Array
+from lowpcl.core.operands import check_image, check_quantized, check_to, decode, saturate
+from lowpcl.core.steps import Step
+from lowpcl.core.tensors import TensorInfo
+from lowpcl.core.values import QParams
+from lowpcl.core.windows import Pair, as_pair
+from lowpcl.presets import Rulebook
+from lowpcl.tools.networks.operators.base import Operator
+from lowpcl.tools.networks.operators.moving.movement import moved
+from lowpcl.tools.networks.operators.steps import Formula, on_bytes
+
+from .resize import Resample, Taps
+
+_ORIGINS = ("half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners")
+_NEAREST: dict[str, Callable[[Array], Array]] = {
+    "floor": np.floor,
+    "ceil": np.ceil,
+    "round_prefer_floor": lambda at: np.ceil(at.astype(float) - 0.5),
+    "round_prefer_ceil": lambda at: np.floor(at.astype(float) + 0.5),
+}
+_LINEAR = ("linear", "linear_truncated", "linear_fixed_point")
+
+
+@dataclass(frozen=True)
+class Interpolate(Operator):
+    """`mode` is how the nearest pixel is found, or how four are blended.
+
+    "linear" blends real numbers. The other two blend stored integers, and drop the fraction.
+    """
+
+    name = "interpolate"
+    by_sample = True
+    size: Pair
+    scale: tuple[float, float]  # of new to old, which `size` may have rounded down
+    origin: str = "half_pixel"
+    mode: str = "round_prefer_floor"
+
+    def __post_init__(self) -> None:
+        checks.check_choice("origin", self.origin, _ORIGINS)
+        checks.check_choice("mode", self.mode, (*_NEAREST, *_LINEAR))
+        self._set(size=as_pair("size", self.size))
+
+    def infer(self, x: TensorInfo, *, to: QParams | None) -> TensorInfo:
+        check_image(x)
+        shape = (x.shape[0], *self.size, x.shape[3])
+        if self.mode in _NEAREST:
+            return moved(x, shape, to)
+        return TensorInfo.of(shape, check_to(to, check_quantized("x", x)))
+
+    def _taps(self, old: int, new: int, scale: float) -> Taps:
+        at = np.arange(new, dtype=FLOAT32)
+        if self.origin == "align_corners":
+            at = at * np.float32(old - 1) / np.float32(max(new - 1, 1))
+        elif self.origin == "asymmetric":
+            at = at / np.float32(scale)
+        elif new > 1 or self.origin == "half_pixel":
+            at = (at + 0.5) / np.float32(scale) - 0.5
+        at = np.clip(at, 0, old - 1)
+        if self.mode in _NEAREST:
+            return Taps.picking(_NEAREST[self.mode](at).astype(np.int64))
+        first = at.astype(np.int64)
+        share = np.where(first == old - 1, np.float32(0.5), at % 1)
+        return Taps(first, np.minimum(first + 1, old - 1), share)
+
+    def plan(self, book: Rulebook, y: TensorInfo, x: TensorInfo) -> Step:
+        rows, columns = map(self._taps, x.shape[1:3], self.size, self.scale)
+        if self.mode in _NEAREST:
+            return on_bytes(Resample(y, x.shape, rows, columns), x)
+        book.rule("interpolate", x.dtype.name)
+        v, u = rows.share[:, None, None], columns.share[:, None]
+        if self.mode == "linear_fixed_point":
+            v, u = (np.floor(share * 1024).astype(float) / 1024 for share in (v, u))
+
+        def blend(q: Array) -> Array:
+            image = decode(q, x.per_tensor) if self.mode == "linear" else q
+            a, b, c, d = (image.take(i, 1).take(j, 2) for i in rows[:2] for j in columns[:2])
+            total = (1 - u) * (1 - v) * a + u * (1 - v) * b + (1 - u) * v * c + u * v * d
+            steps = np.rint(total / y.scale) + y.zero_point if self.mode == "linear" else total
+            return saturate(np.trunc(steps), y.dtype)
+
+        return Formula(blend)

@@ -1,0 +1,1 @@
+"""Operators with weights: dense layers, convolutions and recurrent layers."""
