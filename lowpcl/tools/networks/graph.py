@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from lowpcl.core import checks
-from lowpcl.core.checks import FLOAT32, INT32, INT64, QUANTIZED_TYPES, Array
+from lowpcl.core.checks import FLOAT32, INT32, INT64, QUANTIZED_TYPES, Array, Shape
 from lowpcl.core.operands import check_to
 from lowpcl.core.tables import Table, Tabular
 from lowpcl.core.tensors import TensorInfo
@@ -36,6 +36,15 @@ class State(NamedTuple):
     initial: int
 
 
+class Source(Protocol):
+    """A file whose layers depend on the sizes of its inputs, and on what a runtime rewrites."""
+
+    @property
+    def open_sizes(self) -> Mapping[int, Shape]: ...
+    def under(self, preset: Preset) -> "Model": ...
+    def resized(self, shapes: Mapping[int, Shape]) -> "Model": ...
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Model(Tabular):
     """A quantized network. Load one from a file, or build one with `start` and `then`.
@@ -52,10 +61,11 @@ class Model(Tabular):
     outputs: tuple[int, ...]
     state: tuple[State, ...] = ()
     likes: tuple[str, str] = ("tflite-micro", "xnnpack")  # what OWN and RIVAL stand for
+    source: Source | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         graph = (dict(self.tensors), self.layers, self.inputs, self.outputs)
-        return Model, (*graph, self.state, self.likes)
+        return Model, (*graph, self.state, self.likes, self.source)
 
     def __post_init__(self) -> None:
         # Read-only, because plans are kept from one run to the next.
@@ -95,6 +105,15 @@ class Model(Tabular):
             own, rival = self.likes
             like = rival if like is RIVAL else own
         return as_preset(like)
+
+    @property
+    def open_sizes(self) -> Mapping[int, Shape]:
+        """The shapes of the inputs that take sizes from x, by tensor index. An open size is 0."""
+        return self.source.open_sizes if self.source else {}
+
+    def under(self, like: Like | None = None) -> "Model":
+        """The model as a runtime rewrites it. Layers and tensors keep their numbers."""
+        return self.source.under(self.preset(like)) if self.source else self
 
     @staticmethod
     def start(shape: Sequence[int], params: QParams | None = None) -> "Model":
@@ -149,7 +168,7 @@ class Model(Tabular):
         inputs[len(inputs) - len(held) :] = held
         results = infer(definition, [tensors[index] for index in inputs], to)
         outputs = [
-            include(replace(y, name=name + f":{i}" * (i > 0))) for i, y in enumerate(results)
+            include(replace(y, name=f"{name}:{i}" if i else name)) for i, y in enumerate(results)
         ]
         layer = Layer(operator, tuple(inputs), outputs[0], options, tuple(outputs[1:]))
         usual_step(layer, tensors, self.preset())

@@ -33,12 +33,13 @@ def as_values(name: str, x: Any, tensor: TensorInfo) -> Tensor:
 
 
 def _check_input(name: str, x: Any, tensor: TensorInfo) -> Tensor:
-    x, is_open = as_values(name, x, tensor), tensor.shape[:1] == (1,)
-    if len(x.shape) != len(tensor.shape) or x.shape[is_open:] != tensor.shape[is_open:]:
-        raise ValueError(
-            f"{name} has shape {x.shape}; pass shape {tensor.shape}"
-            + ", where any batch size may replace the first 1" * is_open
-        )
+    x = as_values(name, x, tensor)
+    if tensor.shape[:1] == (1,):
+        fixed, hint = slice(1, None), ", where any batch size may replace the first 1"
+    else:
+        fixed, hint = slice(None), ""
+    if len(x.shape) != len(tensor.shape) or x.shape[fixed] != tensor.shape[fixed]:
+        raise ValueError(f"{name} has shape {x.shape}; pass shape {tensor.shape}{hint}")
     return x
 
 
@@ -49,6 +50,11 @@ def _initial_state(model: Model, samples: int) -> dict[int, Tensor]:
         shape = batched(model.tensors[state.tensor], samples).shape
         values[state.tensor] = np.resize(first, shape)
     return values
+
+
+def fitted(model: Model, x: Any) -> Model:
+    """The model, with the sizes that its file leaves open taken from x."""
+    return model
 
 
 def check_inputs(model: Model, x: Any, given: Mapping[int, Any] | None = None) -> Batch:

@@ -76,6 +76,17 @@ class Layer:
         options = with_defaults(self.operator, self.options)
         return OPERATORS[self.operator](**options)
 
+    @property
+    def file_options(self) -> dict[str, Any]:
+        """The options, with axes numbered as in the layer's file."""
+        options, axes = dict(self.options), self._axes(self.inputs[0]) if self.inputs else ()
+        if axes and options.get("axis") is not None:
+            named = [axes[axis] for axis in np.ravel(options["axis"]) if axes[axis] is not None]
+            options["axis"] = tuple(named) if np.ndim(options["axis"]) else named[0]
+        if axes and "widths" in options:
+            options["widths"] = self.file_index(self.inputs[0], options["widths"])
+        return options
+
     def _axes(self, index: int) -> Axes:
         return (self.axes or {}).get(index, ())
 
@@ -152,7 +163,7 @@ def infer(
 
 def _describe(tensor: TensorInfo) -> str:
     unscaled = tensor.params is None and tensor.dtype in checks.QUANTIZED_TYPES
-    return f"shape {tensor.shape} and {tensor.kind}{', which has no scale' * unscaled}"
+    return f"shape {tensor.shape} and {tensor.kind}{', which has no scale' if unscaled else ''}"
 
 
 def check_layer_tensors(layer: Layer, tensors: Mapping[int, TensorInfo]) -> None:
@@ -181,6 +192,11 @@ def rulebook(layer: Layer, tensors: Mapping[int, TensorInfo], like: Like) -> Rul
         "signed": layer.signed,
     }
     return Rulebook(like, *(case for case, holds in applies.items() if holds))
+
+
+def is_close(book: Rulebook) -> bool:
+    """Whether a layer that was planned with this book is only close to its runtime's result."""
+    return any(rule.inexact for rule in book.taken)
 
 
 def usual_step(

@@ -7,7 +7,7 @@ from functools import cached_property
 from types import EllipsisType
 from typing import NamedTuple
 
-from lowpcl.core.checks import INT32_MAX, INT32_MIN, either
+from lowpcl.core.checks import INT32_MAX, INT32_MIN
 from lowpcl.core.steps import Step
 from lowpcl.core.tensors import TensorInfo
 from lowpcl.presets import Preset, Rulebook
@@ -98,33 +98,11 @@ class Plan:
         height = self.sample[index].shape[0]
         return slice(part.start * height, part.stop * height)
 
-    def caveats(self) -> list[str]:
-        """Why the runtime may give other bytes, or none, or senseless ones."""
-        found = [caveat for planned in self.steps for caveat in planned.book.caveats]
-        for number, layer, step, _ in self.steps:
-            if layer.overflow == "wrap" and channels_that_can_wrap(layer, step, self.sample):
-                found.append(
-                    f"layer {number}, {layer.opcode}: its accumulators can leave int32, and then "
-                    "wrap as they do in the runtime; `lowpcl info` names the remedy"
-                )
-        refused: dict[str, list[str]] = {}
-        for layer in self.layers.values():
-            dtype = self.sample[layer.inputs[0]].dtype
-            if self.preset.would_refuse(layer.operator, dtype.name):
-                refused.setdefault(dtype.name, []).append(layer.opcode)
-        for dtype_name, opcodes in refused.items():
-            names = either(dict.fromkeys(opcodes)).replace("'", "")
-            found.append(
-                f"{self.preset.name} would refuse this model, as it has no {dtype_name} {names}; "
-                "lowpcl applies its rules all the same, so pass like= for a runtime that runs it"
-            )
-        return list(dict.fromkeys(found))
-
 
 def make_plan(
     model: Model, given: Iterable[int], wanted: Iterable[int], preset: Preset, batch: int
 ) -> Plan:
-    given, wanted = tuple(given), tuple(wanted)
+    model, given, wanted = model.under(preset), tuple(given), tuple(wanted)
     needed, layers = set(wanted) - set(given), {}
     for number, layer in reversed(list(enumerate(model.layers))):
         if needed & set(layer.outputs):

@@ -1,7 +1,6 @@
 """Running a model, on either back end: plan once, and then replay."""
 
 import threading
-import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, TypeAlias
@@ -53,7 +52,6 @@ class Programs:
     def __init__(self, backend: Backend) -> None:
         self._backend, self._lock = backend, threading.Lock()
         self._programs: dict[tuple[object, ...], Program] = {}
-        self._warned: set[str] = set()
 
     def compute(
         self, model: Model, batch: Batch, wanted: tuple[int, ...], preset: Preset, queue: Any
@@ -70,18 +68,11 @@ class Programs:
         with self._lock:
             if (program := self._programs.pop(key, None)) is None:
                 plan = make_plan(model, given, wanted, preset, batch.size)
-                self._warn_once(plan.caveats())
                 program = self._backend.compile(plan, queue)
             self._programs[key] = program
             if len(self._programs) > _PLANS_KEPT:
                 del self._programs[next(iter(self._programs))]
         return program
-
-    def _warn_once(self, caveats: list[str]) -> None:
-        for caveat in caveats:
-            if caveat not in self._warned:
-                warnings.warn(caveat, stacklevel=7)
-                self._warned.add(caveat)
 
 
 def _outputs(model: Model, results: Mapping[int, Tensor]) -> Any:
