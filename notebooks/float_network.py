@@ -5,7 +5,6 @@ scripts/make_float_network.py trains it.
 
 from dataclasses import dataclass
 from importlib import resources
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +13,7 @@ from sklearn.datasets import load_digits
 
 from lowpcl import QArray, QParams, reference
 from lowpcl.core.checks import Array
+from lowpcl.tools.course.exercises import Steps
 
 EPSILON = 1e-5
 
@@ -101,9 +101,9 @@ def _integer_layer(patches: Array, zero_point: int, w: Array, bias: Array, stage
     return reference.requantize(acc, stage, bias=bias)
 
 
-def stand_ins() -> SimpleNamespace:
+def stand_ins() -> Steps:
     """A function for each step, which serves until the reader's own is right."""
-    return SimpleNamespace(
+    return Steps(
         fold=_fold,
         calibrate=_calibrate,
         quantize_weights=lambda w: reference.quantize(w, symmetric=True),

@@ -15,6 +15,8 @@ def refresh(path):
     nbclient.execute(notebook, record_timing=False, store_widget_state=False, coalesce_streams=True)
     notebook.metadata.language_info = {"name": "python"}
     for cell in (cell for cell in notebook.cells if cell.cell_type == "code"):
+        # A finished progress bar leaves an output with nothing in it.
+        cell.outputs = [output for output in cell.outputs if output.get("data") != {}]
         for output in cell.outputs:
             if output.get("name") == "stderr":
                 sys.exit(f"{path} is unchanged, as a cell wrote to stderr:\n{output.text}")

@@ -4,16 +4,41 @@ from collections.abc import Sequence
 from html import escape
 from typing import NamedTuple
 
+_MOST_ROWS, _MOST_NOTABLE, _MOST_LINES = 12, 5, 8  # what fits a laptop's screen
 
-def _style(cell: str) -> str:
-    """In a wide table, a browser would break even a short cell at each space."""
-    return "text-align:left" if len(cell) > 30 else "text-align:left;white-space:nowrap"
+
+def paragraphs(text: str) -> str:
+    """Lines as HTML. The classes keep Jupyter from reading users' dollar signs as mathematics."""
+    lines = [f'<p style="margin:0.3em 0">{escape(line)}</p>' for line in text.splitlines()]
+    html = "".join(lines[:_MOST_LINES])
+    if len(lines) > _MOST_LINES:
+        html += _folded("More", "".join(lines[_MOST_LINES:]))
+    return f'<div class="tex2jax_ignore mathjax_ignore">{html}</div>'
+
+
+def _folded(label: str, html: str) -> str:
+    return f'<details><summary style="cursor:pointer">{label}</summary>{html}</details>'
+
+
+def _row(tag: str, row: Sequence[object]) -> str:
+    cells = []
+    for text in map(str, row):
+        # In a wide table, a browser would break even a short cell at each space.
+        wrapping = "min-width:16em" if len(text) > 30 else "white-space:nowrap"
+        cells.append(f'<{tag} style="text-align:left;{wrapping}">{escape(text)}</{tag}>')
+    return f"<tr>{''.join(cells)}</tr>"
 
 
 class Table(NamedTuple):
+    """`title` is the summary. A notebook folds a long table away, but for its first `notable` rows.
+
+    A terminal gets every row.
+    """
+
     header: Sequence[str]
     rows: Sequence[Sequence[object]]
     title: str = ""
+    notable: Sequence[Sequence[object]] = ()
 
     def text(self) -> str:
         cells = [[str(cell) for cell in row] for row in (self.header, *self.rows)]
@@ -22,18 +47,21 @@ class Table(NamedTuple):
         return "\n".join(filter(None, [self.title, *lines]))
 
     def html(self) -> str:
-        def line(tag: str, row: Sequence[object]) -> str:
-            cells = (
-                f'<{tag} style="{_style(text)}">{escape(text)}</{tag}>' for text in map(str, row)
-            )
-            return f"<tr>{''.join(cells)}</tr>"
+        if len(self.rows) <= _MOST_ROWS:
+            return paragraphs(self.title) + self._grid(self.rows)
+        notable = self._grid(self.notable[:_MOST_NOTABLE]) if self.notable else ""
+        return paragraphs(self.title) + notable + self.folded_rows()
 
-        # The class keeps Jupyter from reading dollar signs in users' text as mathematics.
-        title = "".join(f"<p>{escape(part)}</p>" for part in self.title.splitlines())
-        body = "".join(line("td", row) for row in self.rows)
+    def folded_rows(self) -> str:
+        label = f"Show all {len(self.rows):,} rows" if len(self.rows) > 1 else "Show the table"
+        return _folded(label, self._grid(self.rows))
+
+    def _grid(self, rows: Sequence[Sequence[object]]) -> str:
+        body = "".join(_row("td", row) for row in rows)
         return (
-            f'<div class="tex2jax_ignore mathjax_ignore">{title}<table>'
-            f"<thead>{line('th', self.header)}</thead><tbody>{body}</tbody></table></div>"
+            '<div class="tex2jax_ignore mathjax_ignore" style="overflow:auto;max-height:480px">'
+            f'<table style="margin:0"><thead>{_row("th", self.header)}</thead>'
+            f"<tbody>{body}</tbody></table></div>"
         )
 
 

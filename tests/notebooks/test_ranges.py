@@ -1,6 +1,7 @@
 """Each parameter states a range, works all over it, and gets a sentence outside it."""
 
 import ast
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -19,6 +20,10 @@ def ranges(number):
     return found
 
 
+def is_file(allowed):
+    return allowed is Path or isinstance(allowed, str)
+
+
 def as_setting(allowed, number):
     return [number] if list in allowed else number
 
@@ -28,10 +33,12 @@ def test_each_range_is_stated_and_enforced(number):
     source, defaults = code_cells(number)[0].source, {}
     exec(source, {}, defaults)
     allowed = ranges(number)
-    assert allowed.keys() == {name for name, value in defaults.items() if value is not None}
+    assert allowed.keys() == defaults.keys()
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Name) and (limits := allowed.get(node.id)):
-            if isinstance(limits, list):
+            if is_file(limits):
+                outside = [7, "no such folder/a.tflite"]
+            elif isinstance(limits, list):
                 assert all(str(choice) in source for choice in limits)
                 outside = ["another"]
             else:
@@ -46,6 +53,7 @@ def test_each_range_is_stated_and_enforced(number):
 def settings(number):
     """All at their lowest, each at its highest, a point in between, and each choice."""
     allowed, quick, rng = ranges(number), answers(number)["QUICK"], np.random.default_rng(0)
+    allowed = {name: limits for name, limits in allowed.items() if not is_file(limits)}
     choices = {name: values for name, values in allowed.items() if isinstance(values, list)}
     numbers = {name: limits for name, limits in allowed.items() if name not in choices}
 

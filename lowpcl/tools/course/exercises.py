@@ -27,7 +27,11 @@ verdicts: dict[str, bool] = {}  # the latest one for each exercise, which `lowpc
 
 
 class NotYet(Exception):
-    """What is wrong with an answer, as a phrase."""
+    """What is wrong with an answer, as a phrase. `hint` replaces the exercise's usual one."""
+
+    def __init__(self, wrong: str, hint: str = "") -> None:
+        super().__init__(wrong)
+        self.hint = hint
 
 
 class Unsolved(Exception):
@@ -74,14 +78,14 @@ def difference(got: Any, expected: Any, rtol: float = 0) -> str | None:
     )
 
 
-def require(holds: Any, otherwise: str) -> None:
+def require(holds: Any, otherwise: str, *, hint: str = "") -> None:
     if not holds:
-        raise NotYet(otherwise)
+        raise NotYet(otherwise, hint)
 
 
-def require_equal(got: Any, expected: Any, rtol: float = 0) -> None:
+def require_equal(got: Any, expected: Any, rtol: float = 0, *, hint: str = "") -> None:
     if wrong := difference(got, expected, rtol):
-        raise NotYet(wrong)
+        raise NotYet(wrong, hint)
 
 
 class _Watched:
@@ -110,6 +114,24 @@ class _Watched:
         )
 
 
+class Steps:
+    """The functions that a notebook builds on, by name. A student's may replace any of them.
+
+    Each gets copies of its arguments, as it did when it was checked. So `w /= scale` is harmless.
+    """
+
+    def __init__(self, **functions: Callable[..., Any]) -> None:
+        for name, function in functions.items():
+            setattr(self, name, function)
+
+    def __setattr__(self, name: str, function: Callable[..., Any]) -> None:
+        @functools.wraps(function)
+        def on_copies(*args: Any, **keywords: Any) -> Any:
+            return function(*copy.deepcopy(args), **copy.deepcopy(keywords))
+
+        super().__setattr__(name, on_copies)
+
+
 @dataclass(frozen=True)
 class Exercise:
     check: Callable[[Any], None]
@@ -117,7 +139,7 @@ class Exercise:
 
     def judge(self, answer: Any) -> bool:
         """Print the verdict on an answer."""
-        watched = _Watched(answer)
+        watched, hint = _Watched(answer), self.hint
         try:
             if answer is None:
                 raise Unsolved
@@ -126,14 +148,16 @@ class Exercise:
             print(str(blank) or _UNSOLVED)
             return False
         except NotYet as error:
-            wrong = str(error)
+            wrong, hint = str(error), error.hint or hint
         except Exception as error:  # an answer of the wrong form can trip the check anywhere
             wrong = f"the answer is not of the form asked for ({type(error).__name__}: {error})"
         else:
-            print(f"Correct, in all {watched.calls} cases." if watched.calls else "Correct.")
+            print(f"Correct, in all {watched.calls} cases." if watched.calls > 1 else "Correct.")
             return True
         case = f". For ({', '.join(map(_short, watched.args))})," if watched.calls else ":"
-        print(f"Not yet{case} {wrong}{'.' * (wrong[-1:] not in '.?')}\nHint: {self.hint}")
+        if not wrong.endswith((".", "?")):
+            wrong += "."
+        print(f"Not yet{case} {wrong}\nHint: {hint}")
         return False
 
 
