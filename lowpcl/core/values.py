@@ -143,6 +143,10 @@ class QArray:
     def dtype(self) -> DType:
         return self.params.dtype
 
+    def holding(self, values: Tensor) -> "QArray":
+        """The same parameters with other values of the same shape, such as a copy on a device."""
+        return with_params(values, self.params)
+
     def __array__(self, *args: object, **kwargs: object) -> Array:
         raise TypeError(
             "a QArray is not a plain array; use .values for its integers, "
@@ -191,7 +195,12 @@ def with_params(values: Tensor, params: QParams) -> QArray:
 
 
 def adopted(x: Any) -> Any:
-    """A quantized PyTorch tensor as a QArray. Anything else stays as it is."""
+    """A quantized PyTorch tensor as a QArray. Blocks are refused, and all else stays as it is."""
+    if isinstance(x, QArray) and not isinstance(x.params, QParams):
+        raise TypeError(
+            f"{x!r} is in blocks, which only dequantize and the w of fully_connected take; "
+            "quantize it without `block`"
+        )
     if not getattr(x, "is_quantized", False):
         return x
     if "per_channel" in str(x.qscheme()):

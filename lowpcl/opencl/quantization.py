@@ -4,15 +4,18 @@ from typing import Any
 
 import numpy as np
 
+from lowpcl.core.block_arrays import BlockQArray
 from lowpcl.core.checks import FLOAT32, Tensor, as_tensor, on_device
 from lowpcl.core.products import check_compare, check_vector_size
 from lowpcl.core.values import QArray, QParams, as_qarray, broadcastable, with_params
+from lowpcl.opencl.block_weights import dequantize_blocks, quantize_blocks
 from lowpcl.opencl.runtime.calls import Call
 from lowpcl.opencl.runtime.parts import by_part
 from lowpcl.opencl.runtime.programs import variant
 from lowpcl.opencl.runtime.transfers import check_room, to_host
 from lowpcl.opencl.runtime.views import View
 from lowpcl.presets import Like
+from lowpcl.presets.block_rules import RoundedBlocks
 from lowpcl.presets.quantizing import Rounded, plan_quantize
 
 
@@ -48,6 +51,7 @@ def quantize(
     axis: int | None = None,
     ties: str = "even",
     like: Like | None = None,
+    block: int | None = None,
 ) -> QArray:
     """Round x / scale in float32, add the zero point and saturate.
 
@@ -57,15 +61,20 @@ def quantize(
     With `like` it rounds as that runtime does, and without `to` chooses parameters as its dynamic
     quantization does: "onnxruntime" for uint8, and a torch preset with symmetric=True as torchao.
 
+    With `block`, each so many weights along the last axis share a scale, and `like` is "ggml"
+    unless given. `dtype` is then "int4" (Q4_0), "int8" (Q8_0) or "uint4", which has zero points.
+
     >>> quantize([-1.0, 0.0, 0.5], symmetric=True).values.tolist()
     [-127, 0, 64]
     """
     check_room("x", x, FLOAT32.itemsize)
     resident = as_tensor("x", x, (FLOAT32,)) if on_device(x) else None
     x, step = plan_quantize(
-        x if resident is None else to_host(x), to, dtype, symmetric, axis, ties, like
+        x if resident is None else to_host(x), to, dtype, symmetric, axis, ties, like, block
     )
     x = x if resident is None else resident
+    if isinstance(step, RoundedBlocks):
+        return quantize_blocks(step, x)
     with Call(x) as call:
         round_reals(step, call, call.output(x.shape, step.to.dtype), x)
         return with_params(call.result(), step.to)
@@ -77,6 +86,8 @@ def dequantize(q: QArray) -> Tensor:
     >>> dequantize(QArray(np.uint8([130, 126]), 0.5, 128)).tolist()
     [1.0, -1.0]
     """
+    if isinstance(q, BlockQArray):
+        return dequantize_blocks(q)
     q = as_qarray("q", q)
     with Call(q.values) as call:
         size = call.vector_size(FLOAT32)

@@ -13,6 +13,7 @@ from lowpcl.core.operands import saturate
 from lowpcl.core.steps import Split, Step
 from lowpcl.core.values import QParams, broadcastable
 
+from .block_rules import RoundedBlocks, plan_blocks
 from .preset import Like, NoRule
 from .rulebook import Rulebook, split_by
 
@@ -54,9 +55,20 @@ def plan_quantize(
     axis: int | None,
     ties: str,
     like: Like | None,
-) -> tuple[Array, Rounded]:
+    block: int | None = None,
+) -> tuple[Array, Rounded | RoundedBlocks]:
     """For the function `quantize`: x as float32, and the step that rounds it."""
     checks.check_choice("ties", ties, ("even", "away"))
+    if block is not None:
+        if to is not None or symmetric or axis is not None or ties != "even":
+            raise ValueError(
+                f"block is {block}, so dtype and like decide the rest; "
+                "leave out to, symmetric, axis and ties"
+            )
+        dtype = "int4" if dtype is None else dtype
+        return plan_blocks(x, dtype, block, "ggml" if like is None else like)
+    if str(dtype) in ("int4", "uint4"):
+        raise TypeError(f"dtype is {dtype!r}, which comes only in blocks; pass block=32")
     if like is None:
         x, to = check_quantize(x, to, dtype, symmetric, axis)
         return x, Rounded(to, Split(ties))
@@ -72,5 +84,4 @@ def plan_quantize(
     x, to = check_quantize(x, to, dtype, symmetric, axis, method)
     cases = [] if to.axis is None else ["per_channel"]
     rule = book.rule("quantize", *cases, to.dtype.name)
-    book.warn()
     return x, Rounded(to, split_by(book, rule, x.size if to.axis is None else 0, str))

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from lowpcl.core.block_arrays import BlockQArray, from_packed
 from lowpcl.core.checks import Array, on_host
 from lowpcl.core.products import check_compare, check_vector_size
 from lowpcl.core.values import QArray, QParams, as_qarray, broadcastable, with_params
 from lowpcl.presets import Like
+from lowpcl.presets.block_rules import RoundedBlocks
 from lowpcl.presets.quantizing import plan_quantize
 
 
@@ -21,6 +23,7 @@ def quantize(
     axis: int | None = None,
     ties: str = "even",
     like: Like | None = None,
+    block: int | None = None,
 ) -> QArray:
     """Round x / scale in float32, add the zero point and saturate.
 
@@ -30,10 +33,15 @@ def quantize(
     With `like` it rounds as that runtime does, and without `to` chooses parameters as its dynamic
     quantization does: "onnxruntime" for uint8, and a torch preset with symmetric=True as torchao.
 
+    With `block`, each so many weights along the last axis share a scale, and `like` is "ggml"
+    unless given. `dtype` is then "int4" (Q4_0), "int8" (Q8_0) or "uint4", which has zero points.
+
     >>> quantize([0.5, 1.5, 2.5, 300], QParams(1.0, zero_point=1)).values.tolist()
     [1, 3, 3, 127]
     """
-    x, step = plan_quantize(on_host("x", x), to, dtype, symmetric, axis, ties, like)
+    x, step = plan_quantize(on_host("x", x), to, dtype, symmetric, axis, ties, like, block)
+    if isinstance(step, RoundedBlocks):
+        return from_packed(step.compute(x), step.params)
     return with_params(step.compute(x), step.to)
 
 
@@ -43,6 +51,8 @@ def dequantize(q: QArray) -> Array:
     >>> dequantize(QArray(np.array([130, 126], np.uint8), 0.5, 128)).tolist()
     [1.0, -1.0]
     """
+    if isinstance(q, BlockQArray):
+        return q.reals()
     q = as_qarray("q", q)
     scale, zero_point = broadcastable(q.params, len(q.shape))
     with np.errstate(over="ignore"):
