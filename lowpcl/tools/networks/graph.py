@@ -1,7 +1,7 @@
 """A model: numbered tensors, and the layers that compute them in order."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from types import MappingProxyType
 from typing import Any, NamedTuple, Protocol
 
@@ -61,11 +61,12 @@ class Model(Tabular):
     outputs: tuple[int, ...]
     state: tuple[State, ...] = ()
     likes: tuple[str, str] = ("tflite-micro", "xnnpack")  # what OWN and RIVAL stand for
-    source: Source | None = None
+    # Not an argument, so that a changed copy of the model does not go back to its file.
+    source: Source | None = field(default=None, init=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         graph = (dict(self.tensors), self.layers, self.inputs, self.outputs)
-        return Model, (*graph, self.state, self.likes, self.source)
+        return Model, (*graph, self.state, self.likes), {"source": self.source}
 
     def __post_init__(self) -> None:
         # Read-only, because plans are kept from one run to the next.
@@ -198,7 +199,8 @@ class Model(Tabular):
         return replace(self, state=tuple(state))
 
     def _table(self) -> Table:
-        return model_table(self.tensors, self.layers, self.inputs, self.outputs, self.preset())
+        graph = self.tensors, self.layers, self.inputs, self.outputs
+        return model_table(*graph, self.preset(), self.open_sizes)
 
 
 def _constant(layer_name: str, operand: QArray | Array) -> TensorInfo:

@@ -2,16 +2,19 @@
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from lowpcl.core import checks
-from lowpcl.core.checks import FLOAT32, Tensor
+from lowpcl.core.checks import FLOAT32, Shape, Tensor
 from lowpcl.core.tensors import TensorInfo
 from lowpcl.core.values import QArray, adopted
 
 from .graph import Model
-from .plans import batched
+from .plans import batched, mixes_samples
+
+_batching: WeakKeyDictionary[Model, bool] = WeakKeyDictionary()
 
 
 class Batch(NamedTuple):
@@ -52,18 +55,69 @@ def _initial_state(model: Model, samples: int) -> dict[int, Tensor]:
     return values
 
 
+def _named_inputs(model: Model, x: Any) -> list[tuple[str, Any]]:
+    """One for each of the model's inputs, with the name that an error would give it."""
+    count, names = len(model.inputs), [model.tensors[index].name for index in model.inputs]
+    if isinstance(x, Mapping):
+        if set(x) != set(names):
+            raise ValueError(f"x has the keys {list(x)}, but the model's inputs are {names}")
+        return [(f"x[{name!r}]", x[name]) for name in names]
+    if count == 1:
+        return [("x", x)]
+    if not (isinstance(x, list | tuple) and len(x) == count):
+        raise ValueError(
+            f"the model has {count} inputs; pass x as a list of {count} arrays, "
+            f"or as a dict with the keys {names}"
+        )
+    return [(f"x[{i}]", item) for i, item in enumerate(x)]
+
+
+def _filled(name: str, x: Any, pattern: Shape) -> Shape:
+    """`pattern`, with the sizes of x where it is open."""
+    shape = tuple(map(int, np.shape(x)))
+    pairs = list(zip(pattern, shape, strict=False))
+    if len(shape) != len(pattern) or any(size not in (0, n) for size, n in pairs[1:]):
+        sizes = ", ".join(str(size or "any") for size in pattern)
+        raise ValueError(f"{name} has shape {shape}; pass shape ({sizes})")
+    return tuple(size or n or 1 for size, n in pairs)
+
+
+def _takes_batches(model: Model) -> bool:
+    if model not in _batching:
+        layers = [layer for layer in model.layers if not layer.problem]
+        _batching[model] = not any(mixes_samples(layer, model.tensors) for layer in layers)
+    return _batching[model]
+
+
 def fitted(model: Model, x: Any) -> Model:
-    """The model, with the sizes that its file leaves open taken from x."""
-    return model
+    """The model, with the sizes that its file leaves open taken from x.
+
+    x may also hold tensors by index. The result is for one sample, unless a layer mixes samples.
+    """
+    checks.check_instance("model", model, Model)
+    if not (model.source and model.open_sizes):
+        return model
+    if isinstance(x, Mapping) and not any(isinstance(key, str) for key in x):
+        if not set(model.inputs) <= x.keys():
+            return model
+        named = {index: (f"x[{index}]", x[index]) for index in model.inputs}
+    else:
+        named = dict(zip(model.inputs, _named_inputs(model, x), strict=True))
+    shapes = {i: _filled(*named[i], pattern) for i, pattern in model.open_sizes.items()}
+    samples = {i: (pattern[0] or 1, *shapes[i][1:]) for i, pattern in model.open_sizes.items()}
+    is_batch = len({np.shape(item)[:1] for _, item in named.values()}) == 1
+    if is_batch and _takes_batches(model) and _takes_batches(model.source.resized(samples)):
+        return model.source.resized(samples)
+    return model.source.resized(shapes)
 
 
 def check_inputs(model: Model, x: Any, given: Mapping[int, Any] | None = None) -> Batch:
-    """The model's inputs, its initial state, and any `given` tensors. Several inputs are a list."""
+    """The model's inputs, its initial state, and any `given` tensors.
+
+    Several inputs are a list, or a dict by name.
+    """
     checks.check_instance("model", model, Model)
-    count = len(model.inputs)
-    if count > 1 and not (isinstance(x, list | tuple) and len(x) == count):
-        raise ValueError(f"the model has {count} inputs; pass x as a list of {count} arrays")
-    named = [("x", x)] if count == 1 else [(f"x[{i}]", item) for i, item in enumerate(x)]
+    named = _named_inputs(model, x)
     values, sizes = {}, set()
     for (name, item), index in zip(named, model.inputs, strict=True):
         tensor = model.tensors[index]

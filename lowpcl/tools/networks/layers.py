@@ -4,10 +4,10 @@ import contextlib
 import inspect
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from types import MappingProxyType
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from lowpcl.core.checks import Array, Shape
 from lowpcl.core.steps import Step
 from lowpcl.core.tensors import TensorInfo
 from lowpcl.core.values import QParams
-from lowpcl.presets import Like, NoRule, Rulebook
+from lowpcl.presets import Like, NoRule, Preset, Rulebook
 from lowpcl.tools.networks.operators.base import OPERATORS, Operator, several, with_defaults
 from lowpcl.tools.networks.tflite.schema import opcode_of
 
@@ -29,6 +29,13 @@ def _frozen(option: Any) -> Any:
     if isinstance(option, np.ndarray):
         option = option.tolist()
     return tuple(map(_frozen, option)) if type(option) in (list, tuple) else option
+
+
+class Spelling(Protocol):
+    """What a layer's file wrote, where runtimes differ in what they make of it."""
+
+    def is_float(self, preset: Preset) -> bool: ...
+    def plan(self, book: Rulebook, layer: "Layer", tensors: Mapping[int, TensorInfo]) -> Step: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +57,8 @@ class Layer:
     label: str = ""  # the operator's name in a file that is no .tflite
     overflow: str = "raise"  # or "wrap", for accumulators that leave int32
     signed: bool = False  # the runtime does not turn its int8 x into uint8, so no pair saturates
+    traits: tuple[str, ...] = ()  # what only its file shows, as keys of rules: "stale_shape/conv2d"
+    spelling: Spelling | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         # Read-only, because plans are kept from one run to the next.
@@ -97,7 +106,8 @@ class Layer:
     def file_index(self, index: int, position: Sequence[int]) -> Shape:
         """The reverse of `step_index`."""
         by_axis = dict(zip(self._axes(index) or range(len(position)), position, strict=True))
-        return tuple(by_axis[axis] for axis in range(len(by_axis) - (None in by_axis)))
+        by_axis.pop(None, None)
+        return tuple(by_axis[axis] for axis in range(len(by_axis)))
 
     def to_step(self, index: int, values: Array) -> Array:
         """The values of tensor `index`, as the layer's step sees them."""
@@ -194,6 +204,14 @@ def rulebook(layer: Layer, tensors: Mapping[int, TensorInfo], like: Like) -> Rul
     return Rulebook(like, *(case for case, holds in applies.items() if holds))
 
 
+def plan_layer(book: Rulebook, layer: Layer, tensors: Mapping[int, TensorInfo]) -> Step:
+    for trait in layer.traits:
+        book.rule_if_any(*trait.split("/"))
+    if layer.spelling:
+        return layer.spelling.plan(book, layer, tensors)
+    return layer.definition.plan(book, *arguments(layer, tensors))
+
+
 def is_close(book: Rulebook) -> bool:
     """Whether a layer that was planned with this book is only close to its runtime's result."""
     return any(rule.inexact for rule in book.taken)
@@ -204,5 +222,5 @@ def usual_step(
 ) -> Step | None:
     """The step under the model's own preset, if that has one. Absurd scales raise here."""
     with contextlib.suppress(NoRule):
-        return layer.definition.plan(rulebook(layer, tensors, like), *arguments(layer, tensors))
+        return plan_layer(rulebook(layer, tensors, like), layer, tensors)
     return None

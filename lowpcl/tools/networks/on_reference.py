@@ -61,7 +61,7 @@ def compile_plan(plan: Plan, queue: None) -> Program:
     return program
 
 
-BACKEND = Backend(lambda model, batch, queue: None, compile_plan, np.asarray)
+BACKEND = Backend(lambda model, batch, queue: None, compile_plan, np.asarray, "in numpy")
 
 
 class Runner(BaseRunner):

@@ -14,7 +14,7 @@ from lowpcl.presets import Preset, Rulebook
 from lowpcl.tools.networks.operators.weighted.sums import WeightedSum
 
 from .graph import Model
-from .layers import Layer, arguments, naming, rulebook
+from .layers import Layer, arguments, naming, plan_layer, rulebook
 
 
 class Planned(NamedTuple):
@@ -78,7 +78,7 @@ class Plan:
                 )
             with naming(number, layer):
                 book = rulebook(layer, self.sample, self.preset)
-                step = layer.definition.plan(book, *arguments(layer, self.tensors))
+                step = plan_layer(book, layer, self.tensors)
             if isinstance(step, WeightedSum) and layer.overflow == "wrap":
                 step = replace(step, overflow="wrap")
             planned.append(Planned(number, layer, step, book))

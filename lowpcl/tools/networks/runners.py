@@ -8,11 +8,13 @@ from weakref import WeakKeyDictionary
 
 from lowpcl.core import checks
 from lowpcl.core.checks import Array, Tensor
+from lowpcl.core.wording import counted
 from lowpcl.presets import Like, Preset
 
 from .graph import OWN, Model
-from .inputs import Batch, check_inputs
+from .inputs import Batch, check_inputs, fitted
 from .plans import Plan, make_plan, reachable
+from .traces import Trace
 
 # A plan in the form that a back end runs: from the given tensors to the wanted ones.
 Program: TypeAlias = Callable[[list[Tensor]], list[Tensor]]
@@ -24,6 +26,7 @@ class Backend:
     find_queue: Callable[[Model, Batch, Any], Any]  # unless one is chosen
     compile: Callable[[Plan, Any], Program]
     to_host: Callable[[Tensor], Array]
+    place: str = "on OpenCL"
     _kept: "WeakKeyDictionary[Model, Programs]" = field(default_factory=WeakKeyDictionary)
 
     def compute(
@@ -36,14 +39,16 @@ class Backend:
         return {index: self.to_host(values) for index, values in results.items()}
 
     def run(self, model: Model, x: Any, like: Like) -> Any:
+        model = fitted(model, x)
         return _outputs(model, self.compute(model, check_inputs(model, x), model.outputs, like))
 
     def trace(
         self, model: Model, x: Any, like: Like, given: Mapping[int, Any] | None
     ) -> dict[int, Any]:
+        model = fitted(model, x)
         batch = check_inputs(model, x, given)
         results = self.compute(model, batch, reachable(model, batch.values), like)
-        return {index: model.tensors[index].holding(array) for index, array in results.items()}
+        return Trace(model.under(like).tensors, results)
 
 
 class Programs:
@@ -64,7 +69,8 @@ class Programs:
     ) -> Program:
         given = tuple(batch.values)
         queue = self._backend.find_queue(model, batch, queue)
-        key = (given, wanted, preset, batch.size, queue)
+        shapes = tuple(model.tensors[index].shape for index in model.inputs)
+        key = (given, wanted, preset, batch.size, queue, shapes)
         with self._lock:
             if (program := self._programs.pop(key, None)) is None:
                 plan = make_plan(model, given, wanted, preset, batch.size)
@@ -90,11 +96,16 @@ class BaseRunner:
         self._state = Batch({}, 0)
         self._streaming = threading.Lock()
 
+    def __repr__(self) -> str:
+        layers = counted(len(self._model.layers), "layer")
+        return f"Runner({layers}, like={self._preset.name!r}, {self._backend.place})"
+
     def __call__(self, x: Any) -> Any:
         """The model's output for x, as `run` takes it."""
-        model, batch = self._model, check_inputs(self._model, x)
+        model = fitted(self._model, x)
+        batch = check_inputs(model, x)
         if not model.state:
-            return _outputs(model, self._compute(batch, model.outputs))
+            return _outputs(model, self._compute(model, batch, model.outputs))
         with self._streaming:
             if self._state.values and self._state.size != batch.size:
                 raise ValueError(
@@ -102,7 +113,7 @@ class BaseRunner:
                     f"{self._state.size}; call reset() first"
                 )
             batch.values.update(self._state.values)
-            results = self._compute(batch, (*model.outputs, *(s.next for s in model.state)))
+            results = self._compute(model, batch, (*model.outputs, *(s.next for s in model.state)))
             state = {s.tensor: results[s.next] for s in model.state}
             # The caller may write to an output that is also the next state.
             state |= {
@@ -111,8 +122,8 @@ class BaseRunner:
             self._state = Batch(state, batch.size)
         return _outputs(model, results)
 
-    def _compute(self, batch: Batch, wanted: tuple[int, ...]) -> dict[int, Tensor]:
-        return self._programs.compute(self._model, batch, wanted, self._preset, self._queue)
+    def _compute(self, model: Model, batch: Batch, wanted: tuple[int, ...]) -> dict[int, Tensor]:
+        return self._programs.compute(model, batch, wanted, self._preset, self._queue)
 
     def reset(self) -> None:
         """Go back to the initial state."""
