@@ -28,7 +28,7 @@
 
 #if PRODUCT < BY_FLOAT32
 // x / 2^n. A shift rounds down, so each way adds a nudge before it. |x| < 2^62, so the sum fits.
-INLINE VEC(long) divide(VEC(long) x, VEC(long) n, const int way) {
+INLINE VEC(long) shift_right(VEC(long) x, VEC(long) n, const int way) {
     const VEC(long) fraction_mask = (SPLAT(long, 1) << n) - 1;
     const VEC(long) one_half = (fraction_mask + 1) >> 1;
     const VEC(long) sign = x >> 63;  // -1 if x is negative, and else 0
@@ -48,18 +48,19 @@ INLINE VEC(int) composed_stage(VEC(int) acc, Scale scale, Output output) {
     const VEC(int) left = left_part(scale.shift);
     VEC(long) y;
 #if PRODUCT == BY_SINGLE
-    y = divide(CONVERT(long, acc) * m, CONVERT(long, scale.shift + 31), LAST_WAY);
+    y = shift_right(CONVERT(long, acc) * m, CONVERT(long, scale.shift + 31), LAST_WAY);
 #elif PRODUCT == BY_SHIFT_FIRST
-    const VEC(long) short_m = bound_long(divide(m, SPLAT(long, 16), WAY_UP), 0, SHRT_MAX);
-    y = divide(CONVERT(long, saturating_shift_left(acc, left)), right, WAY_UP);
-    y = divide(bound_long(y, SHRT_MIN, SHRT_MAX) * short_m, SPLAT(long, 15), LAST_WAY);
+    const VEC(long) rounded_m = shift_right(m, SPLAT(long, 16), WAY_UP);
+    const VEC(long) short_m = bound_long(rounded_m, 0, SHRT_MAX);
+    y = shift_right(CONVERT(long, saturating_shift_left(acc, left)), right, WAY_UP);
+    y = shift_right(bound_long(y, SHRT_MIN, SHRT_MAX) * short_m, SPLAT(long, 15), LAST_WAY);
 #elif PRODUCT == BY_DOUBLE_LATE
-    y = divide(CONVERT(long, acc) * m, SPLAT(long, 31), WAY_UP);
-    y = divide(CONVERT(long, wrapping_shift_left(wrap(y), left)), right, LAST_WAY);
+    y = shift_right(CONVERT(long, acc) * m, SPLAT(long, 31), WAY_UP);
+    y = shift_right(CONVERT(long, wrapping_shift_left(wrap(y), left)), right, LAST_WAY);
 #else
     const int first_way = PRODUCT == BY_DOUBLE_FLOOR ? WAY_CUT_DOWN : WAY_UP;
-    y = divide(CONVERT(long, wrapping_shift_left(acc, left)) * m, SPLAT(long, 31), first_way);
-    y = divide(y, right, LAST_WAY);
+    y = shift_right(CONVERT(long, wrapping_shift_left(acc, left)) * m, SPLAT(long, 31), first_way);
+    y = shift_right(y, right, LAST_WAY);
 #endif
     return bound_int(wrap(y + (long)output.offset), output.min, output.max);
 }

@@ -24,24 +24,29 @@
 
 #ifndef dot4
 INLINE int byte_of(uint word, int i, bool is_signed) {
-    const uchar bits = word >> 8 * i;
+    const uchar bits = word >> (8 * i);
     return is_signed ? as_char(bits) : bits;
 }
 
 // The signs are constants, so only one way through this is compiled.
 INLINE uint dot4(uint sum, uint a, uint b, bool a_signed, bool b_signed) {
 #if defined(DOT_KHR) && defined(__opencl_c_integer_dot_product_input_4x8bit)
-    if (a_signed) return sum + (b_signed ? dot(as_char4(a), as_char4(b)) : dot(as_char4(a), as_uchar4(b)));
-    return sum + (b_signed ? dot(as_uchar4(a), as_char4(b)) : dot(as_uchar4(a), as_uchar4(b)));
+    if (a_signed && b_signed) return sum + dot(as_char4(a), as_char4(b));
+    if (a_signed) return sum + dot(as_char4(a), as_uchar4(b));
+    if (b_signed) return sum + dot(as_uchar4(a), as_char4(b));
+    return sum + dot(as_uchar4(a), as_uchar4(b));
 #elif defined(DOT_ARM)
-    // Mali takes two operands of one sign. A signed byte is the unsigned one with its top bit flipped, less 128.
+    // Mali takes two operands of one sign. So the signed one is raised by flipping its sign bits.
     if (a_signed && b_signed) return sum + arm_dot(as_char4(a), as_char4(b));
     if (!a_signed && !b_signed) return sum + arm_dot(as_uchar4(a), as_uchar4(b));
-    const uchar4 plain = as_uchar4(a_signed ? b : a), raised = as_uchar4((a_signed ? a : b) ^ 0x80808080u);
-    return sum + arm_dot(plain, raised) - arm_dot(plain, (uchar4)(128));
+    const uchar4 plain = as_uchar4(a_signed ? b : a);
+    const uchar4 raised = as_uchar4((a_signed ? a : b) ^ 0x80808080u);
+    return sum + arm_dot(plain, raised) - arm_dot(plain, (uchar4)(SIGN_BIT));
 #else
-    return sum + (byte_of(a, 0, a_signed) * byte_of(b, 0, b_signed) + byte_of(a, 1, a_signed) * byte_of(b, 1, b_signed) +
-                  byte_of(a, 2, a_signed) * byte_of(b, 2, b_signed) + byte_of(a, 3, a_signed) * byte_of(b, 3, b_signed));
+    return sum + (byte_of(a, 0, a_signed) * byte_of(b, 0, b_signed) +
+                  byte_of(a, 1, a_signed) * byte_of(b, 1, b_signed) +
+                  byte_of(a, 2, a_signed) * byte_of(b, 2, b_signed) +
+                  byte_of(a, 3, a_signed) * byte_of(b, 3, b_signed));
 #endif
 }
 #endif
@@ -49,8 +54,10 @@ INLINE uint dot4(uint sum, uint a, uint b, bool a_signed, bool b_signed) {
 // Adds 16 products to four sums. Only the total of those is the same on all devices.
 #ifndef dot16
 INLINE uint4 dot16(uint4 sums, uint4 a, uint4 b, bool a_signed, bool b_signed) {
-    return (uint4)(dot4(sums.x, a.x, b.x, a_signed, b_signed), dot4(sums.y, a.y, b.y, a_signed, b_signed),
-                   dot4(sums.z, a.z, b.z, a_signed, b_signed), dot4(sums.w, a.w, b.w, a_signed, b_signed));
+    return (uint4)(dot4(sums.x, a.x, b.x, a_signed, b_signed),
+                   dot4(sums.y, a.y, b.y, a_signed, b_signed),
+                   dot4(sums.z, a.z, b.z, a_signed, b_signed),
+                   dot4(sums.w, a.w, b.w, a_signed, b_signed));
 }
 #endif
 

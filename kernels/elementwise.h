@@ -1,8 +1,8 @@
 // The frame of element-wise kernels: any strides, broadcasting, and a shifted first block.
 //
 // One work-item handles VECTOR_SIZE neighbours along the last axis. A kernel lists its output and
-// inputs in the order in which Call.map in lowpcl/opencl/runtime/calls.py passes them, then any scalars (each
-// integer as a long):
+// inputs in the order in which the host's Call.map passes them, then any scalars (each integer as
+// a long):
 //
 //   KERNEL negate(OUTPUT(int, y), INPUT(int, x)) {
 //       if (is_spare(&extent)) return;
@@ -36,7 +36,8 @@ INLINE Place locate(const Extent *extent) {
     long item = get_global_id(0);
     const long blocks = cdiv(extent->size[0], VECTOR_SIZE);
     at.rank = extent->rank;
-    at.span = shifted_block(at.rank > 1 ? take_digit(&item, blocks) : item, VECTOR_SIZE, extent->size[0]);
+    const long block = at.rank > 1 ? take_digit(&item, blocks) : item;
+    at.span = shifted_block(block, VECTOR_SIZE, extent->size[0]);
     at.index[0] = at.span.start;
     _Pragma("unroll") for (int axis = 1; axis < MAX_RANK; axis++)
         at.index[axis] = axis + 1 < at.rank ? take_digit(&item, extent->size[axis]) : item;
@@ -73,10 +74,12 @@ INLINE long position(const Strides *strides, const Place *at) {
 #define STREAMS(type, name)                                                              \
     (at.rank == 1 && at.span.stores == VECTOR_SIZE && name##_strides.stride[0] == 1 &&   \
      ALL_ALIGNED(VEC(type), STREAMED(name), 0))
-#define PER_TENSOR(name) (name##_scale_strides.stride[0] == 0 && name##_zero_point_strides.stride[0] == 0)
+#define PER_TENSOR(name) \
+    (name##_scale_strides.stride[0] == 0 && name##_zero_point_strides.stride[0] == 0)
 #define FIRST(name) name[name##_strides.offset]
 #define STREAMED_REAL(type, name) \
-    (CONVERT(float, LOAD_WHOLE_AS_INT(type, STREAMED(name)) - FIRST(name##_zero_point)) * FIRST(name##_scale))
+    (CONVERT(float, LOAD_WHOLE_AS_INT(type, STREAMED(name)) - FIRST(name##_zero_point)) * \
+     FIRST(name##_scale))
 
 // Clamps to the range of uchar, char or short.
 #define LOWEST(type) ((type)-1 < 0 ? -(1 << (8 * sizeof(type) - 1)) : 0)
@@ -88,4 +91,6 @@ INLINE VEC(float) limited(VEC(float) x) { return bound_float(x, -0x1p22f, 0x1p22
 
 // Infinity times 0, and the like, count as 0.
 INLINE VEC(float) number(VEC(float) x) { return x == x ? x : SPLAT(float, 0); }
-INLINE VEC(float) in_steps(VEC(float) real, VEC(float) scale) { return number(divide(real, scale)); }
+INLINE VEC(float) in_steps(VEC(float) real, VEC(float) scale) {
+    return number(divide(real, scale));
+}

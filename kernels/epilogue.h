@@ -20,8 +20,9 @@ typedef struct {
     __global const int *bias, __global const int *a_zero_points,                    \
     __global const int *b_zero_points, __global const int *multipliers,             \
     __global const int *shifts, __global const float *row_scales, EpilogueScalars scalars
-#define EPILOGUE_ARGUMENTS \
-    row_sums, column_sums, bias, a_zero_points, b_zero_points, multipliers, shifts, row_scales, scalars
+#define EPILOGUE_ARGUMENTS                                                          \
+    row_sums, column_sums, bias, a_zero_points, b_zero_points, multipliers, shifts, \
+    row_scales, scalars
 
 typedef struct {
     __global const int *row_sums, *column_sums, *bias;
@@ -52,7 +53,8 @@ INLINE VEC(int) vector_or_scalar(__global const int *vector, int scalar, long st
 
 INLINE Columns load_columns(const Epilogue *e, long start, int count) {
     Columns c;
-    c.b_zero_points = AS(uint, vector_or_scalar(e->b_zero_points, e->scalars.b_zero_point, start, count));
+    c.b_zero_points =
+        AS(uint, vector_or_scalar(e->b_zero_points, e->scalars.b_zero_point, start, count));
     c.centred_sums = AS(uint, vector_or_scalar(e->column_sums, 0, start, count)) -
                      (uint)e->scalars.k * c.b_zero_points;
     c.common = AS(uint, vector_or_scalar(e->bias, 0, start, count)) -

@@ -13,7 +13,9 @@
 DEFINE_BOUND(int)
 DEFINE_BOUND(long)
 #ifdef GPU
-INLINE VEC(float) bound_float(VEC(float) x, float low, float high) { return fmin(fmax(x, low), high); }
+INLINE VEC(float) bound_float(VEC(float) x, float low, float high) {
+    return fmin(fmax(x, low), high);
+}
 #else
 DEFINE_BOUND(float)
 #endif
@@ -36,7 +38,7 @@ INLINE VEC(int) saturating_shift_left(VEC(int) x, VEC(int) n) {
 // no caller passes that.
 #ifndef doubling_high_mul
 INLINE VEC(int) doubling_high_mul(VEC(int) a, VEC(int) b) {
-    return wrap((CONVERT(long, a) * CONVERT(long, b) + (1L << 30)) >> 31);
+    return wrap((CONVERT(long, a) * CONVERT(long, b) + HIGH_MUL_HALF) >> 31);
 }
 #endif
 
@@ -56,11 +58,20 @@ INLINE VEC(int) rounding_shift_up(VEC(int) x, VEC(int) n) {  // ties toward plus
     return shift_to_nearest(x, n, SPLAT(int, 0));
 }
 
-// The signed shift of a multiplier, split into the part that goes left and the part that goes right.
+// A multiplier's signed shift, split into the part that goes left and the part that goes right.
 INLINE VEC(int) left_part(VEC(int) shift) { return AT_LEAST(-shift, SPLAT(int, 0)); }
 INLINE VEC(int) right_part(VEC(int) shift) { return AT_LEAST(shift, SPLAT(int, 0)); }
 
 // x * multiplier * 2^(-31 - right) under the rules "double" and "double_up".
+//
+// All at once. Each of the two roundings adds a half and shifts right. Two shifts that round down
+// are the same as one, so both halves can be added first, in 64 bits. For right >= 1:
+//
+//   single     (x * multiplier + (HIGH_MUL_HALF << right))                  >> (31 + right)
+//   double_up  (x * multiplier + (HIGH_MUL_HALF << right) + HIGH_MUL_HALF)  >> (31 + right)
+//   double     the same, less HIGH_MUL_ONE if x < 0: that sends a tie down, and so away from zero
+//
+// The vendors' quicker forms all rest on this.
 #ifndef scale_double
 INLINE VEC(int) scale_double(VEC(int) x, VEC(int) multiplier, VEC(int) right) {
     return rounding_shift(doubling_high_mul(x, multiplier), right);
@@ -76,7 +87,8 @@ INLINE VEC(int) scale_double_up(VEC(int) x, VEC(int) multiplier, VEC(int) right)
 // 2^61, so their sum fits.
 #ifndef scale_single
 INLINE VEC(int) scale_single(VEC(int) x, VEC(int) multiplier, VEC(int) shift) {
-    const VEC(long) total = CONVERT(long, shift + 31), product = CONVERT(long, x) * CONVERT(long, multiplier);
+    const VEC(long) total = CONVERT(long, shift + 31);
+    const VEC(long) product = CONVERT(long, x) * CONVERT(long, multiplier);
     return wrap((product + (SPLAT(long, 1) << (total - 1))) >> total);
 }
 #endif

@@ -32,7 +32,9 @@ INLINE VEC(float) divide(VEC(float) a, VEC(float) b) {
     float numerators[VECTOR_SIZE], denominators[VECTOR_SIZE];
     VSTORE(a, numerators);
     VSTORE(b, denominators);
-    for (int i = 0; i < VECTOR_SIZE; i++) numerators[i] = divide_one(numerators[i], denominators[i]);
+    for (int i = 0; i < VECTOR_SIZE; i++) {
+        numerators[i] = divide_one(numerators[i], denominators[i]);
+    }
     return VLOAD(numerators);
 }
 #endif

@@ -29,7 +29,8 @@ INLINE Span shifted_block(long block, int size, long width) {
 // many of its elements are real, which may be none.
 INLINE int real_elements(long start, int size, long width) {
     const long left = width - start;
-    return left >= size ? size : left > 0 ? (int)left : 0;
+    if (left >= size) return size;
+    return left > 0 ? (int)left : 0;
 }
 
 // vloadn may assume no alignment, so a GPU compiles it to n loads. Where the address allows, a
@@ -39,9 +40,11 @@ INLINE int real_elements(long start, int size, long width) {
 // that only stream ask once if p + i * step is ALL_ALIGNED for every i, and then pass the count
 // WHOLE, which leaves no branch.
 #define WHOLE 64
-#define ALL_ALIGNED(vector, p, step) (ON_GPU && ((size_t)(p) | (step) * sizeof(*(p))) % ALIGNMENT(vector) == 0)
+#define ALL_ALIGNED(vector, p, step) \
+    (ON_GPU && ((size_t)(p) | ((step) * sizeof(*(p)))) % ALIGNMENT(vector) == 0)
 #define MOVES_WHOLE(vector, size, p, count) /* a vector of 3 takes the room of 4 */ \
-    (ON_GPU && size != 1 && size != 3 && sizeof(vector) >= 4 && (count == WHOLE || ALL_ALIGNED(vector, p, 0)))
+    (ON_GPU && size != 1 && size != 3 && sizeof(vector) >= 4 &&             \
+     (count == WHOLE || ALL_ALIGNED(vector, p, 0)))
 #ifndef ALIGNMENT
 #define ALIGNMENT(vector) sizeof(vector)
 #define READ_ALIGNED(vector, p) (*(__global const vector *)(p))

@@ -3,8 +3,8 @@
 //   OUT_TYPE  uchar, char, short or int
 //   ROUNDING  NO_STAGE, or a rule: DOUBLE, DOUBLE_SATURATING, DOUBLE_UP, SINGLE (FixedPoint);
 //             FLOAT32, ACL, FLOAT64 (FloatScale); FLOOR, NEAREST (IntegerScale);
-//             BIAS_FIRST, BIAS_LAST, REAL_RESULT, REAL_ROWS_FIRST (FloatBias; the last two give the
-//             bits of a float as an int); or COMPOSED, for which see composed_roundings.h
+//             BIAS_FIRST, BIAS_LAST, REAL_RESULT, REAL_ROWS_FIRST (FloatBias; the last two give
+//             the bits of a float as an int); or COMPOSED, for which see composed_roundings.h
 //   HOLD      optional: HOLD_WRAP or HOLD_SATURATE, for an accumulator of fewer than 32 bits
 #include "floats.h"
 #include "leftovers.h"
@@ -74,8 +74,16 @@ INLINE VEC(int) held(VEC(int) acc, int spare_bits) {
     return acc;
 }
 
+// Rounding keeps order, and up to 16 bits the bounds are exact floats. So a narrow output may be
+// clamped first, which keeps it in the range of the quick conversions.
+INLINE VEC(int) even_then_zero_point(VEC(float) y, Output output) {
+    const int zero_point = output.offset;
+    y = bound_float(y, output.min - zero_point, output.max - zero_point);
+    return nearest_even(y) + zero_point;
+}
+
 INLINE VEC(int) apply_stage(VEC(int) acc, Scale scale, Output output) {
-    const VEC(int) m = scale.multiplier, shift = scale.shift, offset = SPLAT(int, output.offset);
+    const VEC(int) m = scale.multiplier, shift = scale.shift;
     acc = held(acc, output.spare_bits);
 
 #if ROUNDING == NO_STAGE
@@ -83,12 +91,10 @@ INLINE VEC(int) apply_stage(VEC(int) acc, Scale scale, Output output) {
 #elif ROUNDING == COMPOSED
     return composed_stage(acc, scale, output);
 
-// Rounding keeps order, and up to 16 bits the bounds are exact floats. So a narrow output may be
-// clamped first, which keeps it in the range of the quick conversions.
 #elif ROUNDING == FLOAT32
     const VEC(float) y = CONVERT(float, acc) * AS(float, m);
     if (sizeof(OUT_TYPE) == 4) return SATURATE(float, rint(y), output.offset, output);
-    return nearest_even(bound_float(y, output.min - output.offset, output.max - output.offset)) + offset;
+    return even_then_zero_point(y, output);
 #elif ROUNDING == ACL
     const VEC(float) y = CONVERT(float, acc) * AS(float, m) + (float)output.offset;
     if (sizeof(OUT_TYPE) == 4) return SATURATE(float, round(y), 0, output);
@@ -97,31 +103,33 @@ INLINE VEC(int) apply_stage(VEC(int) acc, Scale scale, Output output) {
     const VEC(double) y = CONVERT(double, acc) * FLOAT64_MULTIPLIER(scale);
     return SATURATE(double, round(y), output.offset, output);
 #elif ROUNDING == BIAS_FIRST
-    const VEC(float) y = fma(AS(float, shift), SPLAT(float, output.before), CONVERT(float, acc)) * AS(float, m);
-    return nearest_even(bound_float(y, output.min - output.offset, output.max - output.offset)) + offset;
+    const VEC(float) sum = fma(AS(float, shift), SPLAT(float, output.before), CONVERT(float, acc));
+    return even_then_zero_point(sum * AS(float, m), output);
 #elif ROUNDING == BIAS_LAST
     const VEC(float) real = CONVERT(float, acc) * output.before * AS(float, m) + AS(float, shift);
-    return nearest_even(bound_float(real * output.after + (float)output.offset, output.min, output.max));
+    const VEC(float) y = real * output.after + (float)output.offset;
+    return nearest_even(bound_float(y, output.min, output.max));
 #elif ROUNDING == REAL_RESULT
     return AS(int, CONVERT(float, acc) * AS(float, m) * output.before + AS(float, shift));
 #elif ROUNDING == REAL_ROWS_FIRST
     return AS(int, CONVERT(float, acc) * output.before * AS(float, m) + AS(float, shift));
 
+#elif ROUNDING == FLOOR || ROUNDING == NEAREST
+    const VEC(int) product = wrapping_mul(wrapping_add(acc, SPLAT(int, output.offset)), m);
+    const VEC(int) y = ROUNDING == FLOOR ? product >> shift : rounding_shift(product, shift);
+    return bound_int(y, output.min, output.max);
+
 #else
     const VEC(int) left = left_part(shift), right = right_part(shift);
 #if ROUNDING == DOUBLE
-    const VEC(int) y = wrapping_add(scale_double(wrapping_shift_left(acc, left), m, right), offset);
+    const VEC(int) y = scale_double(wrapping_shift_left(acc, left), m, right);
 #elif ROUNDING == DOUBLE_SATURATING
-    const VEC(int) y = wrapping_add(scale_double(saturating_shift_left(acc, left), m, right), offset);
+    const VEC(int) y = scale_double(saturating_shift_left(acc, left), m, right);
 #elif ROUNDING == DOUBLE_UP
-    const VEC(int) y = wrapping_add(scale_double_up(wrapping_shift_left(acc, left), m, right), offset);
-#elif ROUNDING == SINGLE
-    const VEC(int) y = wrapping_add(scale_single(acc, m, shift), offset);
-#elif ROUNDING == FLOOR
-    const VEC(int) y = wrapping_mul(wrapping_add(acc, offset), m) >> shift;
+    const VEC(int) y = scale_double_up(wrapping_shift_left(acc, left), m, right);
 #else
-    const VEC(int) y = rounding_shift(wrapping_mul(wrapping_add(acc, offset), m), shift);
+    const VEC(int) y = scale_single(acc, m, shift);
 #endif
-    return bound_int(y, output.min, output.max);
+    return bound_int(wrapping_add(y, SPLAT(int, output.offset)), output.min, output.max);
 #endif
 }

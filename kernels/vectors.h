@@ -29,6 +29,8 @@
 #define CONVERT(type, x) JOIN(convert_, VEC(type))(x)
 #define AS(type, x) JOIN(as_, VEC(type))(x)
 #define SPLAT(type, x) ((VEC(type))((type)(x)))
+#define IS_SIGNED(type) ((type)-1 < 0)
+#define SIGN_BIT 128  // of a byte. Flipping it turns int8 into uint8, and adds this much.
 
 // vloadn and vstoren, with n = 1 allowed.
 #undef vload  // PoCL defines these two names, which would spoil JOIN(vload, n)
@@ -56,6 +58,10 @@
 #define UNROLL
 #endif
 
+// The high multiply of fixed_point.h shifts right by 31. Before that, these are 1 and a half.
+#define HIGH_MUL_ONE (1L << 31)
+#define HIGH_MUL_HALF (1L << 30)
+
 // A vendor's header may replace a primitive by a quicker one with the same bits. It defines the
 // primitive's name as a macro, and the portable form stands inside "#ifndef name".
 #ifdef NVIDIA
@@ -72,7 +78,8 @@ INLINE long cdiv(long a, long b) { return (a + b - 1) / b; }
 
 // Takes the last digit, in base `base`, off an index. 64-bit division is slow, and rarely needed.
 INLINE long take_digit(long *index, long base) {
-    const long rest = (*index | base) >> 32 ? *index / base : (long)((uint)*index / (uint)base);
+    const bool is_wide = (*index | base) >> 32;
+    const long rest = is_wide ? *index / base : (long)((uint)*index / (uint)base);
     const long digit = *index - rest * base;
     *index = rest;
     return digit;

@@ -24,7 +24,7 @@ W8A8 = ["tests/operators/test_torch_and_w8a8.py", "-k", "reference"]
 SUMS = ["tests/operators/test_pointwise.py", "-k", "sum and reference"]
 FAULTS = [
     ("kernels/fixed_point.h", "n, x >> 31)", "n, ~x >> 31)", STAGES),
-    ("kernels/fixed_point.h", "(1L << 30)) >> 31", "(1L << 30) - 1) >> 31", STAGES),
+    ("kernels/fixed_point.h", "HIGH_MUL_HALF) >> 31", "HIGH_MUL_HALF - 1) >> 31", STAGES),
     ("kernels/fixed_point.h", "AT_LEAST(-shift,", "AT_LEAST(shift,", STAGES),
     ("kernels/fixed_point.h", "(x >> 31) ^ INT_MAX", "SPLAT(int, INT_MAX)", STAGES),
     ("kernels/stages.h", "return nearest_away(", "return nearest_even(", STAGES),

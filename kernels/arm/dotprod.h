@@ -1,4 +1,4 @@
-// Arm's part of x86/tile.h: sdot and udot, for AArch64 processors that have them.
+// Arm's part of cpu/tile.h: sdot and udot, for AArch64 processors that have them.
 //
 // A Register of 8 lanes is two of Arm's 32. So a tile of 6 x 16 sums takes 24 of them, a row of B
 // takes 4, and the rest hold terms of A. Both operands of an instruction have the same sign.
@@ -32,21 +32,24 @@ INLINE uint4 add_shared_terms(uint4 sum, uint a, uint4 b, bool is_signed) {
     return sum;
 }
 
-// As in x86/tile.h.
+// As in x86/instructions.h.
 INLINE void multiply_step(Register *tile, const int rows, const int registers, const uchar *a,
-                          const long *starts, const bool own_terms, const Register *b, const bool b_signed) {
+                          const long *starts, const bool own_terms, const Register *b,
+                          const bool b_signed) {
     FULL_UNROLL for (int r = 0; r < rows; r++) {
         const uint shared = *(const Lane *)(a + starts[r]);
         FULL_UNROLL for (int j = 0; j < registers; j++) {
             const Register sum = tile[r * registers + j];
+            uint4 low, high;
             if (own_terms) {
                 const Register own = ((const Register *)(a + starts[r]))[j];
-                tile[r * registers + j] = (Register)(add_own_terms(sum.lo, own.lo, b[j].lo, b_signed),
-                                                     add_own_terms(sum.hi, own.hi, b[j].hi, b_signed));
+                low = add_own_terms(sum.lo, own.lo, b[j].lo, b_signed);
+                high = add_own_terms(sum.hi, own.hi, b[j].hi, b_signed);
             } else {
-                tile[r * registers + j] = (Register)(add_shared_terms(sum.lo, shared, b[j].lo, b_signed),
-                                                     add_shared_terms(sum.hi, shared, b[j].hi, b_signed));
+                low = add_shared_terms(sum.lo, shared, b[j].lo, b_signed);
+                high = add_shared_terms(sum.hi, shared, b[j].hi, b_signed);
             }
+            tile[r * registers + j] = (Register)(low, high);
         }
     }
 }

@@ -31,11 +31,13 @@ KERNEL look_up(OUTPUT(Y_TYPE, y), INPUT(X_TYPE, a), __global const Y_TYPE *table
 #endif
 
 #ifdef LOOK_UP_PAIRS
-KERNEL look_up_pairs(OUTPUT(Y_TYPE, y), INPUT(uchar, a), INPUT(uchar, b), __global const Y_TYPE *table) {
+KERNEL look_up_pairs(OUTPUT(Y_TYPE, y), INPUT(uchar, a), INPUT(uchar, b),
+                     __global const Y_TYPE *table) {
     if (is_spare(&extent)) return;
     const Place at = locate(&extent);
     if (STREAMS(Y_TYPE, y) && STREAMS(uchar, a) && STREAMS(uchar, b)) {
-        const VEC(int) index = LOAD_WHOLE_AS_INT(uchar, STREAMED(a)) << 8 | LOAD_WHOLE_AS_INT(uchar, STREAMED(b));
+        const VEC(int) index = (LOAD_WHOLE_AS_INT(uchar, STREAMED(a)) << 8) |
+                               LOAD_WHOLE_AS_INT(uchar, STREAMED(b));
         STORE(Y_TYPE, entries(table, index), STREAMED(y), WHOLE);
         return;
     }

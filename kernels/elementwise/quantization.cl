@@ -4,7 +4,7 @@
 //   dequantize:  x = (q - zero_point) * scale
 //
 //   Q_TYPE    uchar, char or short
-//   ROUNDING  quantize only: one of the six below, as in Rounded of lowpcl.operators
+//   ROUNDING  quantize only: one of the six below, as in lowpcl/presets/quantizing.py
 #include "elementwise.h"
 
 #ifndef Q_TYPE
@@ -25,19 +25,24 @@
 INLINE VEC(int) rounded(VEC(float) x, VEC(float) scale) {
     if (ROUNDING == EVEN) return nearest_even(limited(in_steps(x, scale)));
     if (ROUNDING == AWAY) return nearest_away(limited(in_steps(x, scale)));
-    if (ROUNDING == RECIPROCAL) return nearest_even(limited(number(x * in_steps(SPLAT(float, 1), scale))));
+    if (ROUNDING == RECIPROCAL) {
+        return nearest_even(limited(number(x * in_steps(SPLAT(float, 1), scale))));
+    }
     // A float64 quotient of two floats is a tie only if the true one is. The float32 quotient can
-    // also be rounded up onto a tie; the sign of the remainder, which fma gives exactly, shows that.
+    // also be rounded up onto a tie; the sign of the remainder, which fma gives exactly, shows it.
     const VEC(int) whole = nearest_away(limited(in_steps(fabs(x), scale)));
-    const VEC(int) size = fma(0.5f - CONVERT(float, whole), scale, fabs(x)) < 0.0f ? whole - 1 : whole;
+    const VEC(float) remainder = fma(0.5f - CONVERT(float, whole), scale, fabs(x));
+    const VEC(int) size = remainder < 0.0f ? whole - 1 : whole;
     return x < 0.0f ? -size : size;
 }
 
 // PyTorch adds the zero point before it rounds.
 INLINE VEC(int) stored(VEC(float) x, VEC(float) scale, VEC(int) zero_point) {
     if (ROUNDING <= FLOAT64) return rounded(x, scale) + zero_point;
-    const VEC(float) inverse = in_steps(SPLAT(float, 1), scale), zero = CONVERT(float, zero_point);
-    return nearest_even(limited(number(ROUNDING == FUSED ? fma(x, inverse, zero) : x * inverse + zero)));
+    const VEC(float) inverse = in_steps(SPLAT(float, 1), scale);
+    const VEC(float) zero = CONVERT(float, zero_point);
+    const VEC(float) steps = ROUNDING == FUSED ? fma(x, inverse, zero) : x * inverse + zero;
+    return nearest_even(limited(number(steps)));
 }
 
 KERNEL quantize(OUTPUT(Q_TYPE, q), INPUT(float, x), PARAMS(q)) {

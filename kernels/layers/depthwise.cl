@@ -1,6 +1,7 @@
 // Convolves each channel with its own window of weights. Equals lowpcl.reference.depthwise_conv2d.
 //
-//   out[n, y, x, c] = stage(bias[c] + sum of (image[n, y', x', c] - zx) * (w[0, ky, kx, c] - zw[c]))
+//   out[n, y, x, c] = stage(bias[c] +
+//                           sum of (image[n, y', x', c] - zx) * (w[0, ky, kx, c] - zw[c]))
 //
 // A tap in the padding would add 0, so it is skipped. Each product is below 2^16 in size, and
 // the sum is unsigned, so it wraps as the reference's does.
@@ -31,8 +32,9 @@ KERNEL depthwise(__global OUT_TYPE *out, Image out_at, __global const X_TYPE *im
         for (long kx = 0; kx < window.size[1]; kx++) {
             const long column = site.left + kx * window.dilation[1];
             if (!inside(column, window.image[1])) continue;
-            const VEC(int) value = GET_CHANNELS(X_TYPE, image, site.n, row, column) - (int)zero_point;
-            sums += AS(uint, value * (GET_CHANNELS(W_TYPE, w, 0, ky, kx) - AS(int, columns.b_zero_points)));
+            const VEC(int) x = GET_CHANNELS(X_TYPE, image, site.n, row, column);
+            const VEC(int) weight = GET_CHANNELS(W_TYPE, w, 0, ky, kx);
+            sums += AS(uint, (x - (int)zero_point) * (weight - AS(int, columns.b_zero_points)));
         }
     }
     PUT_CHANNELS(OUT_TYPE, out, CONVERT(OUT_TYPE, finish_columns(&epilogue, &columns, sums)));

@@ -23,7 +23,8 @@ INLINE void fill_run(__global uchar *to, long count, uchar fill) {
 }
 
 INLINE void copy_run(__global uchar *to, __global const uchar *from, long count) {
-    FOR_RUN(count, STORE(uchar, LOAD(uchar, from + i, VECTOR_SIZE), to + i, VECTOR_SIZE), to[i] = from[i])
+    FOR_RUN(count, STORE(uchar, LOAD(uchar, from + i, VECTOR_SIZE), to + i, VECTOR_SIZE),
+            to[i] = from[i])
 }
 
 // `windows` is 1, or the width of the output.
@@ -32,19 +33,24 @@ KERNEL patches(__global uchar *out, __global const uchar *image, Image image_at,
     const Site site = locate_site(&window, get_global_id(0) * windows);
     if (site.n >= window.batch) return;
 
-    const long depth = window.channels, line = window.size[1] * depth, area = window.size[0] * line;
+    const long depth = window.channels;
+    const long line = window.size[1] * depth;
+    const long area = window.size[0] * line;
+    out += (long)get_global_id(0) * windows * area;
     const long run = window.dilation[1] == 1 ? window.size[1] : 1;  // in pixels
     for (long ky = 0; ky < window.size[0]; ky++)
         for (long kx = 0; kx < window.size[1]; kx += run) {
-            __global uchar *to = out + (long)get_global_id(0) * windows * area + ky * line + kx * depth;
+            __global uchar *to = out + ky * line + kx * depth;
             const long y = site.top + ky * window.dilation[0];
             long x = site.left + kx * window.dilation[1];
             for (long i = 0; i < windows; i++, x += window.stride[1], to += area) {
-                const long first = AT_LEAST(-x, 0), end = AT_MOST(window.image[1] - x, run);
+                const long first = AT_LEAST(-x, 0);
+                const long end = AT_MOST(window.image[1] - x, run);
                 const bool real = inside(y, window.image[0]) && first < end;
                 if (!real || end - first < run) fill_run(to, run * depth, fill);
-                if (real)
-                    copy_run(to + first * depth, PIXEL(image, site.n, y, x + first, 0), (end - first) * depth);
+                if (!real) continue;
+                __global const uchar *const from = PIXEL(image, site.n, y, x + first, 0);
+                copy_run(to + first * depth, from, (end - first) * depth);
             }
         }
 }

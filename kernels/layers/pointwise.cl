@@ -5,7 +5,8 @@
 //   Y_TYPE                  uchar, char or short
 #include "elementwise.h"
 
-#if !defined(A_TYPE) || !defined(B_TYPE) || !defined(Y_TYPE) || defined(NORMALIZE_PLANAR_YUV) && !defined(C_TYPE)
+#if !defined(A_TYPE) || !defined(B_TYPE) || !defined(Y_TYPE) || \
+    (defined(NORMALIZE_PLANAR_YUV) && !defined(C_TYPE))
 #error "build with -DY_TYPE, and -DA_TYPE, -DB_TYPE and -DC_TYPE for as many inputs as there are"
 #endif
 
@@ -14,7 +15,8 @@ KERNEL multiply(OUTPUT(Y_TYPE, y), QUANTIZED(A_TYPE, a), QUANTIZED(B_TYPE, b), f
                 float scale, long zero_point) {
     if (is_spare(&extent)) return;
     const Place at = locate(&extent);
-    const VEC(float) steps = in_steps(REAL(A_TYPE, a) * REAL(B_TYPE, b) * factor, SPLAT(float, scale));
+    const VEC(float) product = REAL(A_TYPE, a) * REAL(B_TYPE, b) * factor;
+    const VEC(float) steps = in_steps(product, SPLAT(float, scale));
     PUT(Y_TYPE, y, NARROW(Y_TYPE, nearest_even(limited(steps + (float)zero_point))));
 }
 #endif

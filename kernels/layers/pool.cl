@@ -25,9 +25,11 @@ KERNEL NAME(__global X_TYPE *out, Image out_at, __global const X_TYPE *image, Im
     const Span span = take_channels(&item, &window);
     const Site site = locate_site(&window, item);
     if (site.n >= window.batch) return;
-    const long top = AT_LEAST(site.top, 0), bottom = AT_MOST(site.top + window.size[0], window.image[0]);
-    const long left = AT_LEAST(site.left, 0), right = AT_MOST(site.left + window.size[1], window.image[1]);
-    VEC(int) sum = 0, pooled = -128;
+    const long top = AT_LEAST(site.top, 0);
+    const long bottom = AT_MOST(site.top + window.size[0], window.image[0]);
+    const long left = AT_LEAST(site.left, 0);
+    const long right = AT_MOST(site.left + window.size[1], window.image[1]);
+    VEC(int) sum = 0, pooled = SCHAR_MIN;
     for (long row = top; row < bottom; row++)
         for (long column = left; column < right; column++) {
             const VEC(int) value = GET_CHANNELS(X_TYPE, image, site.n, row, column);
@@ -36,7 +38,8 @@ KERNEL NAME(__global X_TYPE *out, Image out_at, __global const X_TYPE *image, Im
         }
 #ifdef AVERAGE_POOL
     const int count = (bottom - top) * (right - left);
-    pooled = (sum + (sum < 0 ? SPLAT(int, -count / 2) : SPLAT(int, count / 2))) / count + (int)centre;
+    const VEC(int) nudge = sum < 0 ? SPLAT(int, -count / 2) : SPLAT(int, count / 2);
+    pooled = (sum + nudge) / count + (int)centre;
 #endif
     PUT_CHANNELS(X_TYPE, out, CONVERT(X_TYPE, bound_int(pooled, low, high)));
 }

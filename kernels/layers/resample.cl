@@ -1,5 +1,5 @@
 // Each output pixel is taken from the image, or blended from four neighbours, as the host's tables
-// say. Both images are dense NHWC. Equals Resample in lowpcl.operators.
+// say. Both images are dense NHWC. Equals Resample among the operators.
 //
 // On a GPU, a work-item makes VECTOR_SIZE channels of one pixel, with the first block shifted. On a
 // CPU it makes a whole row, so its blocks may overlap, and none needs a partial store.
@@ -20,7 +20,8 @@ typedef struct {
 } Tap;
 
 // a and b are the upper neighbours; v is the share of the lower ones, and u of those on the right.
-#define BLEND INLINE VEC(int) blend(VEC(int) a, VEC(int) b, VEC(int) c, VEC(int) d, float v, float u)
+#define BLEND \
+    INLINE VEC(int) blend(VEC(int) a, VEC(int) b, VEC(int) c, VEC(int) d, float v, float u)
 #define F(x) CONVERT(float, x)
 
 // For shares that are whole 2048ths. The weights add up to 2^22, so the sum is below 2^30.
@@ -53,18 +54,20 @@ BLEND {
 
 #ifdef NAME
 // `upper` and `lower` are rows of the image, and `out` is a pixel.
-INLINE void make_block(__global X_TYPE *out, __global const X_TYPE *upper, __global const X_TYPE *lower,
-                       float share, Tap column, long channels, Span span) {
-    const long left = column.first * channels + span.start, right = column.second * channels + span.start;
+INLINE void make_block(__global X_TYPE *out, __global const X_TYPE *upper,
+                       __global const X_TYPE *lower, float share, Tap column, long channels,
+                       Span span) {
+    const long left = column.first * channels + span.start;
+    const long right = column.second * channels + span.start;
 #define AT(p) CONVERT(int, LOAD(X_TYPE, p, span.loads))
-    const VEC(int) blended =
-        blend(AT(upper + left), AT(upper + right), AT(lower + left), AT(lower + right), share, column.share);
+    const VEC(int) blended = blend(AT(upper + left), AT(upper + right), AT(lower + left),
+                                   AT(lower + right), share, column.share);
     STORE(X_TYPE, CONVERT(X_TYPE, blended), out + span.start, span.stores);
 }
 
 KERNEL NAME(__global X_TYPE *out, long out_offset, __global const X_TYPE *image, long image_offset,
-            __global const Tap *rows, __global const Tap *columns, long batch, long height, long width,
-            long channels, long out_height, long out_width) {
+            __global const Tap *rows, __global const Tap *columns, long batch, long height,
+            long width, long channels, long out_height, long out_width) {
     const long blocks = cdiv(channels, VECTOR_SIZE);
     long item = get_global_id(0);
 #ifdef GPU

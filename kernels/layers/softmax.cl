@@ -1,5 +1,5 @@
 // Softmax along each dense row, in steps of 1/256. Equals lowpcl.reference.softmax.
-// One work-item takes one row. `powers` has the exponential of each distance below the row's largest.
+// One work-item takes one row. `powers` has the exponential of each distance below its largest.
 //
 // Qm is an int with m integer bits, in which 1 is 2^(31 - m).
 //
@@ -21,8 +21,8 @@ INLINE int largest(__global const X_TYPE *x, long n) {
 INLINE X_TYPE stored(int steps) { return bound_int(steps, 0, 255) - ((X_TYPE)-1 < 0 ? 128 : 0); }
 
 #ifdef SOFTMAX_FLOAT32
-KERNEL softmax_float32(__global X_TYPE *y, __global const X_TYPE *x, long offset, long rows, long n,
-                       __global const float *powers, float scale) {
+KERNEL softmax_float32(__global X_TYPE *y, __global const X_TYPE *x, long offset, long rows,
+                       long n, __global const float *powers, float scale) {
     const long row = get_global_id(0);
     if (row >= rows) return;
     x += offset + row * n, y += row * n;
@@ -40,12 +40,14 @@ KERNEL softmax_float32(__global X_TYPE *y, __global const X_TYPE *x, long offset
 // 1 / (2 * d) in Q0, for 1/2 <= d < 1 in Q0: three Newton steps in Q2, from 48/17 - 32/17 * d.
 INLINE int reciprocal(int d) {
     int x = 1515870810 + MUL(d, -1010580540);
-    for (int step = 0; step < 3; step++) x += saturating_shift_left(MUL(x, (1 << 29) - MUL(d, x)), 2);
+    for (int step = 0; step < 3; step++) {
+        x += saturating_shift_left(MUL(x, (1 << 29) - MUL(d, x)), 2);
+    }
     return saturating_shift_left(x, 1);
 }
 
-KERNEL softmax_fixed_point(__global X_TYPE *y, __global const X_TYPE *x, long offset, long rows, long n,
-                           __global const int *powers) {
+KERNEL softmax_fixed_point(__global X_TYPE *y, __global const X_TYPE *x, long offset, long rows,
+                           long n, __global const int *powers) {
     const long row = get_global_id(0);
     if (row >= rows) return;
     x += offset + row * n, y += row * n;

@@ -35,10 +35,13 @@ INLINE bool inside(long at, long size) { return at >= 0 && at < size; }
 // A work-item takes VECTOR_SIZE channels of one output pixel, with the first block shifted. This
 // takes those off its number, and leaves that of the pixel.
 INLINE Span take_channels(long *item, const Window *window) {
-    return shifted_block(take_digit(item, cdiv(window->channels, VECTOR_SIZE)), VECTOR_SIZE, window->channels);
+    const long block = take_digit(item, cdiv(window->channels, VECTOR_SIZE));
+    return shifted_block(block, VECTOR_SIZE, window->channels);
 }
 
 #define GET_CHANNELS(type, name, batch, row, column) \
-    CONVERT(int, JOIN(load_, type)(PIXEL(name, batch, row, column, span.start), name##_at.c, span.loads))
+    CONVERT(int, JOIN(load_, type)(PIXEL(name, batch, row, column, span.start), \
+                                   name##_at.c, span.loads))
 #define PUT_CHANNELS(type, name, value) \
-    JOIN(store_, type)(value, PIXEL(name, site.n, site.y, site.x, span.start), name##_at.c, span.stores)
+    JOIN(store_, type)(value, PIXEL(name, site.n, site.y, site.x, span.start), \
+                       name##_at.c, span.stores)

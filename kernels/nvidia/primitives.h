@@ -31,22 +31,32 @@ INLINE uint pick_bytes(uint low, uint high, uint choice) {
     return low;
 }
 
+// Byte i of a word, as an int.
+INLINE int extend_byte(uint word, int i, bool is_signed) {
+    const uint above = is_signed ? 8 + i : 4;  // copies of its sign, or a byte of 0
+    return pick_bytes(word, 0, above * 0x1110 + i);
+}
+
 // Aligned bytes as ints, in one instruction each.
 INLINE VEC(int) read_bytes_as_int(__global const void *p, bool is_signed) {
     uint words[4];
     int lanes[VECTOR_SIZE];
     read_words(words, p, VECTOR_SIZE / 4);
-    UNROLL for (int i = 0; i < VECTOR_SIZE; i++)
-        lanes[i] = pick_bytes(words[i / 4], 0, is_signed ? 0x8880 + 0x1111 * (i % 4) : 0x4440 + i % 4);
+    UNROLL for (int i = 0; i < VECTOR_SIZE; i++) {
+        lanes[i] = extend_byte(words[i / 4], i % 4, is_signed);
+    }
     return VLOAD(lanes);
 }
-#define LOAD_WHOLE_AS_INT(type, p) \
-    (sizeof(type) == 1 && VECTOR_SIZE >= 4 ? read_bytes_as_int(p, (type)-1 < 0) : CONVERT(int, LOAD(type, p, WHOLE)))
+#define LOAD_WHOLE_AS_INT(type, p)                                                 \
+    (sizeof(type) == 1 && VECTOR_SIZE >= 4 ? read_bytes_as_int(p, IS_SIGNED(type)) \
+                                           : CONVERT(int, LOAD(type, p, WHOLE)))
 
 #define WORDS(vector) union { vector whole; uint words[(sizeof(vector) + 3) / 4]; }
 #define ALIGNMENT(vector) (sizeof(vector) < 16 ? sizeof(vector) : 16)
-#define READ_ALIGNED(vector, p) ({ WORDS(vector) moved; read_words(moved.words, p, sizeof(vector) / 4); moved.whole; })
-#define WRITE_ALIGNED(vector, value, p) ({ WORDS(vector) moved = {value}; write_words(moved.words, p, sizeof(vector) / 4); })
+#define READ_ALIGNED(vector, p) \
+    ({ WORDS(vector) moved; read_words(moved.words, p, sizeof(vector) / 4); moved.whole; })
+#define WRITE_ALIGNED(vector, value, p) \
+    ({ WORDS(vector) moved = {value}; write_words(moved.words, p, sizeof(vector) / 4); })
 
 #ifdef DOT_DP4A
 #define dot4 dp4a
@@ -66,25 +76,30 @@ INLINE uint choose(int x, uint a, uint b) {
     return b;
 }
 
-// The fixed-point rules in a third of the instructions. Two roundings each add something and shift
-// right, so their additions can be made at once, in 64 bits: the first half is 2^30, and the second
-// is times 2^31. A negative x adds 2^31 less, if the second tie goes `away` from zero.
+// The fixed-point rules in a third of the instructions: "All at once" in fixed_point.h.
 #define scale_single(x, multiplier, shift) scale_at_once(x, multiplier, shift, false, false)
 #define scale_double_up(x, multiplier, right) scale_at_once(x, multiplier, right, true, false)
 #define scale_double(x, multiplier, right) scale_at_once(x, multiplier, right, true, true)
-INLINE VEC(int) scale_at_once(VEC(int) x, VEC(int) multiplier, VEC(int) shift, bool twice, bool away) {
+
+INLINE int scale_one(int x, int multiplier, int shift, bool twice, bool away) {
+    // With no shift there is no second rounding.
+    const ulong nudge = (1L << (30 + shift)) + (twice && shift ? HIGH_MUL_HALF : 0);
+    const ulong for_negatives = nudge - (shift ? HIGH_MUL_ONE : 0);
+    uint low = away ? choose(x, for_negatives, nudge) : nudge;
+    uint high = away ? choose(x, for_negatives >> 32, nudge >> 32) : nudge >> 32;
+    __asm__("mad.lo.cc.s32 %0, %2, %3, %0; madc.hi.s32 %1, %2, %3, %1;"
+            : "+r"(low), "+r"(high) : "r"(x), "r"(multiplier));
+    return as_int((uint)(as_long((uint2)(low, high)) >> (31 + shift)));
+}
+
+INLINE VEC(int) scale_at_once(VEC(int) x, VEC(int) multiplier, VEC(int) shift, bool twice,
+                              bool away) {
     int xs[VECTOR_SIZE], multipliers[VECTOR_SIZE], shifts[VECTOR_SIZE];
     VSTORE(x, xs);
     VSTORE(multiplier, multipliers);
     VSTORE(shift, shifts);
     UNROLL for (int i = 0; i < VECTOR_SIZE; i++) {
-        const ulong nudge = (1L << (30 + shifts[i])) + (twice && shifts[i] ? 1L << 30 : 0);
-        const ulong less = nudge - (shifts[i] ? 1L << 31 : 0);
-        uint low = away ? choose(xs[i], less, nudge) : nudge;
-        uint high = away ? choose(xs[i], less >> 32, nudge >> 32) : nudge >> 32;
-        __asm__("mad.lo.cc.s32 %0, %2, %3, %0; madc.hi.s32 %1, %2, %3, %1;"
-                : "+r"(low), "+r"(high) : "r"(xs[i]), "r"(multipliers[i]));
-        xs[i] = as_int((uint)(as_long((uint2)(low, high)) >> (31 + shifts[i])));
+        xs[i] = scale_one(xs[i], multipliers[i], shifts[i], twice, away);
     }
     return VLOAD(xs);
 }

@@ -36,7 +36,8 @@ INLINE uint add_dot(uint sum, A_RUN a, B_RUN b) {
 }
 
 // One step of K against a transposed block of B, whose runs are its columns.
-INLINE void add_block(uint sums[M0][N0], const A_RUN a[M0], __global const B_TYPE *b, long run_step) {
+INLINE void add_block(uint sums[M0][N0], const A_RUN a[M0], __global const B_TYPE *b,
+                      long run_step) {
     UNROLL for (int j = 0; j < N0; j++) {
         const B_RUN column = load_b_run(b + j * run_step, 1, K0);
         UNROLL for (int r = 0; r < M0; r++) sums[r][j] = add_dot(sums[r][j], a[r], column);
@@ -47,7 +48,10 @@ INLINE void add_block(uint sums[M0][N0], const A_RUN a[M0], __global const B_TYP
 INLINE void store_tile(const Epilogue *epilogue, uint sums[M0][N0], __global OUT_TYPE *corner,
                        long row_step, long top, int height, long left, int width) {
     const Columns columns = load_columns(epilogue, left, width);
-    UNROLL for (int r = 0; r < M0; r++)
-        if (r < height)
-            STORE(OUT_TYPE, finish(epilogue, &columns, VLOAD(sums[r]), top + r), corner + r * row_step, width);
+    UNROLL for (int r = 0; r < M0; r++) {
+        if (r < height) {
+            const VEC(OUT_TYPE) y = finish(epilogue, &columns, VLOAD(sums[r]), top + r);
+            STORE(OUT_TYPE, y, corner + r * row_step, width);
+        }
+    }
 }

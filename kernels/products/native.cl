@@ -8,8 +8,10 @@
 INLINE void add_terms(VEC(uint) sums[M0], __global const A_TYPE *a, long a_step, int height,
                       __global const B_TYPE *b, long b_step, int width, int terms) {
     A_TYPE a_tile[M0][K0];
-    UNROLL for (int r = 0; r < M0; r++)
-        JOIN(vstore, K0)(r < height ? load_a_run(a + r * a_step, 1, terms) : (A_RUN)(0), 0, a_tile[r]);
+    UNROLL for (int r = 0; r < M0; r++) {
+        const A_RUN run = r < height ? load_a_run(a + r * a_step, 1, terms) : (A_RUN)(0);
+        JOIN(vstore, K0)(run, 0, a_tile[r]);
+    }
     UNROLL for (int t = 0; t < K0; t++)
         if (t < terms) {
             const VEC(int) b_row = CONVERT(int, LOAD(B_TYPE, b + t * b_step, width));
@@ -27,7 +29,8 @@ KERNEL mm_native(PRODUCT_PARAMETERS) {
     UNROLL for (int r = 0; r < M0; r++) sums[r] = 0;
     for (long t = 0; t < k; t += K0)
         add_terms(sums, ROW(a, z, rows.start) + t, a_layout.row, rows.loads,
-                  ROW(b, z, t) + columns.start, b_layout.row, columns.loads, real_elements(t, K0, k));
+                  ROW(b, z, t) + columns.start, b_layout.row, columns.loads,
+                  real_elements(t, K0, k));
 
     uint tile[M0][N0];
     UNROLL for (int r = 0; r < M0; r++) VSTORE(sums[r], tile[r]);

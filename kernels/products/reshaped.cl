@@ -17,7 +17,9 @@ KERNEL mm_reshaped_lhs_nt_rhs_t(PRODUCT_PARAMETERS, Packing a_packing, Packing b
     for (long step = 0; step * K0 < k; step++) {
         __global const A_TYPE *a_block = ROW(a, z, lhs.row) + lhs.start + step * lhs.k_step;
         A_RUN a_rows[M0];
-        UNROLL for (int r = 0; r < M0; r++) a_rows[r] = load_a_run(a_block + r * lhs.run_step, 1, K0);
+        UNROLL for (int r = 0; r < M0; r++) {
+            a_rows[r] = load_a_run(a_block + r * lhs.run_step, 1, K0);
+        }
         add_block(sums, a_rows, ROW(b, z, rhs.row) + rhs.start + step * rhs.k_step, rhs.run_step);
     }
 

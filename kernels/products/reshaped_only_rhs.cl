@@ -1,7 +1,7 @@
 // The product of a plain A and a B packed by reshape_rhs_t. Options are in blocked.h.
 //
 // Leftovers: the first block of rows is shifted. The layout fixes where blocks of columns start,
-// so the last one is stored in part. A's last terms come from a partial load, and B's are zero fill.
+// so the last one is stored in part. A's last terms come from a partial load, and B's are zeros.
 
 #if defined(MM_RESHAPED_ONLY_RHS_T)
 #define NAME mm_reshaped_only_rhs_t
@@ -24,7 +24,8 @@ KERNEL NAME(PRODUCT_PARAMETERS, Packing b_packing) {
         const int terms = real_elements(step * K0, K0, k);
         A_RUN a_rows[M0];
         UNROLL for (int r = 0; r < M0; r++)
-            a_rows[r] = r < rows.loads ? load_a_run(ROW(a, z, rows.start + r) + step * K0, 1, terms) : (A_RUN)(0);
+            a_rows[r] = r < rows.loads ? load_a_run(ROW(a, z, rows.start + r) + step * K0, 1, terms)
+                                       : (A_RUN)(0);
         add_block(sums, a_rows, ROW(b, z, rhs.row) + rhs.start + step * rhs.k_step, rhs.run_step);
     }
 

@@ -19,7 +19,8 @@ KERNEL mm_saturating(PRODUCT_PARAMETERS) {
     for (long t = 0; t < k; t += 2) {
         VEC(int) pair = 0;
         for (long i = t; i < t + 2 && i < k; i++) {
-            const VEC(int) weights = CONVERT(int, LOAD(B_TYPE, ROW(b, z, i) + span.start, span.loads));
+            const VEC(int) weights =
+                CONVERT(int, LOAD(B_TYPE, ROW(b, z, i) + span.start, span.loads));
             pair += (ROW(a, z, row)[i] + shift) * weights;
             sums -= AS(uint, shift * weights);
         }
@@ -27,6 +28,7 @@ KERNEL mm_saturating(PRODUCT_PARAMETERS) {
     }
     const Epilogue epilogue = epilogue_of(EPILOGUE_ARGUMENTS, z);
     const Columns columns = load_columns(&epilogue, span.start, span.loads);
-    STORE(OUT_TYPE, finish(&epilogue, &columns, sums, row), ROW(out, z, row) + span.start, span.stores);
+    const VEC(OUT_TYPE) y = finish(&epilogue, &columns, sums, row);
+    STORE(OUT_TYPE, y, ROW(out, z, row) + span.start, span.stores);
 }
 #endif

@@ -55,11 +55,16 @@ INLINE void add_piece(Sums *sums, __global const A_TYPE *a, __global const B_TYP
 
 // Adds the pieces of a row that this work-item takes.
 INLINE void add_row(Sums *sums, __global const A_TYPE *a, __global const B_TYPE *b, long k) {
-    long at = get_local_id(0) % LANES * 16;
-    if (ALL_ALIGNED(uchar16, a, 0) && ALL_ALIGNED(uchar16, b, 0))
-        _Pragma("unroll 4") for (; at + 16 <= k; at += LANES * 16) add_piece(sums, a + at, b + at, WHOLE);
-    else
-        _Pragma("unroll 4") for (; at + 16 <= k; at += LANES * 16) add_piece(sums, a + at, b + at, 16);
+    long at = (get_local_id(0) % LANES) * 16;
+    if (ALL_ALIGNED(uchar16, a, 0) && ALL_ALIGNED(uchar16, b, 0)) {
+        _Pragma("unroll 4") for (; at + 16 <= k; at += LANES * 16) {
+            add_piece(sums, a + at, b + at, WHOLE);
+        }
+    } else {
+        _Pragma("unroll 4") for (; at + 16 <= k; at += LANES * 16) {
+            add_piece(sums, a + at, b + at, 16);
+        }
+    }
     if (at < k) add_piece(sums, a + at, b + at, real_elements(at, 16, k));
 }
 
@@ -90,7 +95,8 @@ KERNEL NAME(__global int *out, Layout out_layout, __global const A_TYPE *a, Layo
 #ifdef GEMV
     const uint za = real && a_zero_points ? a_zero_points[row] : a_zero_point, zb = b_zero_point;
     if (real) add_row(&sums, ROW(a, z, row), ROW(b, z, 0), k);
-    const uint total = total_of_lanes(total4(sums.products - zb * sums.a - za * sums.b), shared) + (uint)k * za * zb;
+    const uint own_part = total4(sums.products - zb * sums.a - za * sums.b);
+    const uint total = total_of_lanes(own_part, shared) + (uint)k * za * zb;
 #else
     if (real) add_row(&sums, ROW(a, z, row), (__global const B_TYPE *)ROW(a, z, row), k);
     uint parts[16];  // Oclgrind takes the halves of a vector for uninitialised

@@ -70,11 +70,14 @@ KERNEL NAME(__global TYPE *out, Layout out_layout, __global const TYPE *x, Layou
     long z = get_global_id(0);
 #if defined(RESHAPE_LHS_NT) || defined(RESHAPE_LHS_T)
     const long together = packing.interleave ? packing.group : 1;
-    const long member = take_digit(&z, together), k_block = take_digit(&z, k_blocks);
-    const long block = take_digit(&z, packing.interleave ? groups : groups * packing.group) * together + member;
+    const long member = take_digit(&z, together);
+    const long k_block = take_digit(&z, k_blocks);
+    const long sets = packing.interleave ? groups : groups * packing.group;
+    const long block = take_digit(&z, sets) * together + member;
     const long top = block * HEIGHT, left = k_block * VECTOR_SIZE;
 #else
-    const long block = take_digit(&z, groups * packing.group), k_block = take_digit(&z, k_blocks);
+    const long block = take_digit(&z, groups * packing.group);
+    const long k_block = take_digit(&z, k_blocks);
     const long top = k_block * HEIGHT, left = block * VECTOR_SIZE;
 #endif
     if (z >= batches) return;
@@ -87,7 +90,8 @@ KERNEL NAME(__global TYPE *out, Layout out_layout, __global const TYPE *x, Layou
 
     bool whole = height == HEIGHT && width == VECTOR_SIZE;
     if (ON_GPU)  // a CPU moves whole vectors at any address
-        whole = whole && ALL_ALIGNED(TYPE[RUN], to, packed.run_step) && ALL_ALIGNED(VEC(TYPE), from, x_layout.row);
+        whole = whole && ALL_ALIGNED(TYPE[RUN], to, packed.run_step) &&
+                ALL_ALIGNED(VEC(TYPE), from, x_layout.row);
     if (whole)
         move_block(to, packed.run_step, WHOLE, from, x_layout.row, HEIGHT, WHOLE);
     else

@@ -1,5 +1,5 @@
 // Offset contribution and the stand-alone output stages: epilogue.h applied to a stored matrix.
-// Equals lowpcl.reference.offset_contribution and requantize, which is the case without zero points.
+// Equals lowpcl.reference.offset_contribution and requantize, which has no zero points.
 //
 // One work-item finishes VECTOR_SIZE columns of ROWS rows, with the first block shifted.
 //
@@ -32,14 +32,18 @@
 #endif
 
 INLINE void finish_block(const Epilogue *epilogue, __global OUT_TYPE *out, long out_step,
-                         __global const int *mm, long mm_step, long top, int height, Span span, int loads) {
+                         __global const int *mm, long mm_step, long top, int height, Span span,
+                         int loads) {
     VEC(int) rows[ROWS];  // loading all before any store keeps more of a GPU's memory busy
     UNROLL for (int r = 0; r < ROWS; r++)
         if (r < height) rows[r] = LOAD(int, mm + r * mm_step, loads);
     const Columns columns = load_columns(epilogue, span.start, AT_MOST(span.loads, VECTOR_SIZE));
-    UNROLL for (int r = 0; r < ROWS; r++)
-        if (r < height)
-            STORE(OUT_TYPE, finish(epilogue, &columns, AS(uint, rows[r]), top + r), out + r * out_step, span.stores);
+    UNROLL for (int r = 0; r < ROWS; r++) {
+        if (r < height) {
+            const VEC(OUT_TYPE) y = finish(epilogue, &columns, AS(uint, rows[r]), top + r);
+            STORE(OUT_TYPE, y, out + r * out_step, span.stores);
+        }
+    }
 }
 
 KERNEL NAME(__global OUT_TYPE *out, Layout out_layout, __global const int *mm, Layout mm_layout,
@@ -53,7 +57,8 @@ KERNEL NAME(__global OUT_TYPE *out, Layout out_layout, __global const int *mm, L
     __global OUT_TYPE *const to = ROW(out, z, top) + span.start;
     __global const int *const from = ROW(mm, z, top) + span.start;
     const int height = real_elements(top, ROWS, m);
-    if (height == ROWS && span.stores == VECTOR_SIZE && ALL_ALIGNED(VEC(OUT_TYPE), to, out_layout.row) &&
+    if (height == ROWS && span.stores == VECTOR_SIZE &&
+        ALL_ALIGNED(VEC(OUT_TYPE), to, out_layout.row) &&
         ALL_ALIGNED(VEC(int), from, mm_layout.row)) {
         const Span whole = {span.start, WHOLE, WHOLE};
         finish_block(&epilogue, to, out_layout.row, from, mm_layout.row, top, ROWS, whole, WHOLE);

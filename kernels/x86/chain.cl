@@ -9,7 +9,7 @@
 // The options of `chain` are those of convolution.h.
 
 #ifdef CHAIN
-#include "convolution.h"
+#include "cpu/convolution.h"
 #include "plane.h"
 
 enum Kind { CONV2D_LINK, DEPTHWISE_CONV2D_LINK, LOOK_UP_PLANE_LINK };

@@ -1,4 +1,4 @@
-// One lookup in a table that is nearly a plane. plane.h has the work, and tile.h the options.
+// A lookup in a table that is nearly a plane. plane.h has the work, and cpu/tile.h the options.
 #ifdef LOOK_UP_PLANE
 #include "plane.h"
 

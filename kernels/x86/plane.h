@@ -6,7 +6,7 @@
 //
 // The host has tried all 65,536 pairs. None overflows, and the plane is wrong only where its
 // fraction is below `doubt`. There the table decides, so the bytes are those of any runtime.
-#include "tile.h"
+#include "cpu/tile.h"
 
 typedef struct {
     int a_flip, b_flip, a_slope, b_slope, level, bits, low, high, doubt, piece;
@@ -28,19 +28,27 @@ INLINE RunOfInts load_run(__global const uchar *p, uchar flip) {
     return __builtin_convertvector(*(__global const RunOfBytes *)p ^ flip, RunOfInts);
 }
 
-// False if there is doubt about any of the bytes.
+// False if there is doubt about any of the bytes. Then it stores none.
 INLINE bool compute_run(const PlaneLookup *job, long at) {
     const Plane p = job->plane;
-    const RunOfInts height = load_run(job->a + at, p.a_flip) * p.a_slope + load_run(job->b + at, p.b_flip) * p.b_slope + p.level;
-    const RunOfInts y = __builtin_elementwise_max(height >> p.bits, (RunOfInts)p.low);
-    *(__global RunOfBytes *)(job->y + at) = __builtin_convertvector(__builtin_elementwise_min(y, (RunOfInts)p.high), RunOfBytes);
-    return __builtin_reduce_min(height & (1 << p.bits) - 1) >= p.doubt;
+    const RunOfInts a = load_run(job->a + at, p.a_flip);
+    const RunOfInts b = load_run(job->b + at, p.b_flip);
+    const RunOfInts height = a * p.a_slope + b * p.b_slope + p.level;
+    const int fraction_mask = (1 << p.bits) - 1;
+    if (__builtin_reduce_min(height & fraction_mask) < p.doubt) return false;
+    RunOfInts y = __builtin_elementwise_max(height >> p.bits, (RunOfInts)p.low);
+    y = __builtin_elementwise_min(y, (RunOfInts)p.high);
+    *(__global RunOfBytes *)(job->y + at) = __builtin_convertvector(y, RunOfBytes);
+    return true;
 }
 
 INLINE void look_up_piece(const PlaneLookup *job, long item) {
-    const long first = item * job->plane.piece, end = first + real_elements(first, job->plane.piece, job->count);
-    for (long at = first; at < end; at += RUN)
-        if (at + RUN > end || !compute_run(job, at))
-            NO_UNROLL for (long i = at; i < at + real_elements(at, RUN, end); i++)
-                job->y[i] = job->table[job->a[i] << 8 | job->b[i]];
+    const long first = item * job->plane.piece;
+    const long end = first + real_elements(first, job->plane.piece, job->count);
+    for (long at = first; at < end; at += RUN) {
+        if (at + RUN <= end && compute_run(job, at)) continue;
+        NO_UNROLL for (long i = at; i < at + real_elements(at, RUN, end); i++) {
+            job->y[i] = job->table[(job->a[i] << 8) | job->b[i]];
+        }
+    }
 }

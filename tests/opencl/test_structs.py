@@ -77,7 +77,7 @@ def test_tap():
 
 
 def test_boxes():
-    dtype = declared("x86/convolution.cl", "Boxes")
+    dtype = declared("cpu/convolution.cl", "Boxes")
     assert dtype.names[: len(Boxes._fields)] == Boxes._fields
     assert dtype.itemsize == 8 * len(dtype.names)
 

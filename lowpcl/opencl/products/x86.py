@@ -1,4 +1,4 @@
-"""The tuned products for x86 processors: kernels/x86/x86.cl."""
+"""The tuned products for x86 processors: kernels/cpu/product.cl."""
 
 import functools
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ _SHORT = 1 << 26  # multiplications for one thread
 @dataclass(eq=False)
 class X86(Strategy):
     name: str
-    tile: tuple[int, int]  # MR and NR of kernels/x86/x86.cl
+    tile: tuple[int, int]  # MR and NR of kernels/cpu/product.cl
     terms_a_lane: int
     block: tuple[int, int, int]  # MC, NC and KC
     k_multiple: int = 1
@@ -38,7 +38,7 @@ class X86(Strategy):
 
     def launch(self, call: Call, problem: Problem) -> None:
         largest = dict(zip(("MC", "NC", "KC"), self.block, strict=True))
-        kernel = problem.variant("x86/x86.cl", f"mm_{self.name}", 1, **self.defines, **largest)
+        kernel = problem.variant("cpu/product.cl", f"mm_{self.name}", 1, **self.defines, **largest)
         batches, m, n = problem.out.shape
         threads = call.features.compute_units
         # In a short launch, smaller shares let the first thread to wake take on more of them.

@@ -1,4 +1,4 @@
-"""How kernels/x86/convolution.cl cuts a convolution into boxes, and where it finds each term."""
+"""How kernels/cpu/convolution.cl cuts a convolution into boxes, and where it finds each term."""
 
 import functools
 import math
@@ -16,7 +16,7 @@ _CACHED_BYTES = 1 << 15  # a stage that stays in the first cache
 
 
 class Boxes(NamedTuple):
-    """Boxes in kernels/x86/convolution.h, but for its last two fields."""
+    """Boxes in kernels/cpu/convolution.h, but for its last two fields."""
 
     rows: int
     columns: int

@@ -95,7 +95,9 @@ def chained(target: Target, steps: Sequence[Step]) -> list[Step]:
     if not target.features.x86:  # it waits in x86 assembly
         return list(steps)
     built = target.kernels.copy().items()
-    variants = {kernel: variant for variant, kernel in built if variant.file.startswith("x86/")}
+    variants = {
+        kernel: variant for variant, kernel in built if variant.file.startswith(("cpu/", "x86/"))
+    }
     shorter = []
     for stretch, defines in _stretches(steps, variants):
         kernel = Variant("x86/chain.cl", "chain", defines, 1)

@@ -1,4 +1,4 @@
-"""Convolutions on x86 processors: kernels/x86/convolution.cl and filters.cl."""
+"""Convolutions on x86 processors: kernels/cpu/convolution.cl and filters.cl."""
 
 import struct
 import warnings
@@ -26,7 +26,7 @@ _REGISTERS = {"VNNI": (16, 4), "AVX512": (16, 2), "AVX2": (8, 2), "DOTPROD": (8,
 
 
 def x86_variant(file: str, name: str, isa: str, **defines: int | str) -> Variant:
-    kernel = variant(f"x86/{file}", name, ISA=isa, VECTOR_SIZE=_REGISTERS[isa][0], **defines)
+    kernel = variant(file, name, ISA=isa, VECTOR_SIZE=_REGISTERS[isa][0], **defines)
     return kernel._replace(local_size=1)
 
 
@@ -61,7 +61,7 @@ def _pack(conv: Convolution, isa: str, steps: int) -> View:
     packed = call.empty((steps + 1, length), INT32, "w")
     args = packed.buffer, steps * length, *runs.matrix_args(), *runs.shape, int(runs.dtype == INT8)
     zero_points = vector_or_scalar(call, conv.epilogue.b_zero_point)
-    kernel = x86_variant("filters.cl", "pack_filters", isa)
+    kernel = x86_variant("cpu/filters.cl", "pack_filters", isa)
     call.launch(kernel, cdiv(outputs, lanes), *args, *zero_points)
     return packed
 
@@ -98,7 +98,7 @@ def convolve(call: Call, conv: Convolution, isa: str) -> bool:
     args, name = EpilogueArgs(call, staged), "depthwise_conv2d" if depthwise else "conv2d"
     largest = {"STAGE_BYTES": STAGE_BYTES, "BOX_PIXELS": BOX_PIXELS}
     call.launch(
-        x86_variant("convolution.cl", name, isa, **largest, **args.defines),
+        x86_variant("cpu/convolution.cl", name, isa, **largest, **args.defines),
         count,
         *rows.with_axis(2).matrix_args(),
         *image_args(image),

@@ -54,7 +54,7 @@ def _launch(step: SlopedLookup, call: Call, y: View, a: View, b: View) -> bool:
     table = np.broadcast_to(step.tables.main.reshape(256, -1), (256, 256))
     flips = [128 * (x.dtype == INT8) for x in (a, b)]
     plane = fit_plane(table, flips, [*step.slopes, 0][:2])
-    kernel = x86_variant("plane.cl", "look_up_plane", isas[-1].upper())
+    kernel = x86_variant("x86/plane.cl", "look_up_plane", isas[-1].upper())
     if plane is None:
         return False
 

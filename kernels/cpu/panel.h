@@ -1,4 +1,4 @@
-// A panel of the product in x86.cl, in vector registers.
+// A panel of the product in product.cl, in vector registers.
 
 #define REGISTERS (NR / LANES)  // in a row of the tile
 typedef struct {
@@ -31,13 +31,17 @@ INLINE void multiply_tile(const int rows, const enum Source source, Register *su
     _Pragma("unroll 2") for (long step = 0; step < steps; step++) {
         Register b_row[REGISTERS];
         FULL_UNROLL for (int j = 0; j < REGISTERS; j++) {
-            b_row[j] = source == KEPT ? kept[step * REGISTERS + j] : load_b(b + step * REGISTERS + j);
-            if (source == PACKED_AND_KEEP) kept[step * REGISTERS + j] = b_row[j];
+            const long at = step * REGISTERS + j;
+            b_row[j] = source == KEPT ? kept[at] : load_b(b + at);
+            if (source == PACKED_AND_KEEP) kept[at] = b_row[j];
         }
-        if (source != KEPT && upcoming)
-            FULL_UNROLL for (int line = 0; line < NR * K_STEP; line += 64)
+        if (source != KEPT && upcoming) {
+            FULL_UNROLL for (int line = 0; line < NR * K_STEP; line += CACHE_LINE) {
                 __asm__(PREFETCH_L2 ::"m"(upcoming[step * NR * K_STEP + line]));
-        multiply_step(tile, rows, REGISTERS, (const uchar *)a + 4 * step, starts, false, b_row, B_SIGNED);
+            }
+        }
+        const uchar *const a_lanes = (const uchar *)a + LANE_BYTES * step;
+        multiply_step(tile, rows, REGISTERS, a_lanes, starts, false, b_row, B_SIGNED);
     }
 
     FULL_UNROLL for (int i = 0; i < rows * REGISTERS; i++) sums[i] = tile[i];
@@ -52,7 +56,7 @@ INLINE
 void multiply_panel(uint *sums, bool first, const Term *a, int rows,
                     __global const B_TYPE *panel, int steps, __global const B_TYPE *upcoming) {
     Register kept[WIDENS ? KC / K_STEP * REGISTERS : 1];
-#define TILE(height, source, upcoming)                                                   \
+#define TILE(height, source, upcoming)                                                    \
     multiply_tile(height, source, (Register *)(sums + top * NR), first, a + top * A_STEP, \
                   (__global const PackedRegister *)panel, kept, steps, upcoming)
     __builtin_assume(upcoming != 0);
