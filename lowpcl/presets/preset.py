@@ -15,6 +15,7 @@ from .rule import TYPES, Rule, check_rule, rule_from_toml, rule_to_toml
 from .toml import FOLDER, check_keys, read_toml
 
 _FORMAT, _VERSION = "lowpcl-preset", 1
+_PLAIN_TYPES = ("int32", "int64", "float16", "float32")
 # In a file, `version` is the format's. So the runtime's has another key there.
 _TEXTS = {
     "name": "name",
@@ -27,6 +28,8 @@ _TEXTS = {
 
 class NoRule(ValueError):
     """A layer is sound, but this preset cannot compute it."""
+
+    defect = ""  # the runtime's known defect, if that is why
 
 
 @dataclass(frozen=True, repr=False)
@@ -67,7 +70,7 @@ class Preset(Tabular):
         checks.check_instance("refuses", self.refuses or {}, Mapping)
         refuses = {}
         for dtype, operators in (self.refuses or {}).items():
-            checks.check_choice("a type in refuses", dtype, (*TYPES, "float32"))
+            checks.check_choice("a type in refuses", dtype, (*TYPES, *_PLAIN_TYPES))
             checks.check_instance(f"refuses.{dtype}", operators, list, tuple)
             refuses[dtype] = tuple(operators)
         # Read-only, because plans are kept for each preset.
@@ -108,12 +111,16 @@ class Preset(Tabular):
             problem += f" here, since {rule.defect}"
         elif rule or self.find(operator):
             problem += " with such operands"
+        remedy = "make a Preset that has one"
         # Runtimes of the same files come first.
         for other in sorted(PRESETS.values(), key=lambda p: p.formats != self.lineage[-1].formats):
             offer = other.find(operator, *cases, ratios=ratios)
             if offer and offer.rounding != "none" and not offer.defect:
-                raise NoRule(f"{problem}; use one that has, such as {other.name!r}")
-        raise NoRule(f"{problem}; make a Preset that has one")
+                remedy = f"use one that has, such as {other.name!r}"
+                break
+        error = NoRule(f"{problem}; {remedy}")
+        error.defect = rule.defect if rule else ""
+        raise error
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> Path:
         """Write a TOML file that `load_preset` and the commands' --like can read."""
