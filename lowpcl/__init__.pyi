@@ -1,4 +1,5 @@
 # Each public name, and the module that defines it.
+from lowpcl.core.block_arrays import BlockQArray as BlockQArray
 from lowpcl.core.blocks import Blocks as Blocks
 from lowpcl.core.blocks import leftover_accesses as leftover_accesses
 from lowpcl.core.stages import FixedPoint as FixedPoint
@@ -54,7 +55,6 @@ from lowpcl.tools.networks.opencl_functions import convert_fc_weights as convert
 from lowpcl.tools.networks.opencl_functions import deconvolution_upsample as deconvolution_upsample
 from lowpcl.tools.networks.opencl_functions import depth_to_space as depth_to_space
 from lowpcl.tools.networks.opencl_functions import depthwise_conv2d as depthwise_conv2d
-from lowpcl.tools.networks.opencl_functions import fully_connected as fully_connected
 from lowpcl.tools.networks.opencl_functions import mean as mean
 from lowpcl.tools.networks.opencl_functions import multiply as multiply
 from lowpcl.tools.networks.opencl_functions import normalize_planar_yuv as normalize_planar_yuv
@@ -67,3 +67,8 @@ from lowpcl.tools.networks.tflite.write import save_tflite as save_tflite
 
 from . import reference as reference
 from . import viz as viz
+
+try:
+    from lowpcl.tools.networks.opencl_functions import fully_connected as fully_connected
+except ImportError:  # the library alone has the product with weights in blocks
+    from lowpcl.opencl.block_product import fully_connected as fully_connected  # type: ignore

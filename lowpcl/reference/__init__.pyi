@@ -27,7 +27,6 @@ from lowpcl.tools.networks.reference_functions import (
 )
 from lowpcl.tools.networks.reference_functions import depth_to_space as depth_to_space
 from lowpcl.tools.networks.reference_functions import depthwise_conv2d as depthwise_conv2d
-from lowpcl.tools.networks.reference_functions import fully_connected as fully_connected
 from lowpcl.tools.networks.reference_functions import mean as mean
 from lowpcl.tools.networks.reference_functions import multiply as multiply
 from lowpcl.tools.networks.reference_functions import normalize_planar_yuv as normalize_planar_yuv
@@ -35,3 +34,8 @@ from lowpcl.tools.networks.reference_functions import pad as pad
 from lowpcl.tools.networks.reference_functions import pool2d as pool2d
 from lowpcl.tools.networks.reference_functions import prelu as prelu
 from lowpcl.tools.networks.reference_functions import softmax as softmax
+
+try:
+    from lowpcl.tools.networks.reference_functions import fully_connected as fully_connected
+except ImportError:  # the library alone has the product with weights in blocks
+    from lowpcl.reference.block_product import fully_connected as fully_connected  # type: ignore
