@@ -15,11 +15,12 @@ import lowpcl
 from lowpcl.core.products import Epilogue
 from lowpcl.core.stages import ROUNDINGS
 from lowpcl.core.windows import check_window
-from lowpcl.opencl.products import gathering
 from lowpcl.opencl.products.gpu import Wgmma
-from lowpcl.opencl.products.strategy import Convolution
 from lowpcl.opencl.products.weights import Weights
 from lowpcl.opencl.runtime.calls import Call
+from lowpcl.tools.networks.launchers import gathering
+from lowpcl.tools.networks.launchers.tuned_convolutions import CONVOLVERS
+from lowpcl.tools.networks.launchers.windows import Convolution
 
 # The image, channels out, and the window's size, stride, padding and dilation.
 CASES = [
@@ -81,7 +82,7 @@ def check_among_noise(rng, x, w, window, zero_point, bias, stage, margin):
         views = [call.read("x", whole[where]) for whole, where, _ in tensors]
         weights = Weights(call, w.reshape(len(w), -1).T)
         epilogue = Epilogue(w[0].size, zero_point, 0, bias, stage)
-        assert Wgmma().convolve(call, Convolution(*views, window, weights, epilogue, False))
+        assert CONVOLVERS["wgmma"](call, Convolution(*views, window, weights, epilogue, False))
     for whole, _, wanted in tensors:
         assert_same(whole.get(), wanted)
 

@@ -101,7 +101,7 @@ def test_leftover_channels_are_computed_once(rng, monkeypatch):
 
 def test_a_large_batch_is_convolved_in_parts(rng, monkeypatch):
     monkeypatch.setattr(convolutions, "_PATCH_BYTES", 1000)
-    monkeypatch.setattr(convolutions.dispatch, "convolve", lambda call, conv: False)
+    monkeypatch.setattr(convolutions.tuned_convolutions, "convolve", lambda call, conv: False)
     x, w = random_operand(rng, (5, 4, 4, 3), "int8"), random_weights(rng, (7, 3, 3, 3), "int8", 0)
     with lowpcl.launches() as launched:
         check("conv2d", x, w, to=TO, padding="same", like="litert-optimized")

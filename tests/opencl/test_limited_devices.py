@@ -236,7 +236,7 @@ def test_a_driver_that_allows_one_work_item_in_a_group():
 SPOILED = {
     "did not build": "#error spoiled\n",
     "did not build:": "#if ROUNDING != NO_STAGE\n#error spoiled\n#endif\n",  # after its self-check
-    "wrong sums": "#define apply_stage(acc, scale, output) apply_stage((acc) + 1, scale, output)\n",
+    "wrong bytes": "#define apply_stage(acc, scale, to) apply_stage((acc) + 1, scale, to)\n",
 }
 
 

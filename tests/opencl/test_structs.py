@@ -12,12 +12,12 @@ from lowpcl.core.stages import FloatBias
 from lowpcl.core.windows import Window
 from lowpcl.opencl.products.epilogue import EpilogueArgs
 from lowpcl.opencl.products.reshapes import packing_arg
-from lowpcl.opencl.products.x86_boxes import Boxes
 from lowpcl.opencl.runtime.calls import Call
 from lowpcl.opencl.runtime.programs import source_of, variant
 from lowpcl.opencl.runtime.views import View
-from lowpcl.opencl.runtime.windows import image_args, window_arg
+from lowpcl.tools.networks.launchers.cpu_boxes import Boxes
 from lowpcl.tools.networks.launchers.selections import _table
+from lowpcl.tools.networks.launchers.windows import image_args, window_arg
 from lowpcl.tools.networks.operators.resizing.resize import Taps
 
 SCALARS = {"int": np.int32, "long": np.int64, "float": np.float32}

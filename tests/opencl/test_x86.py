@@ -18,8 +18,8 @@ from support import (
 
 import lowpcl
 from lowpcl import FixedPoint, FloatScale, QArray, QParams
-from lowpcl.opencl.products import x86_chains
 from lowpcl.opencl.runtime import programs
+from lowpcl.tools.networks.launchers import x86_chains
 
 
 @pytest.fixture(params=["avx2", "avx512", "vnni"])
@@ -148,6 +148,6 @@ def test_a_network_runs_without_a_faulty_kernel(
     monkeypatch.setattr(target, "rejected", {})
     monkeypatch.setattr(programs, "source_of", source_of)
     model, x = residual_network(5, 5, 3), random_values(rng, (1, 5, 5, 3), "int8")
-    with pytest.warns(RuntimeWarning, match=f"slower way than its '{kernel}' kernel: .*{cause}"):
+    with pytest.warns(RuntimeWarning, match=f"not use its '{kernel}' kernel .*{cause}"):
         y = lowpcl.Runner(model, like="xnnpack", queue=target.queue)(x)
     assert_same(y, lowpcl.reference.run(model, x, like="xnnpack"))

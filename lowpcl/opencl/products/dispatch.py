@@ -1,24 +1,20 @@
-"""Choosing a strategy for a product or a convolution, and launching it."""
+"""Choosing a strategy for a product, and launching it."""
 
 import math
-import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import pyopencl as cl
 
 from lowpcl.core.blocks import Blocks
-from lowpcl.core.checks import INT8, INT32, LIMITS, Array, DType, Shape, either
+from lowpcl.core.checks import INT32, LIMITS, Array, DType, Shape, either
 from lowpcl.core.products import BLOCKED_STRATEGIES, Epilogue, Product, is_zero
-from lowpcl.core.rounding import apply_stage
-from lowpcl.core.scaling import SCALING_ROUNDINGS, make_stage
-from lowpcl.core.values import QParams
-from lowpcl.core.windows import check_window, patches
 from lowpcl.opencl.drivers.features import Features
-from lowpcl.opencl.errors import BuildError, DeviceError, GroupError, LimitError, SetupError
+from lowpcl.opencl.errors import BuildError, DeviceError, GroupError, LimitError
 from lowpcl.opencl.runtime.calls import Call
 from lowpcl.opencl.runtime.devices import describe
-from lowpcl.opencl.runtime.launches import unrecorded
+from lowpcl.opencl.runtime.soundness import is_sound, reject
 from lowpcl.opencl.runtime.views import View, matrix_batches, pieces
 
 from .arm import ARM_STRATEGIES
@@ -27,7 +23,7 @@ from .epilogue import NO_SUMS, EpilogueArgs
 from .gpu import GPU_STRATEGIES
 from .reductions import sum_rows
 from .reshapes import packed_shape
-from .strategy import Convolution, Problem, Strategy
+from .strategy import Problem, Strategy
 from .weights import Weights
 from .x86 import X86_STRATEGIES
 
@@ -85,79 +81,25 @@ def _launch(
         strategy.launch(call, Problem(out, a, packed, product.k, args.defines, epilogue))
 
 
-def _random(dtype: DType, *shape: int) -> Array:
+def random_bytes(dtype: DType, *shape: int) -> Array:
     return np.random.default_rng(shape).integers(*LIMITS[dtype], shape, dtype, endpoint=True)
 
 
-def _check_products(queue: cl.CommandQueue, strategy: Strategy, *types: DType) -> bool:
-    def is_right(m: int, n: int, k: int) -> bool:
-        a, b = _random(types[0], m, k), _random(types[1], k, n)
+def _is_right(queue: cl.CommandQueue, strategy: Strategy, *types: DType) -> bool:
+    def multiplies(m: int, n: int, k: int) -> bool:
+        a, b = random_bytes(types[0], m, k), random_bytes(types[1], k, n)
         product = Product(a, b, (), m, n, k, Epilogue(k), (m, n))
         with Call(a, queue=queue) as call:
             operands = call.matrix("a", a), Weights(call, b), EpilogueArgs(call, product.epilogue)
             _launch(call, product, strategy, *operands, call.output((m, n), INT32))
             return np.array_equal(call.result(), a.astype(np.int32) @ b.astype(np.int32))
 
-    return all(is_right(*shape) for shape in _CHECKED_SHAPES)
+    return all(multiplies(*shape) for shape in _CHECKED_SHAPES)
 
 
-def _check_convolution(
-    queue: cl.CommandQueue, strategy: Strategy, depthwise: bool, rounding: str, *types: DType
-) -> bool:
-    """With the types and the rounding of the layer that waits, so that most share its build."""
-    window, depth = check_window((5, 7), (3, 3), 1, "same"), 48
-    x, w = (
-        _random(types[0], 1, 5, 7, depth),
-        _random(types[1], 9 if depthwise else 9 * depth, depth),
-    )
-    known = rounding if rounding in SCALING_ROUNDINGS else "float32"
-    stage = make_stage(2**-11, known, QParams(1, 100, types[2]))
-    centre = 0 if w.dtype == INT8 else 128
-    terms, centred = patches(x[0].astype(np.int64) - 1, window, 0), w.astype(np.int64) - centre
-    terms = terms.reshape(5, 7, len(w), -1)
-    expected = apply_stage((terms * centred).sum(2), stage)
-    with Call(x, queue=queue) as call:
-        operands = (
-            call.read("x", x),
-            window,
-            Weights(call, w),
-            Epilogue(len(w), 1, centre, None, stage),
-        )
-        conv = Convolution(call.output(x.shape, stage.dtype), *operands, depthwise)
-        return not strategy.convolve(call, conv) or np.array_equal(call.result()[0], expected)
-
-
-def _reject(call: Call, strategy: Strategy, error: DeviceError) -> None:
-    with call.target.lock:
-        if strategy.name in call.target.rejected:  # another thread has warned
-            return
-        call.target.rejected[strategy.name] = str(error)
-        if isinstance(error, GroupError):
-            call.target.unfit.add(strategy.name)
-            return
-    warnings.warn(
-        f"lowpcl will not use its {strategy.name!r} kernel on {describe(call.target.device)}, "
-        f"and takes a slower one with the same results: {error}",
-        RuntimeWarning,
-        stacklevel=2,
-    )
-
-
-def _is_sound(call: Call, strategy: Strategy, check: Callable[..., bool], *variant: object) -> bool:
-    """Runs check(queue, strategy, *variant) the first time."""
-    target, key = call.target, (strategy.name, *variant)
-    if key not in target.checked:
-        with target.lock, unrecorded():
-            if key not in target.checked and strategy.name not in target.rejected:
-                try:
-                    if not check(target.queue, strategy, *variant):
-                        raise DeviceError("it gave wrong sums in its self-check")
-                    target.checked.add(key)
-                except SetupError:
-                    raise
-                except DeviceError as error:
-                    _reject(call, strategy, error)
-    return strategy.name not in target.rejected
+def _is_sound(call: Call, strategy: Strategy, types: tuple[DType, DType]) -> bool:
+    is_right = partial(_is_right, call.target.queue, strategy, *types)
+    return is_sound(call.target, strategy.name, types, is_right)
 
 
 def _tuned_for(features: Features, b_shape: Shape, rows: int, nbytes: int) -> Iterator[Strategy]:
@@ -180,16 +122,16 @@ def choose(call: Call, product: Product, name: str, blocks: Blocks | None) -> St
                 f"strategy is {name!r}, which {describe(call.target.device)} cannot run; "
                 f"use {either(['auto', *strategy_names(features)])}"
             )
-        if _is_sound(call, TUNED[name], _check_products, *types):
+        if _is_sound(call, TUNED[name], types):
             return TUNED[name]
-        if name in call.target.unfit:
-            raise LimitError(f"strategy is {name!r}, but {call.target.rejected[name]}; use 'auto'")
+        if isinstance(error := call.target.rejected[name], GroupError):
+            raise LimitError(f"strategy is {name!r}, but {error}; use 'auto'")
         name = "auto"
     if name == "auto" and blocks is None:
         rows = product.m * (math.prod(product.batch) if len(product.b.shape) == 2 else 1)
         nbytes = sum(map(math.prod, (product.a.shape, product.b.shape)))
         for strategy in _tuned_for(features, product.b.shape, rows, nbytes):
-            if _is_sound(call, strategy, _check_products, *types):
+            if _is_sound(call, strategy, types):
                 return strategy
     name = "native" if name == "auto" else name
     return Blocked(name, blocks or default_blocks(name, features))
@@ -213,25 +155,7 @@ def multiply(
         except BuildError as error:
             if chosen.name not in TUNED:
                 raise
-            _reject(call, chosen, error)
-
-
-def convolve(call: Call, conv: Convolution) -> bool:
-    """Launch a convolution with the best strategy that takes it. False if none does."""
-    stage = conv.epilogue.stage
-    assert stage is not None
-    types = conv.image.dtype, conv.weights.values.dtype, stage.dtype
-    variant = conv.depthwise, stage.rounding, *types
-    for strategy in TUNED.values():
-        if strategy.runs_on(call.features) and _is_sound(
-            call, strategy, _check_convolution, *variant
-        ):
-            try:
-                if strategy.convolve(call, conv):
-                    return True
-            except BuildError as error:
-                _reject(call, strategy, error)
-    return False
+            reject(call.target, chosen, error)
 
 
 def default_layout(features: Features, b_shape: Shape) -> Strategy:

@@ -9,8 +9,7 @@ from lowpcl.opencl.runtime.calls import Call
 from lowpcl.opencl.runtime.programs import variant
 from lowpcl.opencl.runtime.views import View
 
-from . import gathering
-from .strategy import Convolution, Problem, Strategy
+from .strategy import Problem, Strategy
 
 
 class _Gpu(Strategy):
@@ -73,9 +72,6 @@ class Wgmma(_Gpu):
         maps = call.empty((groups, 128), np.dtype(np.uint8)).buffer
         kernel = kernel._replace(edit_binary=for_hopper)
         call.launch(kernel, groups * 384, *problem.args(), a_packed, maps)
-
-    def convolve(self, call: Call, conv: Convolution) -> bool:
-        return gathering.convolve(call, conv, self)
 
 
 class Mma(_Gpu):

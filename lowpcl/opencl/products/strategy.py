@@ -4,14 +4,10 @@ from typing import Any, NamedTuple
 
 from lowpcl.core.blocks import Packing
 from lowpcl.core.checks import DType
-from lowpcl.core.products import Epilogue
-from lowpcl.core.windows import Window
 from lowpcl.opencl.drivers.features import Features
 from lowpcl.opencl.runtime.calls import Call
 from lowpcl.opencl.runtime.programs import Variant
 from lowpcl.opencl.runtime.views import View
-
-from .weights import Weights
 
 
 class Problem(NamedTuple):
@@ -38,17 +34,6 @@ class Problem(NamedTuple):
         return (*matrices, *self.out.shape, self.k, *self.epilogue)
 
 
-class Convolution(NamedTuple):
-    """Views are NHWC, with any strides. The weights are [terms of a window, channels out]."""
-
-    out: View
-    image: View
-    window: Window
-    weights: Weights
-    epilogue: Epilogue
-    depthwise: bool
-
-
 class Strategy:
     name: str
     packing: Packing | None = None  # of B; None leaves it plain
@@ -67,7 +52,3 @@ class Strategy:
 
     def launch(self, call: Call, problem: Problem) -> None:
         raise NotImplementedError
-
-    def convolve(self, call: Call, conv: Convolution) -> bool:
-        """Launch a convolution with no matrix of patches, or return False to leave it to others."""
-        return False

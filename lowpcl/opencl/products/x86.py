@@ -8,8 +8,7 @@ from lowpcl.core.checks import DType
 from lowpcl.opencl.drivers.features import Features
 from lowpcl.opencl.runtime.calls import Call
 
-from .strategy import Convolution, Problem, Strategy
-from .x86_convolutions import convolve
+from .strategy import Problem, Strategy
 
 _SHORT = 1 << 26  # multiplications for one thread
 
@@ -45,10 +44,6 @@ class X86(Strategy):
         shares = 4 * threads if batches * m * n * problem.k < _SHORT * threads else threads
         mc, nc = _share_out(self, batches, m, n, shares)
         call.launch(kernel, batches * cdiv(m, mc) * cdiv(n, nc), *problem.args(), mc, nc)
-
-    def convolve(self, call: Call, conv: Convolution) -> bool:
-        # AMX needs its rows of A evenly spaced, and windows are not.
-        return self.name != "amx" and convolve(call, conv, self.name.upper())
 
 
 @functools.lru_cache(maxsize=256)

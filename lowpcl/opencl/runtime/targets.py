@@ -59,8 +59,7 @@ class Target:
         self._out_of_order = bool(queue.properties & _QUEUE.OUT_OF_ORDER_EXEC_MODE_ENABLE)
         self.kernels = _kernels(self.context, self.device, self.features)
         self.checked: set[object] = set()  # tuned kernels that passed their self-check
-        self.rejected: dict[str, str] = {}  # tuned kernels that failed, and why
-        self.unfit: set[str] = set()  # those of them that only need larger work-groups
+        self.rejected: dict[str, DeviceError] = {}  # tuned kernels that failed, and why
         self.lock = threading.RLock()
         self._flags: int = cl.mem_flags.READ_WRITE
         if self.features.shares_host_memory:

@@ -9,7 +9,6 @@ from weakref import WeakKeyDictionary
 import pyopencl as cl
 
 from lowpcl.core.checks import Tensor, on_device
-from lowpcl.opencl.products.x86_chains import chained
 from lowpcl.opencl.runtime.calls import find_queue
 from lowpcl.opencl.runtime.compiled import Compiled
 from lowpcl.opencl.runtime.devices import quickest_queue
@@ -19,6 +18,7 @@ from lowpcl.opencl.runtime.transfers import check_room, to_host
 from lowpcl.opencl.runtime.views import View
 from lowpcl.presets import Like
 from lowpcl.tools.networks.launchers.dispatch import launch
+from lowpcl.tools.networks.launchers.x86_chains import chained
 from lowpcl.tools.networks.operators.steps import Reshaped
 
 from .fusion import fused_steps

@@ -10,13 +10,14 @@ from lowpcl.core.tensors import plain
 from lowpcl.core.windows import Window
 from lowpcl.opencl.products import dispatch
 from lowpcl.opencl.products.epilogue import EpilogueArgs
-from lowpcl.opencl.products.strategy import Convolution
 from lowpcl.opencl.products.weights import Prepared, Weights
 from lowpcl.opencl.runtime.calls import Call
 from lowpcl.opencl.runtime.programs import variant
 from lowpcl.opencl.runtime.views import View
-from lowpcl.opencl.runtime.windows import image_args, slide, window_arg
 from lowpcl.tools.networks.operators.weighted.sums import WeightedSum
+
+from . import tuned_convolutions
+from .windows import Convolution, image_args, slide, window_arg
 
 _PATCH_BYTES = 1 << 26  # a large batch goes through in parts, so its patches stay near this size
 
@@ -67,7 +68,7 @@ def _depthwise(call: Call, conv: Convolution) -> None:
 
 def _convolve(call: Call, conv: Convolution) -> None:
     """With a tuned kernel, or else with the portable ones."""
-    if not conv.epilogue.saturated and dispatch.convolve(call, conv):
+    if not conv.epilogue.saturated and tuned_convolutions.convolve(call, conv):
         return
     if conv.depthwise:
         _depthwise(call, conv)

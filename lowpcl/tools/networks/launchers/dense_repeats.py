@@ -45,7 +45,7 @@ class _RowScalesVary(Recorder):
 
 class DenseRepeat:
     def __init__(self, x: QArray, w: Prepared, bias: Any, like: Like, overflow: str) -> None:
-        step, y, self._book, _ = plan_call(DynamicDense(None, True), None, like, bias, x=x, w=w)
+        step, y, *_ = plan_call(DynamicDense(None, True), None, like, bias, x=x, w=w)
         assert isinstance(step, WeightedSum)
         queue = _find_queue(x, w)
         with _RowScalesVary(queue) as call:
@@ -59,7 +59,6 @@ class DenseRepeat:
         self.bias = contents(bias)
 
     def __call__(self, x: QArray) -> Tensor:
-        self._book.warn()
         values, scales = x.values, [x.params.scale] if self._by_row else []
         self._compiled.replay.target.check_floats("a scale", x.params.scale)
         if self._on_device and self._on_device.takes(values):

@@ -8,11 +8,12 @@ import numpy as np
 
 from lowpcl.core.blocks import cdiv
 from lowpcl.core.checks import INT8, Array, Tensor
-from lowpcl.opencl.products.x86_convolutions import is_sound, x86_variant
 from lowpcl.opencl.runtime.calls import Call
+from lowpcl.opencl.runtime.soundness import is_sound
 from lowpcl.opencl.runtime.views import View
 from lowpcl.tools.networks.operators.steps import Lookup
 
+from .cpu_convolutions import x86_variant
 from .elementwise import look_up
 
 _PIECE = 1 << 13  # bytes for a work-item
@@ -49,7 +50,7 @@ def fit_plane(table: Array, flips: list[int], slopes: list[float]) -> tuple[int,
 def _launch(step: SlopedLookup, call: Call, y: View, a: View, b: View) -> bool:
     isas = sorted(call.features.x86 & {"avx2", "avx512"})
     are_dense = all(x.shape == y.shape and x.is_dense and not x.offset for x in (y, a, b))
-    if not (isas and are_dense and step.tables.leftover is None):
+    if call.target.rejected or not (isas and are_dense and step.tables.leftover is None):
         return False
     table = np.broadcast_to(step.tables.main.reshape(256, -1), (256, 256))
     flips = [128 * (x.dtype == INT8) for x in (a, b)]
@@ -68,7 +69,7 @@ def _launch(step: SlopedLookup, call: Call, y: View, a: View, b: View) -> bool:
             launch(trial, trial.output(table.shape, table.dtype), *pairs)
             return np.array_equal(trial.result(), table)
 
-    if usable := is_sound(call.target, kernel, gives_the_table):
+    if usable := is_sound(call.target, kernel.name, kernel, gives_the_table):
         launch(call, y, a, b)
     return usable
 

@@ -10,9 +10,10 @@ from lowpcl.opencl.runtime.calls import Call
 from lowpcl.opencl.runtime.parts import by_part
 from lowpcl.opencl.runtime.programs import variant
 from lowpcl.opencl.runtime.views import View
-from lowpcl.opencl.runtime.windows import slide
 from lowpcl.tools.networks.operators.reducing.reductions import Affine, Pooling, ScaledSum
 from lowpcl.tools.networks.operators.reducing.softmax import FixedPointSoftmax, FloatSoftmax
+
+from .windows import slide
 
 
 def pool(step: Pooling, call: Call, out: View, x: Tensor) -> None:

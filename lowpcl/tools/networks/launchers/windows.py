@@ -1,14 +1,26 @@
-"""The arguments of kernels/layers/window.h."""
+"""Windows that slide over images: a convolution, and the arguments of kernels/layers/window.h."""
 
 import struct
-from typing import Any
+from typing import Any, NamedTuple
 
 from lowpcl.core.blocks import cdiv
+from lowpcl.core.products import Epilogue
 from lowpcl.core.windows import Window
+from lowpcl.opencl.products.weights import Weights
+from lowpcl.opencl.runtime.calls import Call
+from lowpcl.opencl.runtime.programs import Variant
+from lowpcl.opencl.runtime.views import View
 
-from .calls import Call
-from .programs import Variant
-from .views import View
+
+class Convolution(NamedTuple):
+    """Views are NHWC, with any strides. The weights are [terms of a window, channels out]."""
+
+    out: View
+    image: View
+    window: Window
+    weights: Weights
+    epilogue: Epilogue
+    depthwise: bool
 
 
 def image_args(image: View) -> tuple[Any, bytes]:

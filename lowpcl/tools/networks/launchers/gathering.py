@@ -9,15 +9,15 @@ from lowpcl.core.checks import INT32_MAX, Array
 from lowpcl.core.products import is_zero
 from lowpcl.core.windows import Window
 from lowpcl.opencl.drivers.nvidia import for_hopper
+from lowpcl.opencl.products.epilogue import EpilogueArgs
+from lowpcl.opencl.products.reshapes import pack, packed_shape
+from lowpcl.opencl.products.strategy import Strategy
+from lowpcl.opencl.products.weights import Weights
 from lowpcl.opencl.runtime.calls import Call
 from lowpcl.opencl.runtime.programs import variant
 from lowpcl.opencl.runtime.views import View, pieces
-from lowpcl.opencl.runtime.windows import image_args, window_arg
 
-from .epilogue import EpilogueArgs
-from .reshapes import pack, packed_shape
-from .strategy import Convolution, Strategy
-from .weights import Weights
+from .windows import Convolution, image_args, window_arg
 
 _LARGEST_SIDE = 16  # a window's rows and columns are bits of one word
 _NO_PADDING = ((0, 0), (0, 0))

@@ -1,25 +1,19 @@
 """Convolutions on x86 processors: kernels/cpu/convolution.cl and filters.cl."""
 
 import struct
-import warnings
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from lowpcl.core.blocks import cdiv
 from lowpcl.core.checks import INT8, INT32
-from lowpcl.opencl.errors import DeviceError, SetupError
+from lowpcl.opencl.products.epilogue import EpilogueArgs, vector_or_scalar
 from lowpcl.opencl.runtime.calls import Call
-from lowpcl.opencl.runtime.launches import unrecorded
 from lowpcl.opencl.runtime.programs import Variant, variant
-from lowpcl.opencl.runtime.targets import Target
 from lowpcl.opencl.runtime.views import View, pieces
-from lowpcl.opencl.runtime.windows import image_args, window_arg
 
-from .epilogue import EpilogueArgs, vector_or_scalar
-from .strategy import Convolution
-from .x86_boxes import BOX_PIXELS, STAGE_BYTES, plan_boxes
+from .cpu_boxes import BOX_PIXELS, STAGE_BYTES, plan_boxes
+from .windows import Convolution, image_args, window_arg
 
 # Lanes, and terms a lane.
 _REGISTERS = {"VNNI": (16, 4), "AVX512": (16, 2), "AVX2": (8, 2), "DOTPROD": (8, 4)}
@@ -28,23 +22,6 @@ _REGISTERS = {"VNNI": (16, 4), "AVX512": (16, 2), "AVX2": (8, 2), "DOTPROD": (8,
 def x86_variant(file: str, name: str, isa: str, **defines: int | str) -> Variant:
     kernel = variant(file, name, ISA=isa, VECTOR_SIZE=_REGISTERS[isa][0], **defines)
     return kernel._replace(local_size=1)
-
-
-def is_sound(target: Target, kernel: Variant, check: Callable[[], bool]) -> bool:
-    """For a kernel that only saves time. Once any tuned one has failed, none of these is tried."""
-    try:
-        if not target.rejected and kernel not in target.checked:
-            with unrecorded():
-                if not check():
-                    raise DeviceError("it gave wrong bytes in its self-check")
-            target.checked.add(kernel)
-    except SetupError:
-        raise
-    except DeviceError as error:
-        target.rejected[kernel.name] = str(error)
-        message = f"lowpcl takes a slower way than its {kernel.name!r} kernel: {error}"
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
-    return not target.rejected
 
 
 def _pack(conv: Convolution, isa: str, steps: int) -> View:

@@ -14,9 +14,8 @@ from lowpcl.opencl.runtime.calls import Call
 from lowpcl.opencl.runtime.launches import unrecorded
 from lowpcl.opencl.runtime.programs import Run, Variant
 from lowpcl.opencl.runtime.replay import Replay, Step
+from lowpcl.opencl.runtime.soundness import is_sound
 from lowpcl.opencl.runtime.targets import Target
-
-from .x86_convolutions import is_sound
 
 _KINDS = ("conv2d", "depthwise_conv2d", "look_up_plane")  # as enum Kind
 _LINK_BYTES, _COUNTER_BYTES = 512, 64
@@ -103,7 +102,9 @@ def chained(target: Target, steps: Sequence[Step]) -> list[Step]:
         kernel = Variant("x86/chain.cl", "chain", defines, 1)
         if defines and len(stretch) >= _SHORTEST and not target.rejected:
             run = _chain(target, stretch, variants)
-            if is_sound(target, kernel, partial(_agrees, target, kernel, run, stretch)):
+            if is_sound(
+                target, kernel.name, kernel, partial(_agrees, target, kernel, run, stretch)
+            ):
                 stretch = [(target.kernel(kernel), run)]
         shorter += stretch
     return shorter
