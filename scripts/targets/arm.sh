@@ -6,22 +6,8 @@ root=$home/root
 if [ ! -e "$home/ready" ]; then
     apt_as_root update
     apt_as_root install qemu-user binutils-aarch64-linux-gnu
-    rm -rf "$home/apt" "$root" # what an interrupted set-up left
-    # With lists and a status of its own, apt takes this for an Arm machine with nothing installed.
-    mkdir -p "$home"/apt/{lists,archives}/partial "$root"
-    touch "$home/apt/status"
-    apt=(apt-get -y -qq --no-install-recommends -o Acquire::Retries=3 -o APT::Sandbox::User=root
-        -o APT::Architecture=arm64 -o APT::Architectures=arm64 -o Dir::State="$home/apt"
-        -o Dir::State::status="$home/apt/status" -o Dir::Cache="$home/apt")
-    "${apt[@]}" update
-    "${apt[@]}" install --download-only python3 pocl-opencl-icd libc6-dev libgcc-12-dev
-    printf '%s\0' "$home"/apt/archives/*.deb | xargs -0 -P 2 -I {} dpkg-deb --extract {} "$root"
-    rm -r "$home/apt"
-    "$python" -m pip install --quiet --upgrade --target "$home/site" --only-binary :all: \
-        --python-version "$(readlink "$root/usr/bin/python3" | tr -d a-z)" \
-        --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 \
-        numpy pyopencl pytest tflite flatbuffers tqdm
-    "$python" -m compileall -qq -j 0 "$root"/usr/lib/python3.* || true # emulated, this is slow
+    unpack_arm_root python3 pocl-opencl-icd libc6-dev libgcc-12-dev
+    install_arm_wheels numpy pyopencl pytest tflite flatbuffers tqdm
     touch "$home/ready"
 fi
 
