@@ -20,13 +20,17 @@ class Rulebook:
         self.preset = as_preset(like)
         self.cases = cases  # those that only the layer's place in a model shows
         self.taken: list[Rule] = []
+        self.defects: list[str] = []  # the runtime's known defects that this layer meets
+        self.refusals: list[str] = []  # why it would refuse the layer, though its rules apply
         self.caveats: list[str] = []  # why the runtime may give other bytes
         self.together = 1  # cutting a batch changes no byte at multiples of so many samples
 
     def rule(self, operator: str, *cases: str, ratios: Sequence[float] = ()) -> Rule:
+        """A defect is recorded even if it leaves the result undefined, so that this raises."""
+        offer = self.preset.find(operator, *self.cases, *cases, ratios=ratios)
+        if offer and offer.defect:
+            self.defects.append(offer.defect)
         rule = self.preset.rule(operator, *self.cases, *cases, ratios=ratios)
-        if rule.inexact:
-            self.caveats.append(f"{operator} is not exact with {self.preset.name}: {rule.inexact}")
         self.taken.append(rule)
         return rule
 

@@ -9,6 +9,7 @@ from lowpcl.core import checks
 from lowpcl.core.checks import FLOAT32, INT16, INT32_MAX, INT32_MIN, Array
 from lowpcl.core.operands import check_per_tensor
 from lowpcl.core.scaling import (
+    MULTIPLIER_WIDTHS,
     activation_bounds,
     clamp_limits,
     make_stage,
@@ -25,15 +26,24 @@ WEIGHTED = ("fully_connected", "conv2d", "depthwise_conv2d")
 _ONE = np.float32(1)
 
 
-def weighted_rule(book: Rulebook, operator: str, w_scale: Any, to: QParams, *cases: str) -> Rule:
-    granularity = "per_tensor" if np.size(w_scale) == 1 else "per_channel"
-    return book.rule(operator, *cases, to.dtype.name, granularity)
+def weighted_rule(
+    book: Rulebook, operator: str, w_scale: Any, to: QParams, *cases: str, x_scale: Any = None
+) -> Rule:
+    """A rule's `ratios` bound the real multipliers, which are known if x_scale is."""
+    granularity, ratios = "per_tensor" if np.size(w_scale) == 1 else "per_channel", []
+    if x_scale is not None and np.size(w_scale):
+        real = real_multiplier(x_scale, w_scale, to.scale, "float64")
+        ratios = [real.min(), real.max()]
+    return book.rule(operator, *cases, to.dtype.name, granularity, ratios=ratios)
 
 
 def weighted_multiplier(x_scale: Any, w_scale: Any, y_scale: Any, rule: Rule) -> Array:
     if rule.multiplier == "reciprocal":
         product = np.float32(x_scale) * np.asarray(w_scale, FLOAT32)
         return np.asarray(product * (_ONE / y_scale), np.float64)
+    if rule.multiplier == "float32_product_16_bits":
+        product = np.float32(x_scale) * np.asarray(w_scale, FLOAT32)
+        return real_multiplier(product, 1, y_scale, "16_bits")
     return real_multiplier(x_scale, w_scale, y_scale, rule.multiplier)
 
 
@@ -57,6 +67,11 @@ def _with_float_bias(
         return FloatBias(real, *ending, bias=bias / unit)
     if rule.rounding == "bias_first":
         return FloatBias(real, *ending, bias=bias, before=_ONE / unit.reshape(()))
+    if rule.multiplier in MULTIPLIER_WIDTHS:
+        raise ValueError(
+            f"the rule of {operator} has the multiplier {rule.multiplier!r}, but its rounding "
+            f"{rule.rounding!r} scales by each float32 scale in turn; leave the multiplier out"
+        )
     if rule.rounding == "bias_last":  # oneDNN is given reciprocals of scales, and inverts them
         factor = _ONE / (_ONE / w_scale) if operator == "fully_connected" else w_scale
         before = _ONE / (_ONE / x_scale.reshape(()))
@@ -123,7 +138,8 @@ def output_stage(
         scale = checks.as_reals(name, scale)
         checks.require_all(name, scale, scale > 0, "pass a positive float32")
     checks.check_length("a_scale", np.asarray(a_scale), 1, "tensor")
-    cases = ["16x8"] if to.dtype == INT16 else []
-    rule = weighted_rule(book, operator, b_scale, to, *cases)
-    book.warn()
+    cases = []
+    if to.dtype == INT16:
+        cases = ["16x8_per_tensor", "16x8"] if np.size(b_scale) == 1 else ["16x8"]
+    rule = weighted_rule(book, operator, b_scale, to, *cases, x_scale=a_scale)
     return weighted_stage(operator, rule, (a_scale, b_scale), to, activation)

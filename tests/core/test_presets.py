@@ -143,11 +143,12 @@ def test_add(rng, like, dtype):
         agree(like, operand(rng, 9999, dtype), "add", tiny, to=params(rng, dtype))
 
 
-@pytest.mark.parametrize("like", ["litert-optimized", "xnnpack"])
-def test_an_add_that_litert_wraps_warns(like):
-    x = QArray(np.int8([100]))
-    with pytest.warns(UserWarning, match=f"add is not exact with {like}"):
-        assert reference.add(x, x, to=QParams(1 / 300), like=like).values.tolist() == [127]
+@each_runtime
+def test_sums_that_pass_16_bits(rng, like, dtype):
+    for shapes, ratio in itertools.product(BROADCASTS[:4], (64.1, 300, 5000)):
+        a, b = (operand(rng, shape, dtype) for shape in shapes)
+        zero_point = params(rng, dtype).zero_point
+        agree(like, a, "add", b, to=QParams(a.params.scale / ratio, zero_point, dtype))
 
 
 @each_runtime

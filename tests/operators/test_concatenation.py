@@ -38,10 +38,9 @@ def test_int16_operands_are_not_rescaled():
     assert_live(model, np.int16([[3]]))
 
 
-def test_rescaling_int8_warns_that_tflite_would_refuse():
+def test_int8_is_rescaled_although_tflite_would_refuse():
     model = Model.start((1, 1), QParams(1.0)).then("concatenation", 0, to=QParams(0.5))
-    with pytest.warns(UserWarning, match="would refuse to concatenate int8"):
-        assert reference.run(model, np.int8([[3]])).tolist() == [[6, 6]]
+    assert reference.run(model, np.int8([[3]])).tolist() == [[6, 6]]
 
 
 def test_a_batch_is_never_mixed(ops):

@@ -3,7 +3,6 @@
 import itertools
 import math
 import platform
-import warnings
 
 import numpy as np
 import pytest
@@ -70,13 +69,9 @@ def some_params(rng, scale, dtype):
 
 
 def check(model, x, like, facades=(reference,)):
-    """Returns whether the preset claimed to be exact."""
-    with warnings.catch_warnings(record=True) as caveats:
-        warnings.simplefilter("always")
-        results = [ops.run(model, x, like=like) for ops in facades]
-    for y in [] if caveats else results:
-        assert_same(y, live_run(model, x, like))
-    return not caveats
+    expected = live_run(model, x, like)
+    for ops in facades:
+        assert_same(ops.run(model, x, like=like), expected)
 
 
 def unary_layer(rng, name, dtype, spread):
@@ -97,9 +92,9 @@ def unary_layer(rng, name, dtype, spread):
 
 @pytest.mark.parametrize(("name", "dtype", "like"), taken(UNARY))
 def test_functions_of_one_tensor(rng, name, dtype, like):
-    assert check(*unary_layer(rng, name, dtype, 1), like, (reference, lowpcl))
+    check(*unary_layer(rng, name, dtype, 1), like, (reference, lowpcl))
     for spread in [1, 2, 2, 6, 12, 12] * ROUNDS:
-        assert check(*unary_layer(rng, name, dtype, spread), like)
+        check(*unary_layer(rng, name, dtype, spread), like)
 
 
 def binary_layer(rng, name, dtype, shapes, spread, b=None):
@@ -123,15 +118,12 @@ def binary_layer(rng, name, dtype, shapes, spread, b=None):
 
 @pytest.mark.parametrize(("name", "dtype", "like"), taken(BINARY))
 def test_functions_of_two_tensors(rng, name, dtype, like):
-    exact = []
     for number, shapes in enumerate(BROADCASTS[: -2 if name == "prelu" else None] * ROUNDS):
         layer = binary_layer(rng, name, dtype, shapes, rng.choice([1, 1, 3, 11]))
-        exact.append(check(*layer, like, (reference, lowpcl) if number < 2 else (reference,)))
+        check(*layer, like, (reference, lowpcl) if number < 2 else (reference,))
     if dtype != "int16":
         a, b = np.meshgrid(every_value(dtype), every_value(dtype))
-        assert check(binary_layer(rng, name, dtype, (a.shape, b.shape), 1, b)[0], a, like)
-    is_add_in_vectors = name == "add" and like in ("litert-optimized", "xnnpack")
-    assert is_add_in_vectors or np.mean(exact) > 0.7
+        check(binary_layer(rng, name, dtype, (a.shape, b.shape), 1, b)[0], a, like)
 
 
 @pytest.mark.parametrize(("name", "dtype", "like"), taken({"multiply": BYTES}))
@@ -141,7 +133,7 @@ def test_products_past_16_bits_and_shifts_past_32(rng, name, dtype, like):
             given, to = some_params(rng, 1, dtype), some_params(rng, 1.3 / 2**exponent, dtype)
             b = QArray(random_values(rng, shapes[1], dtype), 1, 5)
             model = Model.start(shapes[0], given).then(name, b, to=to)
-            assert check(model, random_values(rng, shapes[0], dtype), like)
+            check(model, random_values(rng, shapes[0], dtype), like)
 
 
 @pytest.mark.parametrize("like", TFLITE_LIKES)
@@ -149,7 +141,7 @@ def test_a_tensor_times_itself(rng, like):
     x = every_value("int8")
     for scale, steps in itertools.product((0.1, 0.03, 0.0125), (2, 8, 10, 24, 40, 2**17)):
         given, to = some_params(rng, scale, "int8"), some_params(rng, scale**2 * steps, "int8")
-        assert check(Model.start(x.shape, given).then("multiply", 0, to=to), x, like)
+        check(Model.start(x.shape, given).then("multiply", 0, to=to), x, like)
 
 
 @pytest.mark.parametrize("name", sorted({*UNARY, *BINARY} - {"maximum", "minimum", "relu_0_to_1"}))
@@ -184,7 +176,7 @@ def test_sigmoids_at_ties(rng, name, dtype, like):
         share = (rng.integers(128, 255) + 0.5) / 256
         tie = math.log(share / (1 - share)) / (2 if name == "tanh" else 1)
         for scale in ulps_around(tie / rng.integers(1, 100)):
-            assert check(Model.start(x.shape, QParams(scale, x[128], dtype)).then(name), x, like)
+            check(Model.start(x.shape, QParams(scale, x[128], dtype)).then(name), x, like)
 
 
 @pytest.mark.parametrize("like", TFLITE_LIKES)
@@ -192,7 +184,7 @@ def test_sigmoids_at_ties(rng, name, dtype, like):
 def test_16_bit_sigmoids_near_powers_of_two(name, like):
     x = np.arange(-32768, 32768).astype(np.int16)
     for scale in (2**-12, 2**-11, 2**-12 * 1.0003, 2**-12 * 1.001, 2**-15):
-        assert check(Model.start(x.shape, QParams(scale, 0, "int16")).then(name), x, like)
+        check(Model.start(x.shape, QParams(scale, 0, "int16")).then(name), x, like)
 
 
 def test_rsqrt_at_ties():
@@ -201,7 +193,7 @@ def test_rsqrt_at_ties():
     for v in (1, 2, 3, 8, 131, 255):
         for scale in np.float32(1 / math.sqrt(v) / 200.5) * (1 + np.arange(-12, 40, 4) * 2.0**-22):
             model = Model.start(x.shape, QParams(1, -128)).then("rsqrt", to=QParams(scale, -128))
-            assert check(model, x, "tflite-micro")
+            check(model, x, "tflite-micro")
 
 
 def test_hard_swish_forms_its_multiplier_in_float64_only_in_tflite_micro(rng):
@@ -216,7 +208,8 @@ def test_hard_swish_forms_its_multiplier_in_float64_only_in_tflite_micro(rng):
             break
     assert (micro != litert).any()
     model = Model.start(x.shape, QParams(0.05)).then("hard_swish", to=to)
-    assert all(check(model, x, like) for like in TFLITE_LIKES)
+    for like in TFLITE_LIKES:
+        check(model, x, like)
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8"])
@@ -252,11 +245,11 @@ def test_activation_with_like_is_that_layer(ops, function, numbers, name):
     assert_same(y.values, live_run(model, x.values, "xnnpack"))
 
 
-def test_prelu_with_like_is_that_layer(ops):
+def test_prelu_is_that_layer(ops):
     x, slope = QArray(every_value("int8"), 0.5), QArray(np.int8([1]), 0.25)
     live = live_run(Model.start(x.shape, x.params).then("prelu", slope), x.values, "tflite-micro")
-    assert_same(ops.prelu(x, slope, like="tflite-micro").values, live)
-    assert (ops.prelu(x, slope).values != live).any()
+    assert_same(ops.prelu(x, slope).values, live)
+    assert (ops.prelu(x, slope, like="acl").values != live).any()
 
 
 def test_what_only_acl_has(ops):
@@ -267,8 +260,21 @@ def test_what_only_acl_has(ops):
         ops.multiply(x, x, to=x.params, scale=2, like="xnnpack")
     with pytest.raises(ValueError, match="refuses for hard_swish"):
         ops.activation(x, "hard_swish", to=QParams(0.001), like="xnnpack")
-    with pytest.warns(UserWarning, match="refuses or ignores any `to` but"):
+    with pytest.raises(ValueError, match=r"whose tanh gives only .* or use 'acl'"):
         ops.activation(x, "tanh", to=QParams(0.01), like="tflite-micro")
+
+
+def test_with_no_like_acl_serves_what_only_it_has(ops):
+    x, one = QArray(np.int8([-3, 1, 5, 100]), 0.5), QArray(np.int8([1]), 0.5)
+    for y, expected in [
+        (ops.activation(x, "bounded_relu", alpha=5), [0, 1, 5, 10]),
+        (ops.activation(x, "bounded_relu", alpha=6, to=QParams(0.25)), [0, 2, 10, 24]),
+        (ops.activation(x, "tanh", to=QParams(0.01)), [-91, 46, 99, 100]),
+        (ops.multiply(x, one, to=QParams(1), scale=2), [-2, 0, 2, 50]),
+        (ops.multiply(x, one, to=QParams(0.5, 10, "uint8")), [8, 10, 12, 60]),
+        (ops.prelu(x, QArray(np.uint8([2]))), [-6, 1, 5, 100]),
+    ]:
+        assert y.values.tolist() == expected
 
 
 def test_hard_swish_is_one_below_hand_arithmetic(ops):
@@ -279,7 +285,8 @@ def test_hard_swish_is_one_below_hand_arithmetic(ops):
     )
     for like in TFLITE_LIKES[1:]:
         assert ops.activation(x, "hard_swish", to=to, like=like).values.item() == 45
-    assert ops.activation(x, "hard_swish", to=to).values.item() == 46
+    assert ops.activation(x, "hard_swish", to=to).values.item() == 45
+    assert ops.activation(x, "hard_swish", to=to, like="acl").values.item() == 46
 
 
 def test_a_board_and_the_desktop_part_at_a_product(ops):
@@ -288,6 +295,7 @@ def test_a_board_and_the_desktop_part_at_a_product(ops):
     for like in TFLITE_LIKES:
         expected = [1, 2, -2, -2] if like == "xnnpack" else [2, 3, -3, -2]
         assert ops.multiply(a, b, to=QParams(1), like=like).values.tolist() == expected
+    assert ops.multiply(a, b, to=QParams(1)).values.tolist() == [2, 3, -3, -2]
 
 
 @pytest.mark.parametrize(

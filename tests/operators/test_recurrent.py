@@ -111,12 +111,6 @@ def test_svdf_scales_in_float64(rng):
     assert_streams(rng, model, calls=1)
 
 
-@pytest.mark.parametrize("like", ["xnnpack", "cmsis-nn"])
-def test_an_int8_state_warns_where_it_is_not_followed(rng, like):
-    with pytest.warns(UserWarning, match="svdf is not exact with .* an int8 state"):
-        reference.run(svdf(rng, "int8"), np.zeros((3, 9), np.int8), like=like)
-
-
 def test_a_batch_is_separate_streams(rng):
     for model in (lstm(rng, (1, 3, 9)), svdf(rng, "int16", batch=1)):
         inputs = random_values(rng, (4, 2, *model.tensors[0].shape[1:]), "int8")

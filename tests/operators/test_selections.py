@@ -1,7 +1,6 @@
 """Resizing, gathering and reducing, against the live runtimes."""
 
 import itertools
-import warnings
 
 import numpy as np
 import pytest
@@ -27,11 +26,9 @@ def start(rng, shape, dtype):
 
 
 def agree(model, x, likes=TFLITE_LIKES):
-    """In each runtime that is said to take the type, with no warning."""
+    """In each runtime that is said to take the type."""
     layer = model.layers[0].operator, model.tensors[0].dtype.name
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", UserWarning)
-        assert_live(model, x, [like for like in likes if not PRESETS[like].would_refuse(*layer)])
+    assert_live(model, x, [like for like in likes if not PRESETS[like].would_refuse(*layer)])
 
 
 RESIZES = [
@@ -57,11 +54,12 @@ def test_resize(rng, dtype, operator):
             agree(model.then(operator, **options), x)
 
 
-def test_a_resize_that_reads_past_the_edge_warns(rng):
+def test_a_resize_that_reads_past_the_edge_is_refused(rng):
     model, x = start(rng, (1, 1, 33, 1), "int8")
-    with pytest.warns(UserWarning, match="from 33 to 513 lines, it reads past"):
-        y = reference.run(model.then("resize_bilinear", size=(1, 513)), x)
-    assert y[0, 0, -1] == x[0, 0, -1]
+    model = model.then("resize_bilinear", size=(1, 513))
+    with pytest.raises(ValueError, match=r"reads past the image's edge.* such as 'xnnpack'"):
+        reference.run(model, x)
+    assert_live(model, x, ["xnnpack"])
 
 
 AXES = [((40, 2, 3, 39), (1, 2)), ((999, 10), -1), ((3, 500, 2), (2, 0, 0)), ((3, 5), None)]

@@ -114,7 +114,7 @@ def test_an_output_stage_to_int16_is_the_runtimes(ops, rng, like):
 
 
 def test_a_runtime_without_16_bits_refuses():
-    with pytest.raises(ValueError, match="no rule for fully_connected on 16 bits"):
+    with pytest.raises(ValueError, match="no rule for fully_connected with such operands"):
         lowpcl.output_stage(1, 1, QParams(1, 0, "int16"), like="onnxruntime")
 
 
@@ -125,20 +125,28 @@ def test_int4_weights(rng, operator):
     assert_live(replace(model, tensors=tensors), x)
 
 
-def test_a_zero_point_on_int8_weights(ops, rng):
-    x, start = small(rng, (1, 2, 2, 8), "int8"), Model.start((1, 2, 2, 8), QParams(0.5, 1))
-    dense = start.then(
-        "fully_connected", QArray(small(rng, (37, 8), "int8"), 0.25, 2), to=QParams(1)
+@pytest.mark.parametrize("per_channel", [False, True])
+@pytest.mark.parametrize("operator", WEIGHTS)
+def test_a_zero_point_on_int8_weights(rng, operator, per_channel):
+    """Only a dense layer with one scale looks at it. LiteRT refuses it in some others."""
+    model, x = layer(rng, operator, "int8", per_channel=per_channel)
+    w = model.tensors[1]
+    model = replace(
+        model, tensors={**model.tensors, 1: replace(w, params=replace(w.params, zero_point=2))}
     )
-    assert_live(dense, x)
-    for operator, shape in WEIGHTS.items():
-        w = QArray(small(rng, (*shape[:1], 1, 1, shape[-1]), "int8"), 0.25, 2)
-        if operator != "fully_connected":
-            with pytest.warns(UserWarning, match="ignores or refuses a zero point on int8 weights"):
-                ops.run(start.then(operator, w), x)
-    per_channel = QArray(np.int8([[1] * 8] * 2), [0.25, 0.5], 2, axis=0)
-    with pytest.warns(UserWarning, match="zero point on int8 weights"):
-        reference.run(start.then("fully_connected", per_channel), x, like="litert-reference")
+    for like in TFLITE_LIKES:
+        try:
+            expected = live_run(model, x, like)
+        except RuntimeError:
+            assert like == "xnnpack" or (operator == "conv2d" and like != "tflite-micro")
+        else:
+            assert_same(reference.run(model, x, like=like), expected)
+
+
+def test_a_direct_call_subtracts_a_zero_point_on_int8_weights(ops):
+    x, w = np.int8([[[[3]]]]), QArray(np.int8([[[[5]]]]), zero_point=2)
+    assert ops.conv2d(QArray(x), w, to=QParams(1)).values.item() == 3 * (5 - 2)
+    assert ops.run(Model.start(x.shape, QParams(1)).then("conv2d", w), x).item() == 3 * 5
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8"])

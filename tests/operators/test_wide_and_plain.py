@@ -85,7 +85,6 @@ def test_cast(rng, source, target):
     assert_live(start(x).then("cast", dtype=target), x, LITERT)
 
 
-@pytest.mark.filterwarnings("ignore:float_function is not exact")
 @pytest.mark.parametrize("like", TFLITE_LIKES)
 def test_float_functions_are_close(rng, like):
     x = rng.uniform(-8, 8, (7, 37)).astype(np.float32)
@@ -104,12 +103,6 @@ def test_float_functions_are_close(rng, like):
         model, given = start(x).then(name), abs(x) if "sqrt" in name else x
         y = reference.run(model, given, like=like)
         np.testing.assert_allclose(y, live_run(model, given, like), 2e-6, 1e-6, strict=True)
-
-
-def test_an_approximate_float_function_warns():
-    x = np.float32([2])
-    with pytest.warns(UserWarning, match="last bits"):
-        assert reference.run(start(x).then("sqrt"), x, like="xnnpack") == np.sqrt(x)
 
 
 def test_integer_division_by_zero_is_an_error(ops):

@@ -44,8 +44,6 @@ def test_average_pooling_ignores_padding_and_rounds_ties_away(ops):
     x = QArray(np.int8([[[[-1], [-2], [3], [4]]]]), zero_point=50)
     result = ops.pool2d(x, "average", (1, 2), stride=1, padding=((0, 0), (1, 1)))
     assert result.values.ravel().tolist() == [-1, -2, 1, 4, 4]
-    with pytest.warns(UserWarning, match="average_pool2d is not exact with acl"):
-        ops.pool2d(x, "average", 1, like="acl")
 
 
 def test_softmax_of_a_long_flat_row_is_zero(ops):

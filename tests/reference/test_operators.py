@@ -17,25 +17,42 @@ def test_activations_match_acl(ops):
     for case in golden("acl_activation"):
         x, expected = quantized(case, "x", "in_"), quantized(case, "out", "out_")
         to = None if case["op"] in ("logistic", "tanh") else expected.params
-        result = ops.activation(x, case["op"], to=to, alpha=case["alpha"], beta=case["beta"])
-        assert_same(result, expected)
+        numbers = {"alpha": case["alpha"], "beta": case["beta"]}
+        assert_same(ops.activation(x, case["op"], to=to, like="acl", **numbers), expected)
 
 
 def test_prelu_and_multiply_match_acl(ops):
     for case in golden("acl_elementwise"):
         a, b, expected = (quantized(case, name, f"{name}_") for name in ("a", "b", "out"))
         if case["op"] == "prelu":
-            assert_same(ops.prelu(a, b, to=expected.params), expected)
+            assert_same(ops.prelu(a, b, to=expected.params, like="acl"), expected)
         else:
-            assert_same(ops.multiply(a, b, to=expected.params, scale=case["scale"]), expected)
+            y = ops.multiply(a, b, to=expected.params, scale=case["scale"], like="acl")
+            assert_same(y, expected)
 
 
-def test_max_pooling_matches_acl(ops):
-    for case in golden("acl_pool", "max"):
+def test_pooling_matches_acl(ops):
+    for case in golden("acl_pool"):
         x, expected = quantized(case, "x", "in_"), quantized(case, "out", "out_")
-        options = {"stride": case["stride"], "padding": case["pad"], "layout": case["layout"]}
-        result = ops.pool2d(x, "max", case["pool"], to=expected.params, like="acl", **options)
-        assert_same(result, expected)
+        padding, layout = case["pad"], case["layout"]
+        if case["op"] == "avg" and not case["exclude_padding"]:  # ACL then counts a stored 0
+            widths = [(padding, padding) if axis in "HW" else (0, 0) for axis in layout]
+            x, padding = QArray(np.pad(x.values, widths), x.params.scale, x.params.zero_point), 0
+        options = {"stride": case["stride"], "padding": padding, "layout": layout, "like": "acl"}
+        assert_same(
+            ops.pool2d(x, case["op"], case["pool"], to=expected.params, **options), expected
+        )
+
+
+def test_acl_drops_the_fraction_of_an_average(ops):
+    x = np.int8([[[[-2, 3], [-2, 4], [-2, 4], [-2, 4]]]])  # the sums are -8 and 15
+    assert ops.pool2d(QArray(x), "average", (1, 4), like="acl").values.ravel().tolist() == [-1, 4]
+    planar = ops.pool2d(QArray(x.transpose(0, 3, 1, 2)), "avg", (1, 4), layout="NCHW", like="acl")
+    assert planar.values.ravel().tolist() == [-2, 3]
+    with pytest.raises(ValueError, match=r"reads the wrong ones .* such as 'tflite-micro'"):
+        ops.pool2d(
+            QArray(np.zeros((1, 1, 8, 8), np.int8)), "max", 8, padding=1, layout="NCHW", like="acl"
+        )
 
 
 def test_the_other_operators_match_acl(ops):
@@ -65,13 +82,15 @@ def test_the_other_operators_match_acl(ops):
 )
 def test_activations_by_hand(ops, function, options, expected):
     x = QArray(np.int8([-13, -1, 3, 7, 19]), 0.25, 3)
-    assert reference.dequantize(ops.activation(x, function, **options)).tolist() == list(expected)
+    assert reference.dequantize(
+        ops.activation(x, function, like="acl", **options)
+    ).tolist() == list(expected)
 
 
 def test_int16_activation_and_multiplication(ops):
     x = QArray(np.int16([-32768, 0, 4096, 32767]), 1 / 4096)
     expected = QArray(np.int16([11, 16384, 23955, 32757]), 2**-15)
-    assert_same(ops.activation(x, "logistic"), expected)
+    assert_same(ops.activation(x, "logistic", like="acl"), expected)
     assert ops.multiply(x, x, to=x.params).values.tolist() == [32767, 0, 4096, 32767]
 
 

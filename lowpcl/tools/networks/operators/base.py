@@ -5,8 +5,10 @@ from dataclasses import MISSING, dataclass, fields
 from typing import Any, ClassVar, TypeVar
 
 from lowpcl.core import checks
+from lowpcl.core.scaling import clamp_limits
 from lowpcl.core.steps import Step
 from lowpcl.core.tensors import TensorInfo
+from lowpcl.presets import Rulebook
 
 T = TypeVar("T")
 OPERATORS: dict[str, type["Operator"]] = {}
@@ -69,6 +71,21 @@ def with_defaults(name: str, options: Mapping[str, Any]) -> dict[str, Any]:
 
 def several(results: T | tuple[T, ...]) -> tuple[T, ...]:
     return results if type(results) is tuple else (results,)  # type: ignore[return-value]
+
+
+def holding(cases: Mapping[str, object]) -> list[str]:
+    """The cases that hold, in their order. A preset takes the first for which it has a rule."""
+    return [case for case, holds in cases.items() if holds]
+
+
+def applied_activation(
+    book: Rulebook, operator: str, activation: str | None, y: TensorInfo
+) -> str | None:
+    """A layer's fused activation, unless it would clamp something and the runtime drops it."""
+    clamps = clamp_limits(activation, y.per_tensor) != checks.LIMITS[y.dtype]
+    if clamps and book.rule_if_any("fused_activation", operator):
+        return None
+    return activation
 
 
 def broadcasts_samples(y: TensorInfo, *operands: TensorInfo) -> bool:

@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from lowpcl.core import checks
+from lowpcl.core.block_arrays import BlockQArray
 from lowpcl.core.checks import FLOAT32, INT32, INT64, QUANTIZED_TYPES, Array, DType, Shape, Tensor
 from lowpcl.core.operands import LAYOUTS, check_image, check_to
 from lowpcl.core.steps import Step
 from lowpcl.core.tensors import TensorInfo, plain
 from lowpcl.core.values import QArray, QParams, as_qarray, with_params
 from lowpcl.presets import Like, Preset, Rulebook, as_preset
+from lowpcl.reference.block_product import fully_connected as in_blocks
 from lowpcl.tools.networks.operators.elementwise.addition import Add
 from lowpcl.tools.networks.operators.elementwise.multiplication import Multiply, Prelu
 from lowpcl.tools.networks.operators.elementwise.sigmoids import Logistic, Tanh
@@ -35,7 +37,7 @@ from .moving import image_layouts, movement
 def _plan(
     operator: Operator, to: QParams | None, preset: Preset, *operands: TensorInfo
 ) -> tuple[Step, TensorInfo, Rulebook]:
-    y, book = operator.infer(*operands, to=to), Rulebook(preset)
+    y, book = operator.infer(*operands, to=to), Rulebook(preset, "direct")
     assert isinstance(y, TensorInfo)
     return operator.plan(book, y, *operands), y, book
 
@@ -64,6 +66,17 @@ def plan_call(
             return (*_plan(operator, to, as_preset(like), *described), values)
         given.append((bias.shape, bias.dtype))
     return (*_kept_plan(operator, to, as_preset(like), *given), values)
+
+
+def _default_like(
+    in_runtimes: Callable[[], Operator], to: QParams | None, **operands: QArray
+) -> str:
+    """TFLite Micro, as for all other functions, unless only ACL has a sound rule for this call."""
+    try:
+        _, _, book, _ = plan_call(in_runtimes(), to, "tflite-micro", **operands)
+    except (TypeError, ValueError):
+        return "acl"
+    return "acl" if book.defects else "tflite-micro"
 
 
 def _required(to: QParams) -> QParams:
@@ -109,6 +122,7 @@ class Functions:
     to_host: Callable[[Tensor], Array]
     # From x, w, bias, like and overflow: a quicker way to a float32 result, if there is one.
     find_repeat: Callable[..., Callable[[QArray], Tensor] | None] = lambda *arguments: None
+    block_product: Callable[..., Tensor] = in_blocks  # fully_connected, for weights in blocks
 
     def _apply(
         self,
@@ -122,8 +136,7 @@ class Functions:
         checks.check_choice("overflow", overflow, ("raise", "wrap"))
         if checks.on_device(bias) and bias.dtype == FLOAT32:
             bias = self.to_host(bias)
-        step, y, book, values = plan_call(operator, to, like, bias, **operands)
-        book.warn()
+        step, y, _, values = plan_call(operator, to, like, bias, **operands)
         if isinstance(step, WeightedSum):
             step = replace(step, overflow=overflow)
         result: QArray = y.holding(self.execute(step, y, values, operands.get("w")))
@@ -131,13 +144,13 @@ class Functions:
 
     def fully_connected(
         self,
-        x: QArray,
+        x: QArray | Tensor,
         w: QArray,
         bias: Any = None,
         *,
         to: QParams | str,
         activation: str | None = None,
-        like: Like = "tflite-micro",
+        like: Like | None = None,
         overflow: str = "raise",
     ) -> Any:
         """x [..., K] times w [N, K], plus bias [N], rounded as the runtime `like` does it.
@@ -147,12 +160,18 @@ class Functions:
 
         With to="float32" the result is a plain array, and x may have parameters for each row.
 
+        If w is in blocks, x and the result are float32, and `like` is "ggml" unless it is given.
+        Otherwise it is "tflite-micro".
+
         >>> import numpy as np, lowpcl
         >>> x, w = QArray(np.int8([5]), 0.5), QArray(np.int8([[1]]), 0.5)
         >>> [lowpcl.fully_connected(x, w, to=QParams(1), like=like).values.item()
         ...  for like in ("tflite-micro", "xnnpack")]
         [2, 1]
         """
+        if isinstance(w, BlockQArray):
+            return self.block_product(x, w, bias, to=to, activation=activation, like=like)
+        like = "tflite-micro" if like is None else like
         if not isinstance(to, QParams) and to is not None:
             checks.as_dtype("to, unless it is a QParams,", to, (FLOAT32,))
             if activation is None and (repeat := self.find_repeat(x, w, bias, like, overflow)):
@@ -239,8 +258,8 @@ class Functions:
     ) -> QArray:
         """The "max" or "average" of each window, ignoring padding. `stride` defaults to `size`.
 
-        The average of the stored integers rounds to nearest, with ties away from zero; "tosa" and
-        "onnxruntime" have rules of their own.
+        The average of the stored integers rounds to nearest, with ties away from zero; "tosa",
+        "onnxruntime" and "acl" have rules of their own.
 
         >>> import numpy as np, lowpcl
         >>> lowpcl.pool2d(QArray(np.int8([[[[-1], [-2]]]])), "average", (1, 2)).values.item()
@@ -294,56 +313,62 @@ class Functions:
         to: QParams | None = None,
         alpha: float | None = None,
         beta: float | None = None,
-        like: Like = "acl",
+        like: Like | None = None,
     ) -> QArray:
         """Apply one of seven functions to uint8, int8 or int16 values.
 
         "relu"; "bounded_relu", within [0, alpha]; "lu_bounded_relu", within [beta, alpha];
         "leaky_relu", with slope alpha; "hard_swish"; "logistic"; "tanh", as alpha * tanh(beta * x).
 
-        By default it rounds as Arm Compute Library does, which is not how a .tflite model is run:
-        pass `like` for that. Those runtimes have only the bounds [0, 6], [0, 1] and [-1, 1], and
-        a tanh with alpha and beta 1.
+        With no `like` it rounds as "tflite-micro", or as "acl" for what only that has: bounds other
+        than [0, 6], [0, 1] and [-1, 1], a tanh with alpha or beta, "hard_swish" of int16, a `to`
+        of another type, or one that changes the usual parameters of a logistic, tanh or ReLU6.
 
         >>> import numpy as np, lowpcl
         >>> lowpcl.activation(QArray(np.int8([-8, 8])), "leaky_relu", alpha=0.25).values.tolist()
         [-2, 8]
         """
         operator = acl.Activation(function, alpha, beta)
+        if like is None:
+            like = _default_like(lambda: _in_runtimes(operator), to, x=x)
         is_acl = _is_acl(like, "relu" if "bounded" in function else function)
         return self._apply(operator if is_acl else _in_runtimes(operator), to, like, x=x)
 
     def prelu(
-        self, x: QArray, slope: QArray, *, to: QParams | None = None, like: Like = "acl"
+        self, x: QArray, slope: QArray, *, to: QParams | None = None, like: Like | None = None
     ) -> QArray:
         """x where it is positive, and slope * x elsewhere. Shapes broadcast.
 
-        By default it rounds as Arm Compute Library does, which is not how a .tflite model is run:
-        pass `like` for that.
+        With no `like` it rounds as "tflite-micro", or as "acl" if the types differ.
 
         >>> import numpy as np, lowpcl
         >>> lowpcl.prelu(QArray(np.int8([-8, 8])), QArray(np.int8([1]), 0.5)).values.tolist()
         [-4, 8]
         """
+        if like is None:
+            like = _default_like(Prelu, to, x=x, slope=slope)
         operator = acl.AclPrelu() if _is_acl(like, "prelu") else Prelu()
         return self._apply(operator, to, like, x=x, slope=slope)
 
     def multiply(
-        self, a: QArray, b: QArray, *, to: QParams, scale: float = 1.0, like: Like = "acl"
+        self, a: QArray, b: QArray, *, to: QParams, scale: float = 1.0, like: Like | None = None
     ) -> QArray:
         """a * b * scale, element by element, for 8 or 16 bits. Shapes broadcast.
 
-        By default it rounds as Arm Compute Library does, in float32, which is not how a .tflite
-        model is run: pass `like` for that. Only ACL has a `scale`.
+        With no `like` it rounds as "tflite-micro", or as "acl" for what only that has: a `scale`,
+        or types that differ.
 
         >>> import numpy as np, lowpcl
         >>> a, b = QArray(np.int8([3, 5])), QArray(np.int8([1]), 0.5)
         >>> lowpcl.multiply(a, b, to=QParams(1)).values.tolist()
-        [2, 2]
-        >>> lowpcl.multiply(a, b, to=QParams(1), like="tflite-micro").values.tolist()
         [2, 3]
+        >>> lowpcl.multiply(a, b, to=QParams(1), like="acl").values.tolist()
+        [2, 2]
         """
-        scaled, is_acl = acl.AclMultiply(scale), _is_acl(like, "multiply")
+        scaled = acl.AclMultiply(scale)
+        if like is None:
+            like = _default_like(Multiply, to, a=a, b=b) if scaled.scale == 1 else "acl"
+        is_acl = _is_acl(like, "multiply")
         if scaled.scale != 1 and not is_acl:
             raise ValueError(f"scale is {scale}, which only like='acl' has; fold it into `to`")
         return self._apply(scaled if is_acl else Multiply(), _required(to), like, a=a, b=b)

@@ -16,6 +16,7 @@ from lowpcl.core.scaling import (
 from lowpcl.core.steps import Function
 from lowpcl.core.tensors import TensorInfo
 from lowpcl.presets import NoRule, Rulebook
+from lowpcl.tools.networks.operators.base import holding
 
 from .exponentials import Series
 from .pointwise import Unary, centred, rescaling, through_reals
@@ -29,7 +30,9 @@ class Relu(Unary):
         return np.clip(x, *self.limits)
 
     def formula(self, book: Rulebook, y: TensorInfo, x: TensorInfo) -> Function:
-        rule, limits = book.rule("relu", self.name, x.dtype.name), np.array(self.limits, np.float32)
+        rescaled = self.name == "relu6" and x.per_tensor != y.per_tensor
+        cases = holding({"rescaled_relu6": rescaled, self.name: True, x.dtype.name: True})
+        rule, limits = book.rule("relu", *cases), np.array(self.limits, np.float32)
         if rule.rounding == "reals":
             return through_reals(self.plain, y, x)
         if rule.rounding == "unscaled":  # it takes the result's parameters to be those of x

@@ -1,6 +1,7 @@
 """Sums and differences of two tensors, element by element. Their shapes broadcast."""
 
 import math
+from dataclasses import dataclass
 from itertools import groupby, zip_longest
 from typing import ClassVar
 
@@ -13,9 +14,19 @@ from lowpcl.core.scaling import clamp_limits, real_multiplier
 from lowpcl.core.steps import Function, Split
 from lowpcl.core.tensors import TensorInfo
 from lowpcl.core.values import QParams
-from lowpcl.presets import Rule, Rulebook, split_by
+from lowpcl.presets import NoRule, Rule, Rulebook, split_by
+from lowpcl.tools.networks.operators.base import holding
 
-from .addition_formulas import TFLITE_SUMS, float_sum, fused_sum, tflite_sum, weighted_sum
+from .addition_formulas import (
+    TFLITE_SUMS,
+    WRAPPED_SUMS,
+    CommonScale,
+    float_sum,
+    fused_sum,
+    shifted_sum,
+    tflite_sum,
+    weighted_sum,
+)
 from .pointwise import Activated
 
 
@@ -52,46 +63,88 @@ def _onnxruntime_swaps(a: Shape, b: Shape) -> bool:
     return next((sizes for sizes in shared if sizes != (1, 1)), shared[-1])[0] == 1
 
 
-def _is_one_shift(a: TensorInfo, b: TensorInfo, y: TensorInfo) -> bool:
-    """Whether all scales are powers of two, and not all the same."""
-    exponents = np.log2([a.scale, b.scale, y.scale])
-    return bool(np.all(abs(exponents - np.rint(exponents)) < 0.001) and np.ptp(exponents) > 0.5)
+def _shifts(y: TensorInfo, a: TensorInfo, b: TensorInfo) -> list[int] | None:
+    """How far each operand goes right to reach the scale of y, if all scales are powers of two."""
+    exponents = np.log2([y.scale, a.scale, b.scale])
+    if np.any(abs(exponents - np.rint(exponents)) >= 0.001):
+        return None
+    return [round(exponents[0]) - round(exponent) for exponent in exponents[1:]]
 
 
 _FLOAT_SUMS = ("float32_fused", "float32")
 _WEIGHTED_SUMS = ("weighted_sum", "weighted_sum_away")
 
 
+@dataclass(frozen=True)
 class _Sum(Activated):
+    """`pot_scale_int16` is an old file's wish for a mere shift, if scales are powers of two."""
+
     sign: ClassVar[int]
+    pot_scale_int16: bool = False
 
     def plain(self, a: Array, b: Array) -> Array:
         return self._clamped(a + self.sign * b)
 
     def _rule(self, book: Rulebook, y: TensorInfo, a: TensorInfo, b: TensorInfo) -> Rule:
         ratios = real_multiplier([a.scale, b.scale], 1, y.scale, "float32")
+        is_wide = y.dtype != INT16 and 255 * ratios.sum() >= 2**15 - 256  # it may pass 16 bits
+        repeats_one, broadcasts = vector_loop(a.shape, b.shape)[1], not a.size == b.size == y.size
+        by_shift = self.pot_scale_int16 and y.dtype == INT16 and _shifts(y, a, b)
         applies = {
-            "shift": y.dtype == INT16 and _is_one_shift(a, b, y),
-            "wide": y.dtype != INT16 and 255 * ratios.sum() >= 2**15,
+            "broadcast_shift": by_shift and broadcasts,
+            "shift": by_shift,
+            "wide_scalar": is_wide and repeats_one,
+            f"wide_{y.dtype}": is_wide,
             "unbroadcast_uint8": y.dtype == UINT8 and a.shape == b.shape,
+            "broadcast_int16": y.dtype == INT16 and broadcasts,
             y.dtype.name: True,
-            "scalar": vector_loop(a.shape, b.shape)[1],
+            "scalar": repeats_one,
             "broadcast": a.shape != b.shape,
         }
-        cases = [case for case, holds in applies.items() if holds]
-        return book.rule(self.name, *cases, ratios=ratios.tolist())
+        return book.rule(self.name, *holding(applies), ratios=ratios.tolist())
+
+    def _check_reach(
+        self, book: Rulebook, rounding: str, y: TensorInfo, a: TensorInfo, b: TensorInfo
+    ) -> None:
+        """A rounding means nothing outside the types and scales that its runtime gives it."""
+        ratio = float(max(a.scale, b.scale)) / float(y.scale)
+        if rounding in _WEIGHTED_SUMS:
+            low, high = 2.0**-40, 2.0**20  # so that the one shift goes right, and within int64
+        elif rounding in (*TFLITE_SUMS, *WRAPPED_SUMS):
+            low, high = 0, 2.0**14 if y.dtype == INT16 else 2.0**19
+        else:
+            return
+        if not low <= ratio < high:
+            raise NoRule(
+                f"to has scale {y.scale}, at which {book.preset.name} aborts or overflows in "
+                f"{self.name}, as every runtime does; use one near {max(a.scale, b.scale)}"
+            )
+
+    def _by_shift(
+        self, book: Rulebook, y: TensorInfo, a: TensorInfo, b: TensorInfo, limits: tuple[int, int]
+    ) -> Function:
+        shifts = _shifts(y, a, b)
+        if y.dtype != INT16 or not shifts or min(shifts) != 0 or max(shifts) > 31:
+            raise NoRule(
+                f"like is {book.preset.name!r}, which can only shift one int16 operand of this "
+                f"{self.name} right, and here that is not enough; use 'tflite-micro'"
+            )
+        return shifted_sum(shifts, self.sign, limits)
 
     def formula(
         self, book: Rulebook, y: TensorInfo, a: TensorInfo, b: TensorInfo
     ) -> Split[Function]:
         to, rule = y.per_tensor, self._rule(book, y, a, b)
         limits = clamp_limits(self.activation, to, rule.bounds)
-        if float(max(a.scale, b.scale)) / float(y.scale) >= (2**14 if y.dtype == INT16 else 2**19):
-            book.caveats.append(f"runtimes abort or overflow in a {self.name} to scale {y.scale}")
 
         def formula(rounding: str) -> Function:
-            if rounding in TFLITE_SUMS:
-                return tflite_sum(rounding, self.sign, a, b, to, limits)
+            self._check_reach(book, rounding, y, a, b)
+            if rounding in (*TFLITE_SUMS, *WRAPPED_SUMS):
+                unwrapped = WRAPPED_SUMS.get(rounding, rounding)
+                common = CommonScale.of(unwrapped, a, b, to, limits, rule.multiplier)
+                return tflite_sum(common, self.sign, a, b, wraps=rounding in WRAPPED_SUMS)
+            if rounding == "shifted":
+                return self._by_shift(book, y, a, b, limits)
             if rounding in _WEIGHTED_SUMS:
                 return weighted_sum(rounding, self.sign, a, b, to, limits)
             if rounding in _FLOAT_SUMS:

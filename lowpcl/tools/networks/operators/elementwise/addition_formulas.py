@@ -1,21 +1,24 @@
 """The ways in which runtimes add two stored integers of different scales."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from lowpcl.core.checks import INT16, Array
+from lowpcl.core.checks import INT16, INT32, Array
 from lowpcl.core.fixed_point import fma, high_mul, rounding_shift, shift_ties_up
 from lowpcl.core.operands import decode
 from lowpcl.core.rounding import apply_stage
 from lowpcl.core.scaling import make_stage, real_multiplier
-from lowpcl.core.stages import Stage, quantize_multiplier
+from lowpcl.core.stages import Stage, bounds, quantize_multiplier
 from lowpcl.core.steps import Function
 from lowpcl.core.tensors import TensorInfo
 from lowpcl.core.values import QParams
 
 TFLITE_SUMS = ("double", "single", "all_single", "floor")
+# LiteRT's vector code, where a result passes the 16 bits in which it adds the zero point.
+WRAPPED_SUMS = {"wrapped_single": "single", "wrapped_floor": "floor"}
 WEIGHT_BITS = {"weighted_sum": 21, "weighted_sum_away": 22}  # of XNNPACK, and of QNNPACK
 
 
@@ -30,12 +33,18 @@ class CommonScale(NamedTuple):
 
     @staticmethod
     def of(
-        rounding: str, a: TensorInfo, b: TensorInfo, to: QParams, limits: tuple[int, int]
+        rounding: str,
+        a: TensorInfo,
+        b: TensorInfo,
+        to: QParams,
+        limits: tuple[int, int],
+        form: str = "float64",
     ) -> "CommonScale":
-        unit, left = 2 * float(max(a.scale, b.scale)), 15 if to.dtype == INT16 else 20
-        multipliers, shifts = quantize_multiplier([float(x.scale) / unit for x in (a, b)])
-        last = "single" if rounding == "all_single" else "double"
-        stage = make_stage(unit / (2**left * float(to.scale)), last, to, *limits)
+        larger, left = max(a.scale, b.scale), 15 if to.dtype == INT16 else 20
+        halves = real_multiplier([a.scale, b.scale], 1, larger, form) / 2
+        multipliers, shifts = quantize_multiplier(halves)
+        real = 2 * real_multiplier(larger, 1, to.scale, form) / 2**left
+        stage = make_stage(real, "single" if rounding == "all_single" else "double", to, *limits)
         return CommonScale(rounding, left, multipliers.tolist(), shifts.tolist(), stage)
 
     def term(self, operand: int, centred: Array) -> Array:
@@ -43,20 +52,31 @@ class CommonScale(NamedTuple):
         left, multiplier, shift = self.left_shift, self.multipliers[operand], self.shifts[operand]
         if self.rounding == "all_single":
             return shift_ties_up((centred << left) * multiplier, 31 + shift)
-        if self.rounding == "single" and shift <= left:
-            return high_mul(centred << (left - shift), multiplier)
+        if self.rounding == "single":
+            return high_mul((centred << left) >> shift, multiplier)
         scaled = high_mul(centred << left, multiplier)
         return scaled >> shift if self.rounding == "floor" else rounding_shift(scaled, shift)
 
 
-def tflite_sum(
-    rounding: str, sign: int, a: TensorInfo, b: TensorInfo, to: QParams, limits: tuple[int, int]
-) -> Function:
-    c = CommonScale.of(rounding, a, b, to, limits)
+def tflite_sum(c: CommonScale, sign: int, a: TensorInfo, b: TensorInfo, wraps: bool) -> Function:
+    unclamped = replace(c.stage, dtype=INT32, min=None, max=None)
 
     def add(p: Array, q: Array) -> Array:
         total = c.term(0, p - a.zero_point) + sign * c.term(1, q - b.zero_point)
-        return apply_stage(total, c.stage)
+        if not wraps:
+            return apply_stage(total, c.stage)
+        short = apply_stage(total, unclamped).astype(INT16)
+        return np.asarray(np.clip(short, *bounds(c.stage)), c.stage.dtype)
+
+    return add
+
+
+def shifted_sum(shifts: list[int], sign: int, limits: tuple[int, int]) -> Function:
+    """For int16 scales that are powers of two: each operand is only shifted right."""
+
+    def add(p: Array, q: Array) -> Array:
+        total = rounding_shift(p, shifts[0]) + sign * rounding_shift(q, shifts[1])
+        return np.asarray(np.clip(total, *limits), INT16)
 
     return add
 

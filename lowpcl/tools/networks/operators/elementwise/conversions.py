@@ -15,7 +15,7 @@ from lowpcl.core.tensors import TensorInfo
 from lowpcl.core.values import QParams
 from lowpcl.presets import NoRule, Rulebook, split_by
 from lowpcl.presets.quantizing import Rounded
-from lowpcl.tools.networks.operators.base import Operator
+from lowpcl.tools.networks.operators.base import Operator, holding
 from lowpcl.tools.networks.operators.steps import elementwise
 
 from .pointwise import through_reals
@@ -56,9 +56,8 @@ class Quantize(Operator):
             return Rounded(y.per_tensor, split_by(book, rule, y.size, str))
         (x_scale, x_zero), (y_scale, y_zero) = self._parameters(x), self._parameters(y)
         applies = {"wide": x.dtype.itemsize + y.dtype.itemsize > 2, "cast": x.dtype != y.dtype}
-        cases = [case for case, holds in applies.items() if holds]
         real = real_multiplier(x_scale, 1, y_scale, "float32")
-        rule = book.rule("requantize", *cases, y.dtype.name, ratios=[float(real)])
+        rule = book.rule("requantize", *holding(applies), y.dtype.name, ratios=[float(real)])
         if rule.rounding == "reals":
             if self.int32:
                 raise NoRule(f"like is {book.preset.name!r}, which cannot requantize int32")

@@ -13,6 +13,7 @@ from lowpcl.core.steps import Function, Split
 from lowpcl.core.tensors import TensorInfo
 from lowpcl.core.values import QParams
 from lowpcl.presets import Rulebook, split_by
+from lowpcl.tools.networks.operators.base import holding
 
 from .addition import vector_loop
 from .pointwise import Activated, Binary, Pointwise, centred, rescaling
@@ -51,8 +52,7 @@ class Multiply(Activated):
             "square": a is b,
             "broadcast": a.shape != b.shape,
         }
-        cases = [case for case, holds in applies.items() if holds]
-        rule = book.rule("multiply", *cases, y.dtype.name, ratios=[float(ratio)])
+        rule = book.rule("multiply", *holding(applies), y.dtype.name, ratios=[float(ratio)])
         real = real_multiplier(a.scale, b.scale, y.scale, rule.multiplier)
         limits = clamp_limits(self.activation, y.per_tensor, rule.bounds)
 
@@ -85,7 +85,7 @@ class Prelu(Pointwise):
     def formula(self, book: Rulebook, y: TensorInfo, x: TensorInfo, slope: TensorInfo) -> Function:
         rounding = book.rule("prelu", x.dtype.name).rounding
         if x.shape != y.shape:
-            book.caveats.append(f"runtimes refuse a slope that broadcasts x to shape {y.shape}")
+            book.refusals.append(f"its slope broadcasts x to the larger shape {y.shape}")
         reals = real_multiplier(x.scale, [1, slope.scale], y.scale, "float64")
         right, left = (rescaling(real, rounding, y) for real in reals)
         return centred(lambda v, w: np.where(v >= 0, right(v), left(v * w)), y, x, slope)

@@ -43,6 +43,17 @@ class _Sigmoid(Unary):
         steps = rounding_shift(self.by_series(a, 4, 32), 31 + round(math.log2(to.scale)))
         return np.select([v <= -reach, v >= reach], LIMITS[x.dtype], steps + to.zero_point)
 
+    def _note_fixed_parameters(self, book: Rulebook, usual: QParams) -> None:
+        """A file gets what the runtime stores. A direct call would only mislabel those values."""
+        if "direct" in book.cases:
+            raise NoRule(
+                f"like is {book.preset.name!r}, whose {self.name} gives only {usual}; "
+                "leave `to` out, or use 'acl'"
+            )
+        book.defects.append(
+            f"it refuses or ignores the parameters of this {self.name}'s result; give it {usual}"
+        )
+
     def formula(self, book: Rulebook, y: TensorInfo, x: TensorInfo) -> Function:
         near = [p for p in self.powers_of_two if abs(math.log2(x.scale / p)) < 0.001]
         scale, cases = float(x.scale), [x.dtype.name]
@@ -53,7 +64,7 @@ class _Sigmoid(Unary):
             return through_reals(self.by_ratio, y, x)
         if rule.rounding in ("series", "table"):
             if y.per_tensor != usual:
-                book.caveats.append(f"{book.preset.name} refuses or ignores any `to` but {usual}")
+                self._note_fixed_parameters(book, usual)
             return lambda q: saturate(self._in_integers(rule.rounding, q, x, scale), y.dtype)
         if x.dtype == INT16:
             raise NoRule(f"like is {book.preset.name!r}, which has no {self.name} of int16")

@@ -40,10 +40,7 @@ def _rescaled(book: Rulebook, y: TensorInfo, x: TensorInfo) -> Step | None:
     if rounding == "even":
         return elementwise(through_reals(np.asarray, y, x), x)
     if x.dtype != UINT8:
-        book.caveats.append(
-            f"{book.preset.name} would refuse to concatenate {x.dtype} tensors with different "
-            "parameters; lowpcl rescales them as it does uint8"
-        )
+        book.refusals.append(f"it joins {x.dtype} tensors only if their parameters are the same")
 
     def formula(q: Array) -> Array:
         with np.errstate(over="ignore", invalid="ignore"):

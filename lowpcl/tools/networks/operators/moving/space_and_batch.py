@@ -12,13 +12,11 @@ from lowpcl.core.tensors import TensorInfo
 from lowpcl.core.values import QParams
 from lowpcl.core.windows import Pair
 from lowpcl.presets import Rulebook
-from lowpcl.tools.networks.operators.base import Operator
+from lowpcl.tools.networks.operators.base import Operator, holding
 from lowpcl.tools.networks.operators.steps import Copies, Copy
 from lowpcl.tools.networks.operators.weighted.transposed_and_batched import After
 
 from .movement import moved, shuffle, spread
-
-# What it pads with. A stored 0 is a fault of TFLite Micro's, which a board then has too.
 
 
 @dataclass(frozen=True)
@@ -66,7 +64,8 @@ class SpaceToBatch(Operator):
 
     def plan(self, book: Rulebook, y: TensorInfo, x: TensorInfo) -> Step:
         whole = self._padded(x)
-        if book.rule(self.name, x.dtype.name).rounding == "stored_zero":
+        cases = holding({"padded": np.any(self.widths), x.dtype.name: True})
+        if book.rule(self.name, *cases).rounding == "stored_zero":
             whole = TensorInfo.of(whole.shape, whole.dtype)
         padding = spread(whole, [(0, 0), *self.widths, (0, 0)], [1] * len(x.shape))
         return After({0: padding}, shuffle(y, *self._cut(whole.shape)))

@@ -1,7 +1,8 @@
 """Operators that make one value out of many: pooling, the mean and the sum."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from lowpcl.core import checks
 from lowpcl.core.checks import BYTE_TYPES, FLOAT32, INT16, INT32, QUANTIZED_TYPES, Array, Shape
 from lowpcl.core.fixed_point import round_away, wrap
 from lowpcl.core.operands import check_image, check_quantized, check_to, decode, saturate
-from lowpcl.core.rounding import apply_stage
+from lowpcl.core.rounding import Intermediate, apply_stage
 from lowpcl.core.scaling import check_activation, clamp_limits
 from lowpcl.core.stages import (
     RECIPES,
@@ -21,10 +22,11 @@ from lowpcl.core.stages import (
 )
 from lowpcl.core.steps import Split, Step
 from lowpcl.core.tensors import TensorInfo
+from lowpcl.core.ties import WAYS, to_whole
 from lowpcl.core.values import QParams, check_axis
 from lowpcl.core.windows import Padding, Pair, Window, as_pair, as_window_padding, check_window
 from lowpcl.presets import Rule, Rulebook, split_by
-from lowpcl.tools.networks.operators.base import Operator
+from lowpcl.tools.networks.operators.base import Operator, applied_activation, holding
 from lowpcl.tools.networks.operators.steps import Formula, on_bytes
 
 MOST_TERMS = 2**23  # so many bytes, less a zero point, add up within int32; int16 may wrap
@@ -44,17 +46,42 @@ class Pooling(Step):
     layout: str
     limits: tuple[int, int]
     centre: int = 0  # an average's ties go away from this value
+    rounding: str = "away"  # of an average. ACL's two drop the fraction instead
 
-    def compute(self, x: Array) -> Array:
+    def _gathered(self, x: Array) -> tuple[Array, Array]:
+        """The sum or the largest value of each window, and how many values it has."""
         pooled, count = x.astype(np.int64), np.ones((1, 1, 1, 1), np.int64)
         for side, axis in enumerate(map(self.layout.index, "HW")):  # rows, then columns
             starts, lines = self.window.starts(side), np.moveaxis(pooled, axis, 0)
             parts = [lines[max(start, 0) : start + self.window.size[side]] for start in starts]
             pooled = np.stack([p.sum(0) if self.average else p.max(0) for p in parts], axis)
             count = count * np.reshape([len(part) for part in parts], (-1,) + (1,) * (3 - axis))
+        return pooled, count
+
+    def averaging(self, total: Array, count: Array) -> Iterator[Intermediate]:
+        """From a window's sum to its average, short of the clamp."""
+        if self.rounding == "truncated":
+            how = "add half of {}, divide by it, and drop the fraction"
+            yield Intermediate("divide", np.trunc((total + count // 2) / count), how, (count,))
+            return
+        if self.rounding == "float32_truncated":
+            average = np.trunc(total.astype(FLOAT32) * (1 / count.astype(FLOAT32)))
+            how = "times 1 / {} in float32, and drop the fraction"
+            yield Intermediate("divide", average, how, (count,))
+            return
+        total = wrap(total - self.centre * count)
+        if self.centre:
+            yield Intermediate("input zero point", total, "subtract {} * {}", (count, self.centre))
+        average = np.sign(total) * ((np.abs(total) + count // 2) // count)
+        yield Intermediate("divide", average, f"by {{}}, {WAYS['away']}", (count,))
+        if self.centre:
+            yield Intermediate("zero point", average + self.centre, f"add {self.centre}")
+
+    def compute(self, x: Array) -> Array:
+        pooled, count = self._gathered(x)
         if self.average:
-            total = wrap(pooled - self.centre * count)
-            pooled = np.sign(total) * ((np.abs(total) + count // 2) // count) + self.centre
+            *_, last = self.averaging(pooled, count)
+            pooled = last.value
         return np.asarray(np.clip(pooled, *self.limits), x.dtype, order="C")
 
 
@@ -95,8 +122,13 @@ class Pool2D(Operator):
         return TensorInfo.of((*x.shape[:top], *window.out, *x.shape[top + 2 :]), to)
 
     def rule(self, book: Rulebook, x: TensorInfo) -> Rule:
-        gaps = bool(np.any(np.asarray(self.stride) > self.size))
-        return book.rule(f"{self.kind}_pool2d", *["gaps"] * gaps, x.dtype.name)
+        window, is_planar = self.window(x), self.layout == "NCHW"
+        applies = {
+            "gaps": np.any(np.asarray(self.stride) > self.size),
+            "planar_wide_padded": is_planar and window.size[1] >= 8 and window.padding[1][0] > 0,
+            "planar": is_planar,
+        }
+        return book.rule(f"{self.kind}_pool2d", *holding(applies), x.dtype.name)
 
     def _of_reals(self, book: Rulebook, y: TensorInfo, x: TensorInfo, limits: Pair) -> Step:
         """ONNX Runtime's average, which does rescale. It adds float32 values in row order."""
@@ -119,12 +151,15 @@ class Pool2D(Operator):
         return Formula(average)
 
     def plan(self, book: Rulebook, y: TensorInfo, x: TensorInfo) -> Step:
+        activation = applied_activation(book, f"{self.kind}_pool2d", self.activation, y)
         rule = self.rule(book, x)
-        limits = clamp_limits(self.activation, y.per_tensor, rule.bounds)
+        limits = clamp_limits(activation, y.per_tensor, rule.bounds)
         if rule.rounding == "reals":
             return self._of_reals(book, y, x, limits)
         centre = x.zero_point if rule.rounding == "centred" else 0
         pooling = Pooling(self.kind == "average", self.window(x), self.layout, limits, centre)
+        if rule.rounding in ("truncated", "float32_truncated"):
+            return Formula(replace(pooling, rounding=rule.rounding).compute)
         return on_bytes(pooling, x)
 
 
@@ -140,6 +175,17 @@ class Affine(NamedTuple):
     zero_point: int = 0
     ties_away: bool = False  # or else to even
 
+    def intermediates(self, sums: Array) -> Iterator[Intermediate]:
+        product = wrap(sums).astype(FLOAT32) * self.ratio
+        yield Intermediate("product", product, "times {!s}, in float32", (self.ratio,))
+        moved = product + self.offset
+        yield Intermediate("offset", moved, "add {!s}, in float32", (self.offset,))
+        way = "away" if self.ties_away else "even"
+        yield (whole := Intermediate("round", to_whole(moved, way), WAYS[way]))
+        if self.zero_point:
+            moved = whole.value + self.zero_point
+            yield Intermediate("zero point", moved, f"add {self.zero_point}")
+
 
 @dataclass(frozen=True)
 class ScaledSum(Step):
@@ -152,9 +198,8 @@ class ScaledSum(Step):
 
     def _scale(self, how: Stage | Affine, sums: Array) -> Array:
         if isinstance(how, Affine):
-            steps = wrap(sums).astype(np.float32) * how.ratio + how.offset
-            steps = round_away(steps) if how.ties_away else np.rint(steps)
-            return saturate(steps + how.zero_point, self.y.dtype)
+            *_, last = how.intermediates(sums)
+            return saturate(last.value, self.y.dtype)
         return saturate(apply_stage(sums + self.bias, how), self.y.dtype)
 
     def compute(self, x: Array) -> Array:
@@ -258,4 +303,5 @@ class Mean(Sum):
 
     def plan(self, book: Rulebook, y: TensorInfo, x: TensorInfo) -> Step:
         spatial = self.keepdims and len(x.shape) == 4 and self.axes(x) == (1, 2)
-        return self.scaled(book, y, x, self.count(x), *["spatial"] * (spatial and x.dtype != INT16))
+        cases = ["spatial"] if spatial and x.dtype != INT16 else []
+        return self.scaled(book, y, x, self.count(x), *cases)

@@ -79,6 +79,20 @@ def _in_float64(y: TensorInfo, x: TensorInfo, beta: float) -> Function:
     return softmax
 
 
+def _in_16_bits(real_powers: Array, y: TensorInfo) -> Function:
+    """LiteRT's on AArch64. Its powers are uint16, and each row gets a multiplier of its own."""
+    table = round_away(real_powers * np.float32(65535)).astype(np.int64)
+
+    def softmax(q: Array) -> Array:
+        powers = table[_distances(q)]
+        total = powers.sum(-1, keepdims=True).astype(FLOAT32)
+        multiplier, shift = quantize_multiplier(1 / (total * y.scale))
+        steps = rounding_shift(high_mul(powers, multiplier), shift.astype(np.int64))
+        return saturate(steps + y.zero_point, y.dtype)
+
+    return softmax
+
+
 def _interpolation(function: Function, start: int, stop: int, precision: str) -> Function:
     """`function` in steps of 2**-15, for int16 values that span [start, stop]: 512 chords.
 
@@ -119,7 +133,12 @@ def _exponentials(x: Array) -> tuple[Array, Array, Array]:
     return below, powers, np.cumsum(powers, -1)[..., -1:]
 
 
-_PRECISIONS = {"float32_tables": "float32", "float64_tables": "float64"}
+# The roundings for int16: the precision of their tables, and how they scale a distance.
+_TABLES = {
+    "float32_tables": ("float32", "double"),
+    "float32_tables_single": ("float32", "single"),
+    "float64_tables": ("float64", "double"),
+}
 
 
 @dataclass(frozen=True)
@@ -151,18 +170,20 @@ class Softmax(Operator):
     def mixes_samples(self, y: TensorInfo, x: TensorInfo) -> bool:
         return len(x.shape) == 1
 
+    def _powers(self, x: TensorInfo) -> Array:
+        """By distance, in float32."""
+        with np.errstate(over="ignore"):
+            step = np.minimum(x.scale * np.float32(self.beta), np.float32(2**20))
+        return in_float32(np.exp, -step * np.arange(256, dtype=FLOAT32))
+
     def _of_bytes(self, book: Rulebook, rounding: str, y: TensorInfo, x: TensorInfo) -> Step:
         if rounding == "float32":
-            with np.errstate(over="ignore"):
-                step = np.minimum(x.scale * np.float32(self.beta), np.float32(2**20))
-            powers = in_float32(np.exp, -step * np.arange(256, dtype=FLOAT32))
-            return FloatSoftmax(powers, y.scale, y.dtype)
+            return FloatSoftmax(self._powers(x), y.scale, y.dtype)
+        if rounding == "16_bit_powers":
+            return Formula(_in_16_bits(self._powers(x), y))
         real = self.beta * float(x.scale) * 2**26
         if real <= 1:
-            book.caveats.append(
-                f"{book.preset.name} would refuse a softmax whose beta is {self.beta:g}; "
-                "lowpcl gives all values of a row the same share"
-            )
+            book.refusals.append(f"beta is {self.beta:g}, which makes its multiplier too small")
             return FixedPointSoftmax(0, 0, 255, y.dtype)
         multiplier, shift = quantize_multiplier(min(real, 2**31 - 1))
         return FixedPointSoftmax(multiplier, -shift, (31 << 26) >> -shift, y.dtype)
@@ -172,11 +193,12 @@ class Softmax(Operator):
             book.rule("float_function", "float32")
             return Formula(lambda real: np.divide(*_exponentials(real * self.beta)[1:]))
         rounding = book.rule("softmax", x.dtype.name).rounding
-        if (x.dtype == INT16) != (rounding in _PRECISIONS):
+        if (x.dtype == INT16) != (rounding in _TABLES):
             raise NoRule(f"like is {book.preset.name!r}, which has no softmax of {x.dtype}")
         if x.dtype == INT16:
-            scaled = rescaling(self.beta * float(x.scale) / (10 / 65535), "double", y)
-            return Formula(_by_tables(scaled, _PRECISIONS[rounding]))
+            precision, scaling = _TABLES[rounding]
+            scaled = rescaling(self.beta * float(x.scale) / (10 / 65535), scaling, y)
+            return Formula(_by_tables(scaled, precision))
         if rounding == "float64":
             return Formula(_in_float64(y, x, self.beta))
         step = self._of_bytes(book, rounding, y, x)

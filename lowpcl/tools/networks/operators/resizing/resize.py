@@ -14,7 +14,7 @@ from lowpcl.core.tensors import TensorInfo
 from lowpcl.core.values import QParams
 from lowpcl.core.windows import Pair, as_pair
 from lowpcl.presets import Rulebook
-from lowpcl.tools.networks.operators.base import Operator
+from lowpcl.tools.networks.operators.base import Operator, holding
 from lowpcl.tools.networks.operators.moving.movement import moved
 from lowpcl.tools.networks.operators.steps import on_bytes
 
@@ -96,7 +96,9 @@ class Resize(Operator):
 
     def centres(self, old: int, new: int) -> Array:
         """Where each line of the result lies in the image, in float32."""
-        lines = np.arange(new, dtype=FLOAT32) + HALF * bool(self.half_pixel_centers)
+        lines = np.arange(new, dtype=FLOAT32)
+        if self.half_pixel_centers:
+            lines += HALF
         return np.asarray(lines * self.ratio(old, new), FLOAT32)
 
 
@@ -112,7 +114,7 @@ class ResizeNearest(Resize):
 
     def plan(self, book: Rulebook, y: TensorInfo, x: TensorInfo) -> Step:
         plain = x.dtype.itemsize == 1 and not (self.align_corners or self.half_pixel_centers)
-        rule = book.rule(self.name, *["plain"] * plain, x.dtype.name)
+        rule = book.rule(self.name, *holding({"plain": plain}), x.dtype.name)
         rows, columns = (self._taps(rule.rounding, x.shape[i], y.shape[i]) for i in (1, 2))
         return on_bytes(Resample(y, x.shape, rows, columns), x)
 
@@ -130,22 +132,21 @@ class ResizeBilinear(Resize):
             raise ValueError("align_corners and half_pixel_centers are both set; choose one")
         return super().infer(x, to=to)
 
-    def _taps(self, book: Rulebook, rounding: str, old: int, new: int) -> Taps:
-        centred = bool(self.half_pixel_centers)
+    def _positions(self, rounding: str, old: int, new: int) -> Array:
+        """Where each line of the result lies among the image's lines."""
+        offset = HALF if self.half_pixel_centers else np.float32(0)
         if rounding == "away":  # the step is rounded to 1024ths, and its error adds up
             source, target = self.spans(old, new)
             step = (1024 * source + target // 2) // target
-            at = (np.arange(new) * step + (step // 2 - 512) * centred) / 1024
-        elif rounding == "up":
+            first = step // 2 - 512 if self.half_pixel_centers else 0
+            return np.asarray((np.arange(new) * step + first) / 1024)
+        if rounding == "up":
             ratio = self.ratio(old, new)
-            at = np.arange(new, dtype=FLOAT32) * ratio + (HALF * ratio - HALF) * centred
-        else:
-            at = self.centres(old, new) - HALF * centred
-        if at[-1] >= old:
-            book.caveats.append(
-                f"resize_bilinear is not exact with {book.preset.name}: from {old} to {new} lines, "
-                "it reads past the image's edge"
-            )
+            return np.asarray(np.arange(new, dtype=FLOAT32) * ratio + (offset * ratio - offset))
+        return np.asarray(self.centres(old, new) - offset)
+
+    def _taps(self, rounding: str, old: int, new: int) -> Taps:
+        at = self._positions(rounding, old, new)
         if rounding in ("away", "up"):
             at = np.clip(at, 0, old - 1)
         first, second = (np.clip(end(at), 0, old - 1) for end in (np.floor, np.ceil))
@@ -153,7 +154,9 @@ class ResizeBilinear(Resize):
         return Taps(first.astype(np.int64), second.astype(np.int64), share.astype(FLOAT32))
 
     def plan(self, book: Rulebook, y: TensorInfo, x: TensorInfo) -> Step:
-        cases = ["computed"] if self.computed else []
-        rounding = book.rule(self.name, *cases, x.dtype.name).rounding
-        rows, columns = (self._taps(book, rounding, x.shape[i], y.shape[i]) for i in (1, 2))
+        sides = [(x.shape[axis], y.shape[axis]) for axis in (1, 2)]
+        overshoots = any(self._positions("away", old, new)[-1] >= old for old, new in sides)
+        applies = {"computed": self.computed, x.dtype.name: True, "past_edge": overshoots}
+        rounding = book.rule(self.name, *holding(applies)).rounding
+        rows, columns = (self._taps(rounding, old, new) for old, new in sides)
         return on_bytes(Resample(y, x.shape, rows, columns, rounding), x)

@@ -25,7 +25,7 @@ from lowpcl.core.values import QParams, broadcastable
 from lowpcl.core.windows import Padding, Pair, Window, as_pair, as_window_padding, check_window
 from lowpcl.presets import Rule, Rulebook, split_by
 from lowpcl.presets.weighted import integer_bias, weighted_rule, weighted_stage
-from lowpcl.tools.networks.operators.base import Operator
+from lowpcl.tools.networks.operators.base import Operator, applied_activation, holding
 from lowpcl.tools.networks.operators.steps import Formula
 
 from .sums import WeightedSum
@@ -49,9 +49,9 @@ class WeightedLayer(Operator):
     def groups(self, x: TensorInfo, w: TensorInfo) -> int:
         return 1
 
-    def cases(self, x: TensorInfo, w: TensorInfo) -> list[str]:
-        """Those of this operator alone, for which a preset may have rules."""
-        return []
+    def cases(self, y: TensorInfo, x: TensorInfo, w: TensorInfo) -> dict[str, bool]:
+        """Those of this operator alone, for which a preset may have rules, and which hold."""
+        return {}
 
     def run(self, y: TensorInfo, w: TensorInfo) -> int:
         """How many results in a row a runtime's vector code cuts into groups."""
@@ -91,25 +91,47 @@ class WeightedLayer(Operator):
     def mixes_samples(self, y: TensorInfo, x: TensorInfo, *constants: TensorInfo) -> bool:
         return len(y.shape) == 1 or any(tensor.data is None for tensor in constants)
 
+    def _cases(
+        self, y: TensorInfo, x: TensorInfo, w: TensorInfo, bias: TensorInfo | None
+    ) -> list[str]:
+        assert w.params
+        is_wide = _sums_in_64_bits(x, bias)
+        applies = {
+            "16x8_no_bias": x.dtype == INT16 and bias is None,
+            "16x8_per_tensor": is_wide and np.size(w.params.scale) == 1,
+            "16x8": is_wide,
+            "16x8_int32": x.dtype == INT16 and not is_wide,
+            "grouped": self.groups(x, w) > 1,
+            "int4": w.packed,
+            "asymmetric_per_channel": _is_asymmetric(w) and np.size(w.params.scale) > 1,
+            "asymmetric": _is_asymmetric(w),
+        }
+        return holding(applies | self.cases(y, x, w))
+
     def _rule(
         self, book: Rulebook, y: TensorInfo, x: TensorInfo, w: TensorInfo, bias: TensorInfo | None
     ) -> Rule:
         assert w.params
-        asymmetric = w.dtype == INT8 and bool(np.any(w.params.zero_point))
-        # Of TFLite's int8 kernels, only that of a dense layer with one scale looks at it.
+        if any(f"{self.name}/one_row" in preset.rules for preset in book.preset.lineage):
+            book.keep_together(2)  # one sample alone would take another kernel than its batch
+        cases = self._cases(y, x, w, bias)
+        return weighted_rule(book, self.name, w.params.scale, y.per_tensor, *cases, x_scale=x.scale)
+
+    def _as_read(self, book: Rulebook, y: TensorInfo, x: TensorInfo, w: TensorInfo) -> TensorInfo:
+        """w, but with no zero point if the runtime's kernel for this layer has none."""
+        assert w.params
+        if not _is_asymmetric(w) or "direct" in book.cases:
+            return w
         is_plain = len(w.shape) == 2 and np.size(w.params.scale) == 1
-        if asymmetric and not is_plain:
-            book.rule_if_any("weights_zero_point")
         applies = {
-            "16x8_no_bias": x.dtype == INT16 and bias is None,
-            "16x8": _sums_in_64_bits(x, bias),
-            "16x8_int32": x.dtype == INT16 and not _sums_in_64_bits(x, bias),
-            "grouped": self.groups(x, w) > 1,
-            "int4": w.packed,
-            "asymmetric": asymmetric,
+            "dense_16x8": is_plain and x.dtype == INT16,
+            "dense_as_conv2d": is_plain and len(y.shape) > 2 and w.shape[1] % 4 == 0,
+            "dense": is_plain,
         }
-        cases = [*(case for case, holds in applies.items() if holds), *self.cases(x, w)]
-        return weighted_rule(book, self.name, w.params.scale, y.per_tensor, *cases)
+        rule = book.rule_if_any("weights_zero_point", *holding(applies))
+        if rule is None or rule.rounding == "subtracted":
+            return w
+        return replace(w, params=replace(w.params, zero_point=0))
 
     def summing(
         self,
@@ -140,23 +162,36 @@ class WeightedLayer(Operator):
         bias: TensorInfo | None = None,
     ) -> Step:
         assert w.params
-        rule, scales = self._rule(book, y, x, w, bias), (x.scale, w.params.scale)
+        read, scales = self._as_read(book, y, x, w), (x.scale, w.params.scale)
+        activation = applied_activation(book, self.name, self.activation, y)
+        rule = self._rule(book, y, x, w, bias)
         real_bias = bias.data if bias and bias.dtype == FLOAT32 else None
 
         def stage(rounding: str) -> Stage:
             chosen, added = replace(rule, rounding=rounding), 0 if real_bias is None else real_bias
-            return weighted_stage(self.name, chosen, scales, y.per_tensor, self.activation, added)
+            return weighted_stage(self.name, chosen, scales, y.per_tensor, activation, added)
 
-        step = self.summing(book, rule, y, x, w, split_by(book, rule, self.run(y, w), stage))
+        step = self.summing(book, rule, y, x, read, split_by(book, rule, self.run(y, w), stage))
         if real_bias is not None:
             step = replace(step, own_bias=integer_bias(rule, scales, real_bias))
-        if _sums_in_64_bits(x, bias):
-            step = replace(step, overflow="widen")
+        if _sums_in_64_bits(x, bias):  # such a sum may leave int32, so the rule alone decides
+            step = replace(step, overflow="wrap")
         if step.stages.run not in (1, y.shape[-1]):  # the kernels tell only channels apart
             return Formula(step.compute_across_pixels)
         if x.dtype == INT16 or callable(rule.rounding):
             return Formula(step.compute)
         return step
+
+
+def _is_asymmetric(w: TensorInfo) -> bool:
+    assert w.params
+    return w.dtype == INT8 and bool(np.any(w.params.zero_point))
+
+
+def _is_one_row(y: TensorInfo, w: TensorInfo) -> bool:
+    """Whether LiteRT on Arm takes its kernel for a matrix times a vector."""
+    outputs = y.shape[-1]
+    return y.size == outputs and outputs >= 4 and w.size >= 8 * outputs
 
 
 def _sums_in_64_bits(x: TensorInfo, bias: TensorInfo | None) -> bool:
@@ -173,6 +208,9 @@ class FullyConnected(WeightedLayer):
 
     def __post_init__(self) -> None:
         check_activation(self.activation)
+
+    def cases(self, y: TensorInfo, x: TensorInfo, w: TensorInfo) -> dict[str, bool]:
+        return {"one_row": _is_one_row(y, w)}
 
     def geometry(self, x: TensorInfo, w: TensorInfo) -> tuple[Shape, None]:
         check_rank("x", x)
@@ -255,6 +293,9 @@ class Conv2D(WeightedLayer):
     def groups(self, x: TensorInfo, w: TensorInfo) -> int:
         return x.shape[3] // w.shape[3] if w.shape[3] else 1
 
+    def cases(self, y: TensorInfo, x: TensorInfo, w: TensorInfo) -> dict[str, bool]:
+        return {"one_row": _is_one_row(y, w)}
+
     def geometry(self, x: TensorInfo, w: TensorInfo) -> tuple[Shape, Window]:
         check_image(x)
         self.check_filters(x, w)
@@ -268,6 +309,9 @@ class DepthwiseConv2D(Conv2D):
 
     def groups(self, x: TensorInfo, w: TensorInfo) -> int:
         return 1
+
+    def cases(self, y: TensorInfo, x: TensorInfo, w: TensorInfo) -> dict[str, bool]:
+        return {}
 
     def check_filters(self, x: TensorInfo, w: TensorInfo) -> None:
         depth = x.shape[3]

@@ -63,14 +63,11 @@ def _scaling(a: object, b: object, to: QParams, rounding: str, form: str = "floa
 def _squashing(kind: str, function: str, scale: float) -> Callable[[Array], Array]:
     """The logistic or the tanh of any int16, as a table. Negative indices count from its end."""
     x = np.arange(2**16).astype(INT16).astype(INT64)
-    if kind == "table":
-        y = (tanh_by_table if function == "tanh" else logistic_by_table)(x, scale)
-    else:
+    if kind == "series":
         y = getattr(Series(16), function)(x, 15 + round(math.log2(scale)))
+    else:
+        y = (tanh_by_table if function == "tanh" else logistic_by_table)(x, scale)
     return y.take
-
-
-_UNCHECKED = "its kernel was not checked, and some versions forget the state between calls"
 
 
 @dataclass(frozen=True)
@@ -123,8 +120,13 @@ class Lstm(Operator):
         return bool(self.time_major)
 
     def plan(self, book: Rulebook, y: Results, x: TensorInfo, *operands: TensorInfo) -> Step:
-        rule, (hidden, cell) = book.rule("lstm", x.dtype.name), operands[12:]
+        (hidden, cell), forgets = operands[12:], book.rule_if_any("lstm_state")
+        clip = int(min(self.cell_clip / float(cell.scale), 32767))
+        is_unclipped = clip <= 0 and not book.rule_if_any("lstm_without_clip")
+        limits = checks.LIMITS[INT16] if is_unclipped else (-clip, clip)
+        rule = book.rule("lstm", x.dtype.name)
         kind, form, units = rule.rounding, rule.multiplier, cell.shape[1]
+        usual = "single" if kind == "cmsis_single" else "double"
         if kind == "series" and not (x.dtype == INT8 and 2**-15 <= cell.scale <= 2**-9):
             raise NoRule(
                 f"like is {book.preset.name!r}, whose lstm takes only int8, with a cell scale "
@@ -133,25 +135,28 @@ class Lstm(Operator):
 
         def gate_stage(source: TensorInfo, weights: Sequence[TensorInfo]) -> Stage:
             scales = np.repeat([w.scale for w in weights], units)
-            how = Rule("double", form) if x.dtype == INT8 else Rule("single", "16_bits")
+            short = "float32_product_16_bits" if form == "float32_product" else "16_bits"
+            how = Rule(usual, form) if x.dtype == INT8 else Rule("single", short)
             real = weighted_multiplier(source.scale, scales, _GATE.scale, how)
             return make_stage(real, how.rounding, _GATE)
 
         from_x, from_hidden = gate_stage(x, operands[:4]), gate_stage(hidden, operands[4:8])
-        rounding, to = "double", hidden.per_tensor
-        if kind == "series":  # it saturates only the two parts' sum, and shifts the cell's products
-            from_hidden, rounding = replace(from_hidden, dtype=INT32), "float64"
+        rounding, to = usual, hidden.per_tensor
+        if kind != "table":  # the hidden state's part of a gate is added before it is saturated
+            from_hidden = replace(from_hidden, dtype=INT32)
+        if kind == "series":  # it shifts the cell's products
+            rounding = "float64"
             to = QParams(*self.intermediate) if self.intermediate else to
         kept, added = (_scaling(_SHARE, s, cell.per_tensor, rounding) for s in (cell.scale, _SHARE))
-        shown = _scaling(_SHARE, _SHARE, to, "double", form)
+        shown = _scaling(_SHARE, _SHARE, to, usual, form)
         logistic, tanh = (_squashing(kind, f, 2**-12) for f in ("logistic", "tanh"))
         cell_tanh = _squashing(kind, "tanh", float(cell.scale))
-        clip = int(min(self.cell_clip / float(cell.scale), 32767))
-        limits = (-clip, clip) if clip > 0 else checks.LIMITS[INT16]
 
         def compute(sequence: Array, *arrays: Array) -> tuple[Array, ...]:
             w, recurrent, bias = (np.concatenate(arrays[i : i + 4]) for i in (0, 4, 8))
             (h, c), time, outputs = arrays[12:], 0 if self.time_major else 1, []
+            if forgets:
+                h, c = np.full_like(h, hidden.zero_point), np.zeros_like(c)
             all_driven = apply_wide_stage(_sums(sequence, x, w) + bias, from_x)
             for driven in all_driven.swapaxes(0, time):
                 remembered = apply_wide_stage(_sums(h, hidden, recurrent), from_hidden)
@@ -163,10 +168,6 @@ class Lstm(Operator):
             return np.stack(outputs, time), h, c
 
         return Formula(compute)
-
-
-_NO_KERNEL = Rule("double", inexact="it has no kernel for an int8 state")
-_NO_ZERO_POINT = "it ignores the zero point of an int8 state"
 
 
 @dataclass(frozen=True)
@@ -203,6 +204,11 @@ class Svdf(Operator):
 
     def plan(self, book: Rulebook, y: Results, x: TensorInfo, *operands: TensorInfo) -> Step:
         (out, state), scales = y, [w.scale for w in operands[:2]]
+        if state.dtype == INT8 and book.preset.would_refuse("svdf/int8_state", "int8"):
+            book.refusals.append("it has no kernel for an int8 state")
+        zero = state.zero_point
+        if zero and book.rule_if_any("svdf_zero_point"):
+            zero = 0
         rule = book.rule("svdf", state.dtype.name)
         how = rule.rounding, rule.multiplier
         to_state = _scaling(x.scale, scales[0], QParams(state.scale, 0, state.dtype), *how)
@@ -211,9 +217,9 @@ class Svdf(Operator):
         def compute(values: Array, w: Array, over_time: Array, *rest: Array) -> tuple[Array, ...]:
             *bias, held = rest
             # The zero point comes after the clamp, so the sum may wrap.
-            newest = apply_stage(_sums(values, x, w), to_state) + state.dtype.type(state.zero_point)
+            newest = apply_stage(_sums(values, x, w), to_state) + state.dtype.type(zero)
             memory = np.dstack([held.reshape(-1, *over_time.shape)[..., 1:], newest])
-            products = (memory.astype(INT64) - state.zero_point) * over_time
+            products = (memory.astype(INT64) - zero) * over_time
             sums = products.reshape(*out.shape, -1).sum(-1) + sum(bias)
             return apply_stage(sums, to_output), memory.reshape(state.shape)
 

@@ -3,16 +3,53 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from lowpcl.core.checks import FLOAT32, INT8, INT16, LIMITS, Array, DType, Tensor
-from lowpcl.core.products import check_accumulators, exact_product
-from lowpcl.core.rounding import add_bias, apply_stage, apply_wide_stage
-from lowpcl.core.stages import Stage, stage_at
+from lowpcl.core.checks import (
+    FLOAT32,
+    INT8,
+    INT16,
+    INT32_MAX,
+    INT32_MIN,
+    LIMITS,
+    Array,
+    DType,
+    Tensor,
+)
+from lowpcl.core.products import check_accumulators
+from lowpcl.core.rounding import add_bias, apply_stage, apply_wide_stage, held_to
+from lowpcl.core.stages import RECIPES, Stage, stage_at
 from lowpcl.core.steps import Split, Step
 from lowpcl.core.tensors import TensorInfo
-from lowpcl.core.windows import Window, patches
+from lowpcl.core.windows import Window
+
+from .tiles import Tile, patches_of, tiles
+
+# The reference works through so many terms or sums at a time, which keeps them in the cache.
+_TILE_ELEMENTS = 2**17
+
+
+def _fits_int32(sums: Array) -> bool:
+    return bool(sums.min(initial=0) >= INT32_MIN and sums.max(initial=0) <= INT32_MAX)
+
+
+def scale_sums(exact: Array, stage: Stage) -> Array:
+    """Exact sums, as the stage's accumulator holds them, and then through the stage."""
+    if not stage.holds:
+        return apply_stage(exact, stage)
+    held = held_to(exact, stage.accumulator, stage.overflow)
+    product = RECIPES[stage.rounding].product
+    if product == "float64" or (product == "single" and not np.any(stage.multiplier % 2**16)):
+        return apply_wide_stage(held, stage)
+    if not _fits_int32(held):
+        raise OverflowError(
+            f"a sum of {held.flat[np.abs(held).argmax()]} fits the rule's {stage.accumulator} "
+            f"bits, but the rounding {stage.rounding!r} takes only int32; use 'float64', a "
+            "function, or 'single' with a multiplier of at most 16 bits"
+        )
+    return apply_stage(held, stage)
 
 
 def lost_to_saturation(rows: Array, w: Array) -> Array:
@@ -44,7 +81,7 @@ class WeightedSum(Step):
     window: Window | None
     depthwise: bool
     stages: Split[Stage]
-    overflow: str = "raise"  # or "wrap" in int32, or "widen" to int64
+    overflow: str = "raise"  # or "wrap", for sums that leave int32 and that no stage holds
     groups: int = 1  # each sees its own share of the input's channels
     saturates: bool = False  # whether pairs of products add up in int16
     own_bias: Array | None = None  # what stands for a float32 bias in the sums
@@ -54,6 +91,11 @@ class WeightedSum(Step):
     def each_alone(self) -> bool:
         """Whether each channel is summed on its own. A saturating layer is always a product."""
         return self.depthwise and not self.saturates
+
+    @property
+    def needs_true_sums(self) -> bool:
+        """Whether a sum that leaves int32 does anything but wrap, as it does in the kernels."""
+        return self.overflow == "raise" or self.stages.main.holds
 
     @property
     def x_zero_points(self) -> int | Array:
@@ -80,31 +122,47 @@ class WeightedSum(Step):
         return w.reshape(w.shape[0], math.prod(w.shape[1:])).T
 
     def _product(self, rows: Array, w: Array, centred_w: Array) -> Array:
-        zero_points = self.x_zero_points
-        exact = exact_product(rows.astype(np.int32) - np.reshape(zero_points, (-1, 1)), centred_w)
-        if self.saturates:  # int8 inputs are first made unsigned
-            exact -= lost_to_saturation(rows.astype(np.int32) + 128 * (rows.dtype == INT8), w)
+        """float64 has a fast product, and is exact up to 2**53."""
+        centred = np.subtract(rows, np.reshape(self.x_zero_points, (-1, 1)), dtype=np.float64)
+        exact = (centred @ centred_w).astype(np.int64)
+        if self.saturates:
+            unsigned = rows.astype(np.int32) + 128 if rows.dtype == INT8 else rows
+            exact -= lost_to_saturation(unsigned, w)
         return exact
+
+    def _sums(self, seen: Array, w: Array, centred_w: Array) -> Array:
+        """From [pixels, taps, depth] to [pixels, channels]."""
+        if self.each_alone:  # with depth multiplier m, output c reads input c // m
+            seen = seen.repeat(w.shape[1] // seen.shape[2], -1)
+            centred = np.subtract(seen, self.x_zero_point, dtype=np.float64)
+            return np.asarray(np.einsum("ptc,tc->pc", centred, centred_w), np.int64)
+        shares = zip(*(np.split(a, self.groups, -1) for a in (seen, w, centred_w)), strict=True)
+        return np.hstack([self._product(x.reshape(len(x), len(w)), *ws) for x, *ws in shares])
+
+    def _by_tile(self, x: Array, w: Array, bias: Array | None) -> Iterator[tuple[Tile, Array]]:
+        """Places in the result, each with its sums. So no large array of int64 is ever made."""
+        if not self.y.size:
+            return
+        w, bias, (*outer, channels) = self.matrix(w), self.integer_bias(bias), self.y.shape
+        centred = np.subtract(w, self.w_zero_point, dtype=np.float64)
+        terms = w.size if self.each_alone else len(w) * self.groups
+        most = max(_TILE_ELEMENTS, w.size // 4) // max(terms, channels)
+        if self.y.dtype == FLOAT32:  # each row may have parameters of its own
+            most = self.y.size
+        for tile in tiles(outer, most):
+            shape = [part.stop - part.start for part in tile]
+            if self.window is None:
+                seen = x.reshape(*outer, len(w))[tile].reshape(math.prod(shape), 1, len(w))
+            else:
+                seen = patches_of(x, self.window, tile, self.x_zero_point)
+            yield tile, add_bias(self._sums(seen, w, centred).reshape(*shape, channels), bias)
 
     def accumulators(self, x: Array, w: Array, bias: Array | None = None) -> Array:
         """The sums, as int64."""
-        w, shape, bias = self.matrix(w), self.y.shape, self.integer_bias(bias)
-        centred = w.astype(np.int32) - self.w_zero_point
-        if self.window is None:
-            rows = x.reshape(math.prod(shape[:-1]), len(w))
-            return add_bias(self._product(rows, w, centred).reshape(shape), bias)
-        pixels = math.prod(shape[1:3])
-        exact = np.empty((len(x), pixels, shape[3]), np.int64)
-        for image, out in zip(x, exact, strict=True):
-            seen = patches(image, self.window, self.x_zero_point)
-            if self.each_alone:  # with depth multiplier m, output c reads input c // m
-                seen = seen.reshape(pixels, len(w), -1).repeat(shape[3] // x.shape[3], -1)
-                out[...] = ((seen.astype(np.int32) - self.x_zero_point) * centred).sum(1, np.int64)
-                continue
-            shares = (np.split(whole, self.groups, -1) for whole in (out, seen, w, centred))
-            for target, rows, *weights in zip(*shares, strict=True):
-                target[...] = self._product(rows.reshape(pixels, len(w)), *weights)
-        return add_bias(exact.reshape(shape), bias)
+        exact = np.empty(self.y.shape, np.int64)
+        for tile, sums in self._by_tile(x, w, bias):
+            exact[tile] = sums
+        return exact
 
     def extremes(self, x_dtype: DType, w: Array, bias: Array | None) -> Array:
         """The lowest and the highest accumulator that any input can give, for each channel."""
@@ -115,17 +173,30 @@ class WeightedSum(Step):
         sums = np.stack([low * up + high * down, high * up + low * down])
         return add_bias(sums, self.integer_bias(bias))
 
-    def compute(self, x: Array, w: Array, bias: Array | None = None) -> Array:
-        exact = self.accumulators(x, w, bias)
-        if self.overflow == "raise":
+    def _overflows(self, exact: Array) -> bool:
+        return self.overflow == "raise" and not self.stages.main.holds and not _fits_int32(exact)
+
+    @cached_property
+    def _stages_by_channel(self) -> list[tuple[slice, Stage]]:
+        return [(channels, stage_at(stage, channels)) for channels, stage in self.stages.parts()]
+
+    def finish(self, exact: Array) -> Array:
+        """The results of these sums: all of the layer's, or those of some pixels."""
+        if self._overflows(exact):
             check_accumulators(exact)
+        parts = [scale_sums(exact[..., at], stage) for at, stage in self._stages_by_channel]
+        return np.concatenate(parts, -1)
+
+    def compute(self, x: Array, w: Array, bias: Array | None = None) -> Array:
         y = np.empty(self.y.shape, self.y.dtype)
-        scale = apply_wide_stage if self.overflow == "widen" else apply_stage
-        for _, channels, stage in self.parts():
-            y[..., channels] = scale(exact[..., channels], stage)
+        for tile, exact in self._by_tile(x, w, bias):
+            if self._overflows(exact):  # the error gives the place in the whole result
+                check_accumulators(self.accumulators(x, w, bias))
+            y[tile] = self.finish(exact)
         return y
 
     def compute_across_pixels(self, x: Array, w: Array, bias: Array | None = None) -> Array:
         """For `stages` that are split along the whole result, and not along its channels."""
-        check_accumulators(exact := self.accumulators(x, w, bias))
-        return self.stages.apply(lambda stage, sums: apply_stage(sums, stage), exact)
+        if self._overflows(exact := self.accumulators(x, w, bias)):
+            check_accumulators(exact)
+        return self.stages.apply(lambda stage, sums: scale_sums(sums, stage), exact)

@@ -9,20 +9,20 @@ from lowpcl.core import checks
 from lowpcl.core.checks import INT16, INT32_MAX, QUANTIZED_TYPES, UINT8, Array, Shape
 from lowpcl.core.operands import check_image, check_quantized, check_rank, check_to
 from lowpcl.core.products import exact_product, safe_terms
-from lowpcl.core.rounding import apply_wide_stage
-from lowpcl.core.scaling import check_activation, make_stage
+from lowpcl.core.scaling import check_activation
 from lowpcl.core.stages import Stage
 from lowpcl.core.steps import Step
 from lowpcl.core.tensors import TensorInfo
 from lowpcl.core.values import QParams
 from lowpcl.core.windows import Padding, Pair, Window, as_pair, as_window_padding, check_window
 from lowpcl.presets import Rulebook
-from lowpcl.presets.weighted import weighted_multiplier, weighted_rule
-from lowpcl.tools.networks.operators.base import Operator, broadcasts_samples
+from lowpcl.presets.weighted import weighted_rule, weighted_stage
+from lowpcl.tools.networks.operators.base import Operator, broadcasts_samples, holding
 from lowpcl.tools.networks.operators.moving.movement import shuffle, spread
 from lowpcl.tools.networks.operators.steps import Copies, Copy, Formula
 
 from .layers import WeightedLayer
+from .sums import scale_sums
 
 
 @dataclass(frozen=True)
@@ -64,10 +64,10 @@ class TransposeConv2D(WeightedLayer):
         if self.shape is not None:
             self._set(shape=checks.as_sizes("shape", self.shape, 1))
 
-    def cases(self, x: TensorInfo, w: TensorInfo) -> list[str]:
-        has_gaps = np.any(np.asarray(self.stride) > w.shape[1:3])
+    def cases(self, y: TensorInfo, x: TensorInfo, w: TensorInfo) -> dict[str, bool]:
+        has_gaps = bool(np.any(np.asarray(self.stride) > w.shape[1:3]))
         is_irregular = self.computed or (has_gaps and self.padding == "same")
-        return ["irregular_uint8" if x.dtype == UINT8 else "irregular"] * bool(is_irregular)
+        return {"irregular_uint8" if x.dtype == UINT8 else "irregular": is_irregular}
 
     def run(self, y: TensorInfo, w: TensorInfo) -> int:
         return y.size if w.dtype == UINT8 and w.params == w.per_tensor else y.shape[-1]
@@ -116,7 +116,7 @@ class BatchedProduct(Step):
 
     def compute(self, a: Array, b: Array) -> Array:
         left, right = a.astype(np.int32) - self.a_zero_point, b.astype(np.int32) - self.b_zero_point
-        return apply_wide_stage(exact_product(left, right), self.stage)
+        return scale_sums(exact_product(left, right), self.stage)
 
 
 def _swap_last_axes(x: TensorInfo) -> Copies:
@@ -154,15 +154,15 @@ class BatchMatmul(Operator):
         return broadcasts_samples(y, a, b)
 
     def plan(self, book: Rulebook, y: TensorInfo, a: TensorInfo, b: TensorInfo) -> Step:
-        cases = [*["16x8"] * (a.dtype == INT16), *["asymmetric"] * (b.zero_point != 0)]
-        rule = weighted_rule(book, self.name, b.scale, y.per_tensor, *cases)
-        real = weighted_multiplier(a.scale, b.scale, y.scale, rule)
-        product = BatchedProduct(
-            a.zero_point, b.zero_point, make_stage(real, rule.rounding, y.per_tensor)
-        )
+        applies = {"16x8": a.dtype == INT16, "asymmetric": b.zero_point != 0}
+        to = y.per_tensor
+        rule = weighted_rule(book, self.name, b.scale, to, *holding(applies), x_scale=a.scale)
+        stage = weighted_stage(self.name, rule, (a.scale, b.scale), to, None)
+        product = BatchedProduct(a.zero_point, b.zero_point, stage)
         swapped = {
             i: _swap_last_axes(x)
             for i, x in enumerate((a, b))
             if (self.transpose_a, self.transpose_b)[i]
         }
-        return _after(swapped, Formula(product.compute) if a.dtype == INT16 else product)
+        in_numpy = a.dtype == INT16 or callable(rule.rounding)
+        return _after(swapped, Formula(product.compute) if in_numpy else product)
