@@ -56,7 +56,8 @@ def pointwise(rng):
 def movement(rng):
     return chain(
         Model.start((1, 4, 2, 2), BYTES),
-        ("space_to_batch", {"block": (2, 1), "widths": ((1, 1), (0, 0))}),
+        ("pad", {"widths": ((0, 0), (1, 1), (0, 0), (0, 0))}),
+        ("space_to_batch", {"block": (2, 1), "widths": ((0, 0), (0, 0))}),
         ("batch_to_space", {"block": (2, 1), "widths": ((2, 0), (0, 0))}),
         ("mirror_pad", {"widths": ((0, 0), (1, 0), (0, 1), (0, 0))}),
         ("pad_v2", QArray(np.int8([5]), 0.1, 3), {"widths": ((0, 0), (0, 1), (0, 0), (0, 0))}),

@@ -139,3 +139,12 @@ def test_strided_slice_under_random_masks(rng):
 def test_options_that_do_not_fit(operator, options, message):
     with pytest.raises(ValueError, match=message):
         build(operator, (), options)
+
+
+def test_space_to_batch_pads_with_the_zero_point_where_that_is_defined(rng):
+    x, start = random_values(rng, (1, 4, 6, 3), "int8"), Model.start((1, 4, 6, 3), QParams(1, 9))
+    assert_live(start.then("space_to_batch", block=(2, 3), widths=((0, 0), (0, 0))), x)
+    padded = start.then("space_to_batch", block=(2, 3), widths=((1, 1), (0, 3)))
+    assert_live(padded, x, TFLITE_LIKES[1:])
+    with pytest.raises(ValueError, match=r"whatever its arena held.* such as 'litert-reference'"):
+        reference.run(padded, x, like="tflite-micro")

@@ -63,6 +63,7 @@ def _scaling(a: object, b: object, to: QParams, rounding: str, form: str = "floa
 def _squashing(kind: str, function: str, scale: float) -> Callable[[Array], Array]:
     """The logistic or the tanh of any int16, as a table. Negative indices count from its end."""
     x = np.arange(2**16).astype(INT16).astype(INT64)
+    y: Array
     if kind == "series":
         y = getattr(Series(16), function)(x, 15 + round(math.log2(scale)))
     else:

@@ -124,7 +124,7 @@ class WeightedSum(Step):
     def _product(self, rows: Array, w: Array, centred_w: Array) -> Array:
         """float64 has a fast product, and is exact up to 2**53."""
         centred = np.subtract(rows, np.reshape(self.x_zero_points, (-1, 1)), dtype=np.float64)
-        exact = (centred @ centred_w).astype(np.int64)
+        exact: Array = (centred @ centred_w).astype(np.int64)
         if self.saturates:
             unsigned = rows.astype(np.int32) + 128 if rows.dtype == INT8 else rows
             exact -= lost_to_saturation(unsigned, w)
