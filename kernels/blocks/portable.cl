@@ -4,7 +4,7 @@
 // its own.
 //
 //   ROWS 1, VECTOR_SIZE 4
-#include "blocks.h"
+#include "product.h"
 
 #if ROWS != 1
 #error "build with -DROWS=1"

@@ -4,11 +4,16 @@
 // A work-item takes one block of one row. Whatever lies past m or k counts as zeros, and is not
 // read. A block that holds a NaN or an infinity gets the scale NaN, which reaches the whole row.
 //
+//   ROWS  rows in a tile
 //   EVEN  1 for the rule "even", and 0 for "away_float16"
 //   VECTOR_SIZE 8
 #include "blocks.h"
 #include "floats.h"
 #include "leftovers.h"
+
+#if ROWS < 1 || !defined(EVEN)
+#error "build with -DROWS=<rows in a tile> and -DEVEN=<0 or 1>"
+#endif
 
 #ifdef QUANTIZE_ROWS
 #define PIECES (BLOCK / 8)

@@ -7,8 +7,8 @@
 //
 // A work-item writes one stored byte, or one real weight. Weights past k count as zeros.
 //
-//   VECTOR_SIZE 1; the rest as in blocks.h
-#include "blocks.h"
+//   VECTOR_SIZE 1; the rest as in weights.h
+#include "weights.h"
 #include "floats.h"
 
 #define BYTES (BLOCK * BITS / 8)

@@ -61,7 +61,7 @@ def unpack(values: Array, dtype: str) -> Array:
     if dtype == "int8":
         return values.astype(INT8)
     nibbles = np.concatenate([values & 15, values >> 4], axis=-1)
-    return nibbles.astype(INT8) - np.int8(BLOCK_TYPES[dtype].lift)
+    return np.asarray(nibbles.astype(INT8) - BLOCK_TYPES[dtype].lift)
 
 
 @dataclass(frozen=True, eq=False)

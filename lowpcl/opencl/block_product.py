@@ -42,9 +42,9 @@ def _has_tensor_cores(features: Features, block: int) -> bool:
 
 PORTABLE = BlockKernel("blocks_portable", "portable.cl", 4, (1,), 1, None, lambda *_: True)
 TUNED_KERNELS = (
-    BlockKernel("blocks_nvidia", "nvidia.cl", 2, (8, 16), 2 * PANEL, 64, _has_tensor_cores),
-    BlockKernel("blocks_vnni", "x86.cl", 16, (1, 4, 8), PANEL, 1, lambda f, _: "vnni" in f.x86),
-    BlockKernel("blocks_avx2", "x86.cl", 8, (1, 4), PANEL, 1, lambda f, _: "avx2" in f.x86),
+    BlockKernel("blocks_nvidia", "nvidia/product.cl", 2, (8, 16), 2 * PANEL, 64, _has_tensor_cores),
+    BlockKernel("blocks_vnni", "x86/product.cl", 16, (1, 4, 8), PANEL, 1, lambda f, _: "vnni" in f.x86),
+    BlockKernel("blocks_avx2", "x86/product.cl", 8, (1, 4), PANEL, 1, lambda f, _: "avx2" in f.x86),
 )
 
 

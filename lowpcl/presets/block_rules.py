@@ -129,7 +129,7 @@ class BlockProduct(Step):
                 y += block.term
             if bias is not None:
                 y += bias
-        y = y.clip(*np.float32(self.bounds))
+        y = y.clip(*self.bounds)
         y[np.isnan(y)] = np.nan  # processors differ in a NaN's other bits
         return y.reshape(*x.shape[:-1], n)
 

@@ -13,7 +13,7 @@
 //   ROWS   8 or 16
 //   BLOCK  a multiple of 32
 //   LOCAL_SIZE  a multiple of 32;  VECTOR_SIZE 2
-#include "blocks.h"
+#include "blocks/product.h"
 
 #if !defined(NVIDIA) || ROWS != 8 && ROWS != 16 || BLOCK % 32
 #error "this kernel needs -DNVIDIA, -DROWS=<8 or 16> and -DBLOCK=<a multiple of 32>"

@@ -17,7 +17,7 @@
 //                                4 steps stays within them: 16 * 15 * 127 < 2^15. At eight bits
 //                                only one pair does, and only once w has passed its sign to x.
 //   ROWS  1 to 8;  LOCAL_SIZE 1
-#include "blocks.h"
+#include "blocks/product.h"
 
 #if !defined(__AVX2__) || defined(BLOCKS_VNNI) && !defined(__AVX512BW__)
 #error "this OpenCL compiler does not know the processor's vector registers; use a newer PoCL"
