@@ -1,9 +1,9 @@
 """The product with weights in blocks: choosing a kernel of kernels/blocks/, and launching it."""
 
 import math
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,10 +13,9 @@ from lowpcl.core.block_arrays import BLOCK_TYPES, BlockQArray
 from lowpcl.core.blocks import cdiv
 from lowpcl.core.checks import FLOAT32, INT8, INT32, Tensor
 from lowpcl.opencl.drivers.features import Features
-from lowpcl.opencl.errors import DeviceError, SetupError
 from lowpcl.opencl.runtime.calls import Call, find_queue
-from lowpcl.opencl.runtime.launches import unrecorded
 from lowpcl.opencl.runtime.programs import Variant, variant
+from lowpcl.opencl.runtime.soundness import is_sound
 from lowpcl.opencl.runtime.views import View
 from lowpcl.presets import Like
 from lowpcl.presets.block_rules import BlockProduct, check_block_product
@@ -42,8 +41,12 @@ def _has_tensor_cores(features: Features, block: int) -> bool:
 
 PORTABLE = BlockKernel("blocks_portable", "portable.cl", 4, (1,), 1, None, lambda *_: True)
 TUNED_KERNELS = (
-    BlockKernel("blocks_nvidia", "nvidia/product.cl", 2, (8, 16), 2 * PANEL, 64, _has_tensor_cores),
-    BlockKernel("blocks_vnni", "x86/product.cl", 16, (1, 4, 8), PANEL, 1, lambda f, _: "vnni" in f.x86),
+    BlockKernel(
+        "blocks_nvidia", "nvidia/product.cl", 2, (8, 16), 4 * PANEL, 128, _has_tensor_cores
+    ),
+    BlockKernel(
+        "blocks_vnni", "x86/product.cl", 16, (1, 4, 8), PANEL, 1, lambda f, _: "vnni" in f.x86
+    ),
     BlockKernel("blocks_avx2", "x86/product.cl", 8, (1, 4), PANEL, 1, lambda f, _: "avx2" in f.x86),
 )
 
@@ -90,23 +93,6 @@ def _is_right(queue: cl.CommandQueue, kernel: BlockKernel, rows: int, step: Bloc
         return np.array_equal(call.result(), step.compute(x))
 
 
-def _is_sound(call: Call, kernel: BlockKernel, rows: int, step: BlockProduct) -> bool:
-    target = call.target
-    key = (kernel.name, rows, step.order, *block_defines(step.w.params).values())
-    if key not in target.checked and kernel.name not in target.rejected:
-        with target.lock, unrecorded():
-            try:
-                if not _is_right(target.queue, kernel, rows, step):
-                    raise DeviceError("it gave wrong sums in its self-check")
-                target.checked.add(key)
-            except SetupError:
-                raise
-            except DeviceError as error:
-                target.rejected[kernel.name] = str(error)
-                warnings.warn(f"{kernel.name}: {error}", RuntimeWarning, stacklevel=2)
-    return kernel.name not in target.rejected
-
-
 def launch_block_product(
     step: BlockProduct, call: Call, out: View, x: Tensor, bias: Tensor = None
 ) -> None:
@@ -114,11 +100,13 @@ def launch_block_product(
     if out.size == 0:
         return
     views = out, call.whole("x", x), None if bias is None else call.whole("bias", bias)
-    m = math.prod(x.shape[:-1])
+    p, m = step.w.params, math.prod(x.shape[:-1])
     for kernel in TUNED_KERNELS:
         rows = next((height for height in kernel.heights if height >= m), kernel.heights[-1])
-        if kernel.runs_on(call.features, step.w.params.block) and _is_sound(
-            call, kernel, rows, step
+        build = (rows, step.order, *block_defines(p).values())
+        check = partial(_is_right, call.target.queue, kernel, rows, step)
+        if kernel.runs_on(call.features, p.block) and is_sound(
+            call.target, kernel.name, build, check
         ):
             return _launch(kernel, rows, step, call, *views)
     _launch(PORTABLE, 1, step, call, *views)

@@ -1,18 +1,19 @@
-// The product with weights in blocks on NVIDIA's tensor cores. blocks.h has the formula and layouts.
+// The product with weights in blocks on NVIDIA's tensor cores. blocks.h has formula and layouts.
 //
-// A warp computes ROWS x PANEL results, straight from global memory. One mma.sync multiplies 32
-// weights of each of the panel's 16 columns by 8 rows of x, so a block of 32 is one instruction,
-// whose integer sums are then scaled. A lane, with quad = lane / 4 and member = lane % 4,
+// A warp computes ROWS x PANEL results. One mma.sync multiplies 32 weights of each of the panel's
+// 16 columns by 8 rows of x. So a block of 32 is one instruction, whose integer sums are then
+// scaled. A lane, with quad = lane / 4 and member = lane % 4,
 //
 //   gives  step `member` of columns 2 * quad and 2 * quad + 1, and of row `quad`
 //   gets   the sums of those two columns, for rows 2 * member and 2 * member + 1
 //
-// With few rows only the speed of reading w counts, and there is just one warp for each panel. So
-// a warp loads a BATCH of blocks before it uses the first, and has L2 fetch those far AHEAD.
+// With few rows only the speed of reading w counts. As K is never divided, there are too few warps
+// to hide the wait for memory. So blocks pass through a ring of stages in local memory: while the
+// warps of a group work on one stage, cp.async fills the others. They share the stage's x.
 //
 //   ROWS   8 or 16
 //   BLOCK  a multiple of 32
-//   LOCAL_SIZE  a multiple of 32;  VECTOR_SIZE 2
+//   LOCAL_SIZE 128, VECTOR_SIZE 2
 #include "blocks/product.h"
 
 #if !defined(NVIDIA) || ROWS != 8 && ROWS != 16 || BLOCK % 32
@@ -20,53 +21,49 @@
 #endif
 
 #ifdef BLOCKS_NVIDIA
+#define EACH(i, count) UNROLL for (int i = 0; i < (count); i++)
 #define WARP_SIZE 32
 #define WARPS (LOCAL_SIZE / WARP_SIZE)
 #define EIGHTS (ROWS / 8)
-#define SLICES (BLOCK / 32)  // instructions for each block
-#define CACHE_LINE 128
-#define BLOCK_BYTES (WORDS_A_BLOCK * PANEL * 4)
-#ifndef BATCH
-#define BATCH (SLICES > 4 ? 1 : 8 / SLICES)
+#define SLICES (BLOCK / 32)  // instructions for each block and eight rows
+#define PIECE 16             // bytes that one cp.async moves
+#define LOCAL_BYTES (48 * 1024)
+#ifndef STAGE_WORDS
+#define STAGE_WORDS 32  // of each column
 #endif
-#ifndef AHEAD
-#define AHEAD (2 * BATCH)
+#define SPAN (WORDS_A_BLOCK < STAGE_WORDS ? STAGE_WORDS / WORDS_A_BLOCK : 1)  // blocks in a stage
+#ifndef STAGES
+#define STAGES ((int)(LOCAL_BYTES / sizeof(Stage)))
 #endif
-#define EACH(i, count) UNROLL for (int i = 0; i < (count); i++)
 
-// Where a lane reads its part of block 0.
+// Adjacent columns are read in pairs, and so are the scales and sums of adjacent rows.
 typedef struct {
-    __global const uint *w;
-    __global const Scale *w_scales;
-    __global const char *w_zero_points;
-    __global const uint2 *x;
-    __global const RowBlock *x_blocks;
-} Sources;
+    uint2 w[WARPS][SPAN][WORDS_A_BLOCK][PANEL / 2];
+    uint w_scales[WARPS][SPAN][PANEL * sizeof(Scale) / 4];
+    char2 w_zero_points[WARPS][SPAN][PANEL / 2];
+    uint2 x[SPAN][ROWS][STEPS];
+    uint4 x_blocks[SPAN][ROWS / 2];
+} Stage;
 
-// A lane's part of one block. The pairs are its two columns.
-typedef struct {
-    uint2 words[SLICES][BITS / 4];
-    float2 scales;
-    int2 zeros;
-} Weights;
-
-// Read only once, and so kept out of L1, where x should stay.
-INLINE uint2 stream_pair(__global const void *p) {
-    uint first, second;
-    __asm__ volatile("ld.global.nc.L1::no_allocate.v2.u32 {%0, %1}, [%2];"
-                     : "=r"(first), "=r"(second) : "l"(p));
-    return (uint2)(first, second);
+// Starts to copy `count` blocks of `size` bytes, from block `first` on. So many `workers` share it.
+INLINE void copy_blocks(__local void *to, __global const void *from, int size, long first,
+                        int count, int workers) {
+    const int start = get_local_id(0) % workers * PIECE;
+    const uint target = (uint)(size_t)to + start;  // the low 32 bits address local memory
+    __global const char *const source = (__global const char *)from + first * size + start;
+    UNROLL for (int at = 0; at < SPAN * size; at += workers * PIECE) {
+        if (start + at < count * size)
+            __asm__ volatile("cp.async.cg.shared.global [%0], [%1], 16;"
+                             :: "r"(target + at), "l"(source + at) : "memory");
+    }
 }
 
-INLINE float2 read_scales(__global const Scale *p) {
-#if HALF_SCALES
+INLINE float2 read_scales(__local const uint *words, int pair) {
+    if (!HALF_SCALES) return (float2)(as_float(words[2 * pair]), as_float(words[2 * pair + 1]));
     float first, second;
     __asm__("{ .reg .f16 a, b; mov.b32 {a, b}, %2; cvt.f32.f16 %0, a; cvt.f32.f16 %1, b; }"
-            : "=f"(first), "=f"(second) : "r"(*(__global const uint *)p));
+            : "=f"(first), "=f"(second) : "r"(words[pair]));
     return (float2)(first, second);
-#else
-    return as_float2(stream_pair(p));
-#endif
 }
 
 INLINE void mma(int sums[4], uint2 low, uint2 high, uint2 terms) {
@@ -76,91 +73,83 @@ INLINE void mma(int sums[4], uint2 low, uint2 high, uint2 terms) {
             : "r"(low.x), "r"(low.y), "r"(high.x), "r"(high.y), "r"(terms.x), "r"(terms.y));
 }
 
-INLINE Weights read_weights(const Sources *from, int b, int offset) {
-    Weights part;
-    EACH(slice, SLICES) EACH(side, BITS / 4) {
-        const int word = b * WORDS_A_BLOCK + side * STEPS + slice * 4;
-        part.words[slice][side] = stream_pair(from->w + word * PANEL);
-    }
-    part.scales = read_scales(from->w_scales + b * PANEL);
-    part.zeros = offset;
-    if (ZERO_POINTS) part.zeros += convert_int2(vload2(0, from->w_zero_points + b * PANEL));
-    return part;
-}
-
 // Sums and totals are in mma's order: two rows of the first column, and then of the second.
-INLINE void add_block(float totals[EIGHTS][4], const Weights *part, const Sources *from, int b) {
+INLINE void add_block(float totals[EIGHTS][4], __local const Stage *stage, int b, int offset) {
+    const int warp = get_local_id(0) / WARP_SIZE;
+    const int quad = get_local_id(0) % WARP_SIZE / 4;
+    const int member = get_local_id(0) % 4;
+    const float2 w_scales = read_scales(stage->w_scales[warp][b], quad);
+    int2 zeros = offset;
+    if (ZERO_POINTS) zeros += CONVERT(int, stage->w_zero_points[warp][b][quad]);
+
     EACH(eight, EIGHTS) {
-        const int first_row = b * ROWS + 8 * eight;
-        const uint4 two_rows = *(__global const uint4 *)(from->x_blocks + first_row);
+        const uint4 two_rows = stage->x_blocks[b][4 * eight + member];
         const float2 x_scales = as_float2(two_rows.even);
         const int2 x_sums = as_int2(two_rows.odd);
 
         int sums[4];
-        EACH(i, 4) {
-            const int zero = i < 2 ? part->zeros.x : part->zeros.y;
-            sums[i] = -zero * (i % 2 ? x_sums.y : x_sums.x);
-        }
+        EACH(i, 4) sums[i] = -(i < 2 ? zeros.x : zeros.y) * (i % 2 ? x_sums.y : x_sums.x);
         EACH(slice, SLICES) {
-            const uint2 *const words = part->words[slice];
-            const uint2 low = BITS == 4 ? words[0] & NIBBLES : words[0];
-            const uint2 high = BITS == 4 ? (words[0] >> 4) & NIBBLES : words[BITS / 8];
-            mma(sums, low, high, from->x[first_row * STEPS + slice * 4]);
+            const int step = 4 * slice + member;
+            const uint2 words = stage->w[warp][b][step][quad];
+            const uint2 low = BITS == 4 ? words & NIBBLES : words;
+            const uint2 high = BITS == 4 ? (words >> 4) & NIBBLES
+                                         : stage->w[warp][b][step + STEPS][quad];
+            mma(sums, low, high, stage->x[b][8 * eight + quad][step]);
         }
         EACH(i, 4) {
-            const float w_scale = i < 2 ? part->scales.x : part->scales.y;
+            const float w_scale = i < 2 ? w_scales.x : w_scales.y;
             totals[eight][i] += SCALED((float)sums[i], w_scale, i % 2 ? x_scales.y : x_scales.x);
         }
     }
 }
 
-// The lanes ask for a line each.
-INLINE void prefetch_lines(__global const void *start, int bytes, int lane) {
-    EACH(round, (bytes + WARP_SIZE * CACHE_LINE - 1) / (WARP_SIZE * CACHE_LINE)) {
-        const int at = (round * WARP_SIZE + lane) * CACHE_LINE;
-        if (at < bytes)
-            __asm__ volatile("prefetch.global.L2 [%0];" ::"l"((__global const char *)start + at));
-    }
-}
-
 KERNEL blocks_nvidia(BLOCK_PRODUCT_PARAMETERS) {
-    // The warps of a group share a tile of x, and groups that follow each other share panels.
+    __local Stage ring[STAGES];
+    // Groups that follow each other share their panels, which then come from L2.
     long group = get_group_id(0);
     const long tile = take_digit(&group, cdiv(m, ROWS));
-    const long panel = group * WARPS + get_local_id(0) / WARP_SIZE;
-    if (panel * PANEL >= n) return;
-    const int lane = get_local_id(0) % WARP_SIZE;
-    const int quad = lane / 4;
-    const int member = lane % 4;
-
-    const long w_start = panel * blocks * PANEL;
-    const long x_start = tile * blocks * ROWS;
-    w += w_start * WORDS_A_BLOCK;
-    w_scales += w_start;
-    const Sources from = {
-        .w = w + member * PANEL + 2 * quad,
-        .w_scales = w_scales + 2 * quad,
-        .w_zero_points = w_zero_points + w_start + 2 * quad,
-        .x = x + (x_start + quad) * STEPS + member,
-        .x_blocks = x_blocks + x_start + 2 * member,
-    };
+    const int warp = get_local_id(0) / WARP_SIZE;
+    const long panel = group * WARPS + warp;
+    // A warp past the last panel repeats that one, and stores nothing.
+    const long w_start = min(panel, (n - 1) / PANEL) * blocks;
+    const long x_start = tile * blocks;
 
     float totals[EIGHTS][4] = {{0}};
-    int b = 0;
-    for (; b + BATCH <= (int)blocks; b += BATCH) {
-        Weights parts[BATCH];
-        EACH(i, BATCH) parts[i] = read_weights(&from, b + i, offset);
-        if (AHEAD && b + AHEAD + BATCH <= (int)blocks) {
-            prefetch_lines(w + (b + AHEAD) * WORDS_A_BLOCK * PANEL, BATCH * BLOCK_BYTES, lane);
-            prefetch_lines(w_scales + (b + AHEAD) * PANEL, BATCH * PANEL * sizeof(Scale), lane);
+    const int stages = cdiv(blocks, SPAN);
+    for (int next = 0; next < stages + STAGES - 1; next++) {
+        // After this, the oldest stage has arrived, and all are done with the one before it.
+        __asm__ volatile("cp.async.wait_group %0;" :: "n"(STAGES - 2) : "memory");
+        barrier(CLK_LOCAL_MEM_FENCE);
+
+        __local Stage *const empty = &ring[next % STAGES];
+        const int wanted = min((int)blocks - next * SPAN, SPAN);
+        const long w_first = w_start + next * SPAN;
+        const long x_first = x_start + next * SPAN;
+        copy_blocks(empty->w[warp], w, sizeof(empty->w[0][0]), w_first, wanted, WARP_SIZE);
+        copy_blocks(empty->w_scales[warp], w_scales, PANEL * sizeof(Scale), w_first, wanted,
+                    WARP_SIZE);
+        if (ZERO_POINTS)
+            copy_blocks(empty->w_zero_points[warp], w_zero_points, PANEL, w_first, wanted,
+                        WARP_SIZE);
+        copy_blocks(empty->x, x, ROWS * BLOCK, x_first, wanted, LOCAL_SIZE);
+        copy_blocks(empty->x_blocks, x_blocks, ROWS * sizeof(RowBlock), x_first, wanted,
+                    LOCAL_SIZE);
+        __asm__ volatile("cp.async.commit_group;" ::: "memory");
+
+        const int oldest = next - (STAGES - 1);
+        if (oldest < 0) continue;
+        __local const Stage *const full = &ring[oldest % STAGES];
+        const int count = (int)blocks - oldest * SPAN;
+        if (count >= SPAN) {
+            EACH(b, SPAN) add_block(totals, full, b, offset);
+        } else {
+            for (int b = 0; b < count; b++) add_block(totals, full, b, offset);
         }
-        EACH(i, BATCH) add_block(totals, &parts[i], &from, b + i);
-    }
-    for (; b < (int)blocks; b++) {
-        const Weights part = read_weights(&from, b, offset);
-        add_block(totals, &part, &from, b);
     }
 
+    const int quad = get_local_id(0) % WARP_SIZE / 4;
+    const int member = get_local_id(0) % 4;
     EACH(eight, EIGHTS) EACH(i, 4) {
         const long row = tile * ROWS + 8 * eight + 2 * member + i % 2;
         const long column = panel * PANEL + 2 * quad + i / 2;
