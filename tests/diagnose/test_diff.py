@@ -6,7 +6,8 @@ from oracles import live_tensors
 from support import random_values
 
 import lowpcl
-from lowpcl import Model, QArray, QParams
+from lowpcl import Model, Preset, QArray, QParams, Rule
+from lowpcl.tools.cli import main
 from lowpcl.tools.networks.tflite.write import to_bytes
 
 # 5 / 4 becomes 2 under double rounding and 1 in float32. The later layers are exact.
@@ -102,19 +103,69 @@ def test_it_goes_past_an_unsupported_layer_whose_result_is_given():
     model = replace(MODEL, layers=(first, replace(second, problem="it is custom"), third))
     result = lowpcl.diff(model, np.int8([[1]]))
     assert [row.layer for row in result.layers] == [0] and list(result.left_out) == [1, 2]
-    assert "agree on every byte that was compared" in repr(result)
+    assert "only 1 of 3 layers" in repr(result) and "agree" not in repr(result)
     result = lowpcl.diff(model, np.int8([[1]]), given={second.output: np.int8([[1, 2]])})
     assert [row.layer for row in result.layers] == [0, 2] and result.left_out == {1: "it is custom"}
 
 
-def test_a_notebook_gets_a_table_and_a_plot(monkeypatch):
+def test_a_notebook_gets_the_summary_then_the_plot_then_folded_rows(monkeypatch):
     shown = []
     monkeypatch.setattr("IPython.display.publish_display_data", shown.append)
     lowpcl.diff(MODEL, np.int8([[1]]))._ipython_display_()
-    assert "<table>" in shown[0]["text/html"]
+    assert "first diverge" in shown[0]["text/html"] and "<details>" in shown[2]["text/html"]
     assert shown[1]["image/png"].startswith(b"\x89PNG")
 
 
 def test_like_must_be_a_pair():
     with pytest.raises(ValueError, match="pass two presets"):
         lowpcl.diff(MODEL, np.int8([[1]]), "xnnpack")
+
+
+def test_own_noise_names_the_layer_that_makes_it_and_not_the_one_where_it_peaks():
+    """Layer 1 has a coarse scale. Layer 2 is exact, but cancels most of the signal."""
+    model = Model.start((1, 2)).then("quantize", to=QParams(1.0))
+    model = model.then("quantize", to=QParams(8.0))
+    model = model.then("fully_connected", QArray(np.int8([[1, -1]])), to=QParams(0.25))
+    x = np.float32([[99, 93], [83, 72]])
+    floats = {1: x, 2: x, 4: x[:, :1] - x[:, 1:]}
+    result = lowpcl.diff(model, x, ["tflite-micro"], floats={1: x, 2: x})
+    own = 10 * np.log10(np.sum(x**2) / 27)  # three values are 3 off
+    assert [n.snr for n in result.own_noise] == [np.inf, pytest.approx(own)]
+    assert repr(result).startswith("Layer 1, QUANTIZE, adds the most noise of its own")
+
+    # A first layer that saturates spoils all that follows, but only it is to blame.
+    clipping = replace(model.tensors[1], params=QParams(0.5))
+    fine = replace(model.tensors[2], params=QParams(1.0))
+    model = replace(model, tensors={**model.tensors, 1: clipping, 2: fine})
+    result = lowpcl.diff(model, x, ["tflite-micro"], floats=floats)
+    assert min(result.noise, key=lambda n: n.snr).layer == 2
+    assert result.own_noise[2].snr == np.inf and result.noisiest[0].layer == 0
+    assert list(result.plot().axes[0].lines[0].get_ydata()) == [n.snr for n in result.own_noise]
+
+
+def test_saturation_and_overflow_are_not_called_rounding():
+    w = QArray(np.int8([[71, 107]]))
+    model = Model.start((1, 2), QParams(1.0, 0, "uint8"))
+    model = model.then("fully_connected", w, to=QParams(256.0, 0, "uint8"))
+    likes, x = ("onnxruntime", "onnxruntime-no-vnni"), np.uint8([[211, 171]])
+    assert "In layer 0 this is saturation, not rounding" in repr(lowpcl.diff(model, x, likes))
+    assert "saturation" not in repr(lowpcl.diff(model, x // 2, likes))
+    chip = Preset("chip", {"fully_connected": Rule("float32", accumulator=16)})
+    assert "outgrow the accumulator of chip" in repr(lowpcl.diff(model, x, ("xnnpack", chip)))
+
+
+def test_the_command_fails_unless_it_compared_the_whole_model(tmp_path, capsys):
+    lowpcl.save_tflite(MODEL.then("logistic"), path := tmp_path / "model.tflite")
+    np.save(tmp_path / "same.npy", np.int8([[4]]))
+    np.save(tmp_path / "other.npy", np.int8([[1]]))
+
+    def status(x, *likes):
+        x = str(tmp_path / f"{x}.npy")
+        return main(["diff", str(path), "--input", x, "--exit-code", "--like", *likes])
+
+    assert status("same", "tflite-micro", "cmsis-nn") == 0
+    assert "agree on every byte" in capsys.readouterr().out
+    assert status("same", "tflite-micro", "gemmlowp") == 2
+    printed = capsys.readouterr()
+    assert "agree" not in printed.out and "layer 3 could not be compared" in printed.err
+    assert status("other", "xnnpack", "gemmlowp") == 1

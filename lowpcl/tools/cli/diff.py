@@ -1,11 +1,10 @@
 """`lowpcl diff`: where runtimes part on one model."""
 
 import argparse
-from pathlib import Path
 from typing import Any
 
 from lowpcl.tools.diagnose.comparing.diff import diff
-from lowpcl.tools.diagnose.reading.logs import read_npz
+from lowpcl.tools.diagnose.sentences import listed
 
 from .inputs import (
     MODEL_HELP,
@@ -24,15 +23,22 @@ def _run(args: argparse.Namespace) -> int:
     likes = [preset_or_file(like) for like in args.like or model.likes]
     if len(likes) == 1 and not args.floats:
         raise ValueError("--like names one preset; name two or more, or add --floats")
-    floats = read_npz(Path(args.floats)) if args.floats else None
-    found = diff(model, read_inputs(model, args).values, likes, floats=floats)
+    start = read_inputs(model, args)
+    found = diff(model, start.values, likes, floats=args.floats)
     print(found)
-    return int(args.exit_code and found.first is not None)
+    if args.exit_code and found.first is not None:
+        return 1
+    # What --given stands in for is no failure, but nor does it show that runtimes agree.
+    are_given = all(model.layers[number].output in start.values for number in found.left_out)
+    if found.left_out and (args.exit_code or not are_given):
+        raise ValueError(f"{listed('layer', found.left_out)} could not be compared")
+    return 0
 
 
 def register(commands: Any) -> None:
     summary = "count, layer by layer, the bytes on which runtimes differ"
-    parser = commands.add_parser("diff", help=summary, description=summary)
+    epilog = "The exit status is 2 for bad input, or if some layers could not be compared."
+    parser = commands.add_parser("diff", help=summary, description=summary, epilog=epilog)
     parser.add_argument("model", nargs="?", metavar="MODEL", help=MODEL_HELP)
     add_input_options(parser)
     parser.add_argument(
@@ -45,8 +51,8 @@ def register(commands: Any) -> None:
     )
     parser.add_argument(
         "--floats",
-        metavar="FILE.npz",
-        help="the float model's tensors by name, for each layer's signal-to-noise ratio",
+        metavar="FILE",
+        help="the float model, or an .npz of its tensors by name, to find the noisiest layer",
     )
     parser.add_argument("--exit-code", action="store_true", help="exit with 1 if a byte differs")
     parser.set_defaults(run=_run)

@@ -13,7 +13,7 @@ from lowpcl.core.checks import Array, on_host
 from lowpcl.core.steps import Step
 from lowpcl.core.tensors import TensorInfo, plain
 from lowpcl.core.values import QArray, QParams, as_operand
-from lowpcl.presets import PRESETS, Like, Rule
+from lowpcl.presets import PRESETS, Like, Preset, Rule
 from lowpcl.presets.weighted import WEIGHTED
 from lowpcl.tools.networks.graph import Model
 from lowpcl.tools.networks.inputs import Batch, as_values, check_inputs
@@ -45,7 +45,7 @@ class Subject(NamedTuple):
 
     @staticmethod
     def of(model: Model, number: int, operands: Batch, like: Like) -> "Subject":
-        layer = model.layers[number]
+        layer = model.under(like).layers[number]
         given = [index for index in layer.inputs if model.tensors[index].data is None]
         plan = make_plan(model, given, layer.outputs, model.preset(like), operands.size)
         return Subject(replace(plan, layers={number: layer}), operands.values)
@@ -64,6 +64,12 @@ class Subject(NamedTuple):
     def y(self) -> TensorInfo:
         return self.plan.tensors[self.plan.wanted[0]]
 
+    @property
+    def runs_as_written(self) -> bool:
+        """Whether the preset leaves in float32 a group of nodes that others fuse."""
+        spelling = self.planned.layer.spelling
+        return spelling is not None and spelling.is_float(self.plan.preset)
+
     def stored(self, index: int) -> Array:
         return np.asarray(self.values.get(index, self.plan.tensors[index].data))
 
@@ -76,13 +82,15 @@ class Subject(NamedTuple):
     def result(self) -> Array:
         return self.results()[self.plan.wanted[0]]
 
+    def under(self, preset: Preset) -> "Subject":
+        return self._replace(plan=replace(self.plan, preset=preset))
+
     def under_each_preset(self) -> Iterator["Subject"]:
-        """Presets that lack a rule, or whose rule is not exact here, are left out."""
+        """Presets that lack a rule here are left out."""
         for preset in PRESETS.values():
-            plan = replace(self.plan, preset=preset)
             with contextlib.suppress(ValueError):
-                if not any(planned.book.caveats for planned in plan.steps):
-                    yield self._replace(plan=plan)
+                if (other := self.under(preset)).plan.steps:
+                    yield other
 
     def rules(self) -> tuple[Rule, ...]:
         """Presets that take the same rules give the same bytes."""
@@ -151,7 +159,9 @@ def layer_of_operands(
 ) -> Subject:
     """Without `to`, the layer's stages are stand-ins. "matmul" takes w as [K, N]."""
     checks.check_choice("operator", operator, ("matmul", *WEIGHTED))
-    known = ["activation", *("stride", "padding", "dilation") * operator.endswith("2d")]
+    known = ["activation"]
+    if operator.endswith("2d"):
+        known += ["stride", "padding", "dilation"]
     for name in options:
         checks.check_choice(f"an option of {operator}", name, known)
     x, w = as_operand("x", x), as_operand("w", w)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from os import PathLike
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -12,9 +13,12 @@ from lowpcl.presets import Like, Preset
 from lowpcl.tools.diagnose.partial_runs import name_left_out, run_what_can
 from lowpcl.tools.diagnose.studied_layer import Subject, starting_point, tensor_names
 from lowpcl.tools.networks.graph import OWN, RIVAL, Model
-from lowpcl.tools.networks.inputs import Batch
+from lowpcl.tools.networks.inputs import Batch, fitted
+from lowpcl.tools.networks.progress import with_progress
 
-from .accuracy import Noise, noise_by_layer, scores_of, top_classes
+from .accuracy import scores_of, top_classes
+from .noise import Noise, float_results, noise_by_layer, own_noise_by_layer
+from .reasons import reasons
 
 if TYPE_CHECKING:
     from lowpcl.viz.style import Picture
@@ -44,7 +48,8 @@ class Diff(Tabular):
     """What `diff` returns. In a notebook it shows as a table and a plot.
 
     `rivals` has each runtime after the first, and `layers` the highest counts of any of them.
-    `left_out` says, by layer, why a row is missing.
+    `left_out` says, by layer, why a row is missing. Against a float model, `own_noise` has what
+    each layer adds when it gets the float inputs, and `noise` what has built up by then.
     """
 
     likes: tuple[str, ...]
@@ -52,6 +57,7 @@ class Diff(Tabular):
     rivals: tuple[Rival, ...] = ()
     noise: tuple[Noise, ...] = ()
     left_out: Mapping[int, str] = field(default_factory=dict, hash=False)
+    own_noise: tuple[Noise, ...] = ()
     _names: Mapping[int, str] = field(default_factory=dict, compare=False)
 
     @property
@@ -65,11 +71,39 @@ class Diff(Tabular):
         """The first layer whose results differ, if any does."""
         return next((layer for layer in self.layers if layer.propagated or layer.alone), None)
 
-    def plot(self) -> "Picture":
-        """A matplotlib figure of the share of each layer's values that differ."""
-        from .diff_plot import plot_diff
+    @property
+    def noisiest(self) -> tuple[Noise, ...]:
+        """`own_noise`, worst first. Of equals the earliest leads, as later ones may copy it."""
+        return tuple(sorted(self.own_noise, key=lambda noise: round(noise.snr, 1)))
 
+    def plot(self) -> "Picture":
+        """A matplotlib figure of each layer's noise, or of the share of its values that differ."""
+        from .diff_plot import plot_diff, plot_noise
+
+        if self.own_noise:
+            own, built_up = ({n.layer: n.snr for n in ns} for ns in (self.own_noise, self.noise))
+            return plot_noise(self.layers, own, built_up, self.likes[0])
         return plot_diff(self)
+
+    def _summary(self) -> str:
+        lines = []
+        if self.own_noise:
+            operators = {row.layer: row.operator for row in self.layers}
+            worst, *others = self.noisiest
+            lines.append(
+                f"Layer {worst.layer}, {operators[worst.layer]}, adds the most noise of its own: "
+                f"given the float model's inputs, its SNR is {worst.snr:.1f} dB."
+            )
+            if others:
+                shown = ", ".join(f"layer {n.layer} ({n.snr:.1f} dB)" for n in others[:3])
+                lines.append(f"Next: {shown}.")
+            last = self.noise[-1]
+            lines.append(
+                f"Run whole like {self.likes[0]}, the model has {last.snr:.1f} dB left "
+                f"at layer {last.layer}."
+            )
+        verdicts = [rival.verdict for rival in self.rivals]
+        return "\n".join([*lines, *verdicts, *name_left_out(self.left_out)])
 
     def _table(self) -> Table:
         header = ["layer", "operator", "tensor", "bytes"]
@@ -84,26 +118,20 @@ class Diff(Tabular):
             for number, row in rows.items():
                 row += cells.get(number, ("", "", ""))
         if self.noise:
-            header += ["SNR (dB)", "clipped"]
-            shown = {n.layer: (f"{n.snr:.1f}", f"{n.clipped:.2%}") for n in self.noise}
+            header += ["own SNR (dB)", "built-up SNR (dB)", "clipped"]
+            shown = {
+                n.layer: (f"{own.snr:.1f}", f"{n.snr:.1f}", f"{n.clipped:.2%}")
+                for own, n in zip(self.own_noise, self.noise, strict=True)
+            }
             for number, row in rows.items():
-                row += shown.get(number, ("", ""))
-        lines = [rival.verdict for rival in self.rivals]
-        if self.noise:
-            worst = min(self.noise, key=lambda n: round(n.snr, 1))
-            lines.append(
-                f"Against the float model, {self.likes[0]} has its lowest SNR, "
-                f"{worst.snr:.1f} dB, at layer {worst.layer}."
-            )
-        return Table(header, list(rows.values()), "\n".join(lines + name_left_out(self.left_out)))
+                row += shown.get(number, ("", "", ""))
+        notable = [n.layer for n in self.noisiest] or [r.layer for r in self.layers if r.alone]
+        return Table(header, list(rows.values()), self._summary(), [rows[n] for n in notable])
 
     def _ipython_display_(self) -> None:
-        from IPython.display import publish_display_data
+        from lowpcl.viz.results import display_with_figure
 
-        publish: Any = publish_display_data
-        publish({"text/plain": repr(self), "text/html": self._repr_html_()})
-        if self.rivals:
-            publish({"text/plain": "<Figure>", "image/png": self.plot()._repr_png_()})
+        display_with_figure(self._table(), self.plot())
 
 
 class PresetRun(NamedTuple):
@@ -142,8 +170,9 @@ def _row(model: Model, number: int, start: Batch, first: PresetRun, other: Prese
 
 
 def _rows(model: Model, start: Batch, first: PresetRun, other: PresetRun) -> tuple[LayerDiff, ...]:
-    numbers = (n for n in range(len(model.layers)) if n not in first.left_out | other.left_out)
-    return tuple(_row(model, number, start, first, other) for number in numbers)
+    numbers = [n for n in range(len(model.layers)) if n not in first.left_out | other.left_out]
+    compared = with_progress(numbers, "comparing", "layers")
+    return tuple(_row(model, number, start, first, other) for number in compared)
 
 
 def _predictions(model: Model, first: PresetRun, other: PresetRun) -> tuple[int | None, list[str]]:
@@ -163,13 +192,22 @@ def _predictions(model: Model, first: PresetRun, other: PresetRun) -> tuple[int 
 
 def rival_of(model: Model, start: Batch, first: PresetRun, other: PresetRun) -> Rival:
     rows, pair = _rows(model, start, first, other), (first.preset.name, other.preset.name)
-    outcome = "agree on every byte" + " that was compared" * (len(rows) < len(model.layers))
-    if model.layers and not rows:
-        outcome = "have no layer to compare"
     if row := next((row for row in rows if row.propagated or row.alone), None):
         outcome = f"first diverge at layer {row.layer}, {row.operator}"
-    changed, sentences = _predictions(model, first, other)
-    return Rival(pair[1], rows, changed, "\n".join([f"{' and '.join(pair)} {outcome}", *sentences]))
+    elif len(rows) == len(model.layers):
+        outcome = "agree on every byte"
+    elif rows:
+        outcome = (
+            f"could be compared in only {len(rows)} of {len(model.layers)} layers. No byte of "
+            "those differs, but the others may"
+        )
+    else:
+        outcome = "have no layer to compare"
+    changed, predictions = _predictions(model, first, other)
+    differ_alone = {row.layer: row.alone > 0 for row in rows}
+    why = reasons(model, first.known, first.preset, other.preset, differ_alone)
+    verdict = "\n".join([f"{' and '.join(pair)} {outcome}", *why, *predictions])
+    return Rival(pair[1], rows, changed, verdict)
 
 
 def diff(
@@ -178,12 +216,13 @@ def diff(
     like: Like | Sequence[Like] = (OWN, RIVAL),
     *,
     given: Mapping[int, Any] | None = None,
-    floats: Mapping[Any, Any] | None = None,
+    floats: Mapping[Any, Any] | Model | str | PathLike[str] | None = None,
 ) -> Diff:
-    """PresetRun a model under some presets, and count the bytes that differ from the first one's.
+    """Run a model under some presets, and count the bytes that differ from the first one's.
 
-    `floats` holds the float model's tensors by name, and adds each layer's signal-to-noise ratio
-    and share of clipped values. Layers that cannot run are left out; `given` is as in trace.
+    `floats` is the float model, its file, or its tensors by name. It adds each layer's
+    signal-to-noise ratio and share of clipped values; one preset is then enough. Layers that cannot
+    run are left out. `given` is as in trace.
 
     >>> from lowpcl import QArray, QParams
     >>> w = QArray(np.int8([[5], [8]]), 0.25)
@@ -199,10 +238,17 @@ def diff(
         raise ValueError(
             f"like is {like!r}; pass two presets or more, such as ('tflite-micro', 'xnnpack')"
         )
+    model = fitted(model, x)
     start, presets = starting_point(model, x, given), [model.preset(each) for each in asked]
     runs = (PresetRun.of(model, start, preset) for preset in presets)
     first, rivals = next(runs), []
-    noise = () if floats is None else noise_by_layer(model, first.known.values, floats)
+    noise: tuple[Noise, ...] = ()
+    own_noise: tuple[Noise, ...] = ()
+    if floats is not None:
+        run_as = model.under(first.preset)
+        reals = float_results(run_as, first.known, floats)
+        noise = noise_by_layer(run_as, first.known.values, reals, first.left_out)
+        own_noise = own_noise_by_layer(run_as, first.known, first.preset, reals, first.left_out)
     left_out = dict(first.left_out)
     for other in runs:  # one at a time, as each holds every tensor
         rivals.append(rival_of(model, start, first, other))
@@ -219,4 +265,4 @@ def diff(
     if model.layers and not highest:
         raise ValueError(" ".join(["no layer can be compared.", *name_left_out(left_out)]))
     likes, layers = tuple(preset.name for preset in presets), tuple(sorted(highest.values()))
-    return Diff(likes, layers, tuple(rivals), noise, left_out, tensor_names(model))
+    return Diff(likes, layers, tuple(rivals), noise, left_out, own_noise, tensor_names(model))

@@ -1,7 +1,7 @@
 """One output element, worked out step by step."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
@@ -181,11 +181,8 @@ def _of_layer(subject: Subject, index: Shape, title: str, scaled: bool = True) -
     layer = subject.planned.layer
     index = layer.step_index(layer.output, index)
     if weighted := subject.weighted():
-        found = _of_weighted(weighted, index, title, scaled)
-    else:
-        found = _of_element(Element(subject, index), title)
-    caveats = [f"But {caveat}." for caveat in subject.planned.book.caveats]
-    return replace(found, title="\n".join([found.title, *caveats]))
+        return _of_weighted(weighted, index, title, scaled)
+    return _of_element(Element(subject, index), title)
 
 
 def _has_steps(model: Model, number: int) -> bool:
