@@ -128,7 +128,7 @@ def test_own_noise_names_the_layer_that_makes_it_and_not_the_one_where_it_peaks(
     model = model.then("fully_connected", QArray(np.int8([[1, -1]])), to=QParams(0.25))
     x = np.float32([[99, 93], [83, 72]])
     floats = {1: x, 2: x, 4: x[:, :1] - x[:, 1:]}
-    result = lowpcl.diff(model, x, ["tflite-micro"], floats={1: x, 2: x})
+    result = lowpcl.diff(model, x, ["xnnpack"], floats={1: x, 2: x})
     own = 10 * np.log10(np.sum(x**2) / 27)  # three values are 3 off
     assert [n.snr for n in result.own_noise] == [np.inf, pytest.approx(own)]
     assert repr(result).startswith("Layer 1, QUANTIZE, adds the most noise of its own")
