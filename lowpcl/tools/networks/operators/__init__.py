@@ -4,8 +4,18 @@ A file holds a family, and importing it makes its operators known by name. docs/
 the recipe for a new operator.
 """
 
-from .elementwise import activations, addition, conversions, multiplication, sigmoids, unscaled  # noqa: F401
+from .elementwise import (  # noqa: F401  # noqa: F401
+    activations,
+    addition,
+    conversions,
+    multiplication,
+    sigmoids,
+    signs,
+    tabulated,
+    unscaled,
+)
+from .floats import detection, images, products  # noqa: F401
 from .moving import gather, image_layouts, joining, movement, slices, space_and_batch  # noqa: F401
-from .reducing import extremes, reductions, softmax  # noqa: F401
+from .reducing import extremes, normalizing, reductions, softmax  # noqa: F401
 from .resizing import interpolation, resize  # noqa: F401
 from .weighted import layers, recurrent, transposed_and_batched  # noqa: F401

@@ -1,12 +1,12 @@
-"""Operators on tensors with no scale, for a network's tail and for arithmetic on shapes."""
+"""Operators on tensors with no scale, for a network's float layers and for arithmetic on shapes."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from lowpcl.core import checks
-from lowpcl.core.checks import INT32, INT64, TENSOR_TYPES, Array
+from lowpcl.core.checks import FLOAT32, INT32, INT64, TENSOR_TYPES, Array
 from lowpcl.core.steps import Step
 from lowpcl.core.tensors import TensorInfo
 from lowpcl.core.values import QParams
@@ -56,11 +56,52 @@ class Sqrt(Unary):
         return np.sqrt(x)
 
 
-class Exp(Unary):
-    name, quantized_types, float_case = "exp", (), "float32"
+class Square(Unary):
+    name, quantized_types = "square", ()
 
     def plain(self, x: Array) -> Array:
-        return in_float32(np.exp, x)
+        return np.square(x)
+
+
+class Power(Binary):
+    name, quantized_types, plain_types, float_case = "power", (), (FLOAT32,), "float32"
+
+    def plain(self, a: Array, b: Array) -> Array:
+        return np.asarray(np.power(a, b, dtype=np.float64))
+
+
+class FloatFunction(Unary):
+    """One of numpy's, for float32 alone."""
+
+    quantized_types = ()
+    function: ClassVar[np.ufunc]
+
+    def plain(self, x: Array) -> Array:
+        return in_float32(self.function, x)
+
+
+class Log(FloatFunction):
+    name, function, float_case = "log", np.log, "float32"
+
+
+class Sin(FloatFunction):
+    name, function, float_case = "sin", np.sin, "float32"
+
+
+class Cos(FloatFunction):
+    name, function, float_case = "cos", np.cos, "float32"
+
+
+class Floor(FloatFunction):
+    name, function = "floor", np.floor
+
+
+class Ceil(FloatFunction):
+    name, function = "ceil", np.ceil
+
+
+class Round(FloatFunction):
+    name, function = "round", np.rint
 
 
 @dataclass(frozen=True)
