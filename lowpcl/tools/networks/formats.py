@@ -10,6 +10,19 @@ from .graph import Model
 from .loading import InputShapes
 
 
-def load_model(path: PathLike, *, strict: bool = True, input_shapes: InputShapes = None) -> Model:
-    load = load_onnx if Path(path).suffix.lower() == ".onnx" else load_tflite
-    return load(path, strict=strict, input_shapes=input_shapes)
+def is_onnx(path: PathLike) -> bool:
+    return Path(path).suffix.lower() == ".onnx"
+
+
+def load_model(
+    path: PathLike,
+    *,
+    strict: bool = True,
+    input_shapes: InputShapes = None,
+    signature: str | None = None,
+) -> Model:
+    if not is_onnx(path):
+        return load_tflite(path, strict=strict, input_shapes=input_shapes, signature=signature)
+    if signature is not None:
+        raise ValueError(f"signature is {signature!r}, but only .tflite files have signatures")
+    return load_onnx(path, strict=strict, input_shapes=input_shapes)

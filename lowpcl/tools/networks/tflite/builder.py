@@ -43,11 +43,18 @@ class Builder:
         return int(self.builder.CreateNumpyVector(np.array(values, dtype).ravel()))
 
     def operator(
-        self, opcode: str, tensors: Mapping[str, Sequence[int]], table: str = "", **fields: Any
+        self,
+        opcode: str,
+        tensors: Mapping[str, Sequence[int]],
+        table: str = "",
+        custom: bytes = b"",
+        **fields: Any,
     ) -> int:
         if opcode not in self.opcodes:
             self.opcodes.append(opcode)
         parts = {name: self.vector(indices) for name, indices in tensors.items()}
+        if custom:
+            parts["CustomOptions"] = self.builder.CreateByteVector(custom)
         if table:
             for name, value in fields.items():
                 if isinstance(value, str):
@@ -84,8 +91,11 @@ class Builder:
         return self.table("Tensor", **{"Type": INT4 if tensor.packed else kind, **parts, **more})
 
     def code(self, opcode: str) -> int:
-        number = getattr(self.tflite.BuiltinOperator, opcode)
+        builtin, _, custom = opcode.partition(" ")
+        number = getattr(self.tflite.BuiltinOperator, builtin)
         codes = {"DeprecatedBuiltinCode": min(number, _LAST_OLD_CODE), "BuiltinCode": number}
+        if custom:
+            codes["CustomCode"] = self.builder.CreateString(custom)
         version = ROWS[opcode].version if opcode in ROWS else 1
         return self.table("OperatorCode", **codes, Version=version)
 

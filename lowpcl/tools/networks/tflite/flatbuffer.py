@@ -11,7 +11,7 @@ from lowpcl.core.tensors import TensorInfo
 from lowpcl.core.values import QParams, check_fits
 from lowpcl.tools.networks.layers import check_shape
 
-from .schema import INT4, TYPES, VERSION
+from .schema import FLOAT16, INT4, TYPES, VERSION
 
 _EMPTY_TABLE = struct.pack("<HHi", 4, 4, 4)  # a list of no fields, and a table that points to it
 _BUILTIN_CODE = 10  # the place of that field in an OperatorCode's list
@@ -79,6 +79,11 @@ class TfliteFile:
         name = self.tflite.BUILTIN_OPCODE2NAME.get(number, f"operator {number}")
         return f"CUSTOM {code.text('CustomCode')}" if name == "CUSTOM" else str(name)
 
+    def signatures(self) -> dict[str, int]:
+        """The subgraph of each entry point, by its name."""
+        entries = self.root.items("SignatureDefs")
+        return {entry.text("SignatureKey"): entry.get("SubgraphIndex") for entry in entries}
+
     def options(self, operator: Guarded, kind: str) -> Guarded:
         """An operator's table of options. An absent one has the schema's defaults."""
         table = Guarded(getattr(self.tflite, kind)())
@@ -102,6 +107,13 @@ class TfliteFile:
     def contents(self, tensor: Guarded) -> Array:
         """The bytes of a constant. Other tensors have none."""
         return self._contents(self.root.item("Buffers", tensor.get("Buffer")))
+
+    def halves(self, tensor: Guarded) -> Array | None:
+        """The values of a float16 constant, in one row."""
+        data = self.contents(tensor)
+        if tensor.get("Type") != FLOAT16 or tensor.get("Sparsity") is not None or data.size % 2:
+            return None
+        return np.frombuffer(data.tobytes(), np.float16)
 
     def type_name(self, tensor: Guarded) -> str:
         names = {v: k.lower() for k, v in vars(self.tflite.TensorType).items() if k.isupper()}

@@ -1,237 +1,23 @@
-"""From the operators of a .tflite file to a model's layers."""
+"""Opening a .tflite file, and choosing among its signatures."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+import contextlib
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from lowpcl.core import checks
-from lowpcl.core.checks import INT32, Shape
 from lowpcl.core.files import PathLike
-from lowpcl.core.tensors import TensorInfo
 from lowpcl.tools.networks.graph import Model
-from lowpcl.tools.networks.layers import Layer, check_layer_tensors, infer, usual_step
-from lowpcl.tools.networks.loading import InputShapes, resized_inputs
-from lowpcl.tools.networks.operators.base import OPERATORS, several, with_defaults
-from lowpcl.tools.networks.operators.weighted.layers import WeightedLayer
+from lowpcl.tools.networks.loading import InputShapes
 
-from .flatbuffer import Damaged, Guarded, TfliteFile
-from .refusals import refusal, why_not, why_unknown
-from .schema import ENUMS, ROWS, OpcodeRow
-from .variables import VARIABLE_OPCODES, Variables
+from .flatbuffer import Damaged, TfliteFile
+from .refusals import refusal
+from .subgraph import SubgraphReader
 
-_MOST_FOLDED = 2**20  # elements in a result that is worked out while loading
+_DEFAULT = "serving_default"  # what converters call a signature that was given no name
 
 
-class _Reader:
-    def __init__(self, file: TfliteFile, number: int, input_shapes: InputShapes = None) -> None:
-        self.file, self.graph = file, file.root.item("Subgraphs", number)
-        self.is_setup = number != 0  # it runs once, and only sets variables
-        self.tensors: dict[int, TensorInfo] = {}
-        self.problems: dict[int, str] = {}  # of tensors
-        self.folded: set[int] = set()  # constants that the runtime computes
-        self.inputs = self.use(self.graph.indices("Inputs"))
-        resized = resized_inputs({i: self.tensors[i] for i in self.inputs}, input_shapes)
-        self.tensors |= resized
-        self.shapes_changed = bool(resized)  # if so, the stored ones no longer hold
-        results = (i for layer in self.graph.items("Operators") for i in layer.indices("Outputs"))
-        self.written = {*self.inputs, *results}
-        self.variables = Variables(self.tensors, self.graph.get("TensorsLength"))
-
-    def stored(self, index: int) -> Guarded:
-        tensor: Guarded = self.graph.item("Tensors", index)
-        return tensor
-
-    def use(self, indices: Sequence[int]) -> tuple[int, ...]:
-        for index in indices:
-            if index not in self.tensors:
-                self.tensors[index], problem = self.file.tensor(self.stored(index), index)
-                self.problems |= {index: problem} if problem else {}
-        return tuple(indices)
-
-    def is_open(self, index: int, first_axis: int = 0) -> bool:
-        return -1 in self.stored(index).indices("ShapeSignature")[first_axis:]
-
-    def table_options(self, operator: Guarded, row: OpcodeRow) -> dict[str, Any]:
-        if not row.table:
-            return {}
-        table, options = self.file.options(operator, row.table), {}
-        if hasattr(table.table, "WeightsFormat") and table.get("WeightsFormat"):
-            raise ValueError("it has shuffled weights, which lowpcl does not read")
-        for option, fields in row.fields.items():
-            first, *more = (table.value(field) for field in fields.split())
-            options[option] = (first, *more) if more else first
-            if option in ENUMS:
-                options[option] = ENUMS[option].get(first, first)
-        return options
-
-    def layer(self, operator: Guarded, row: OpcodeRow) -> Layer:
-        inputs, outputs = operator.indices("Inputs"), operator.indices("Outputs")
-        options, operands = {**self.table_options(operator, row), **row.fixed}, {}
-        if len(inputs) > len(row.inputs or inputs) or not outputs:
-            raise ValueError(f"it has {len(inputs)} inputs and {len(outputs)} outputs")
-        if not inputs or inputs[0] == -1:
-            raise ValueError("it has no first input")
-        for index in (*inputs, *outputs):
-            if index in self.problems:
-                raise ValueError(self.problems[index])
-        for slot, index in enumerate(inputs):
-            role = row.inputs[slot] if row.inputs else slot
-            if index == -1:  # left out, as a bias may be
-                continue
-            if role is None:
-                raise ValueError(f"it has the optional input {slot}, which lowpcl does not take")
-            if isinstance(role, int):
-                operands[role] = index
-            elif (data := self.tensors[index].data) is not None:
-                options[role] = data.tolist()
-            elif role not in options:
-                raise ValueError(f"its {role} is computed, where lowpcl needs a constant")
-        if row.operator == "reshape":
-            options["shape"] = self.new_shape(options["shape"], inputs[0], outputs[0])
-        if row.operator == "cast":
-            options["dtype"] = self.tensors[outputs[0]].dtype.name
-        if row.operator == "quantize":
-            wide = [i for i in (*operands.values(), *outputs) if self.tensors[i].dtype == INT32]
-            options["int32"] = self.stored_parameters(wide)
-        if row.operator == "lstm":
-            options["intermediate"] = self.stored_parameters(operator.indices("Intermediates")[4:])
-        ordered = tuple(operands[role] for role in sorted(operands, key=lambda r: (r < 0, r)))
-        options = with_defaults(row.operator, options)
-        if "computed" in options:
-            options["computed"] = not self.folded.isdisjoint(inputs)
-        if issubclass(OPERATORS[row.operator], WeightedLayer) and len(ordered) == 3:
-            self.flatten(ordered[2])
-        layer = Layer(row.operator, ordered, outputs[0], options, tuple(outputs[1:]))
-        return self.variables.update_in_place(layer, layer.definition.states)
-
-    def flatten(self, bias: int) -> None:
-        """Runtimes only count the values of a bias, so files give it all sorts of shapes."""
-        if (tensor := self.tensors[bias]).data is not None and len(tensor.shape) != 1:
-            self.tensors[bias] = replace(tensor, shape=(tensor.size,), data=tensor.data.ravel())
-
-    def stored_parameters(self, indices: Sequence[int]) -> tuple[float, int] | None:
-        """The first scale and zero point among tensors to which a model gives none."""
-        for index in indices:
-            found = self.stored(index).get("Quantization")
-            if found and found.vector("Scale").size:
-                return found.vector("Scale")[0], int(found.vector("ZeroPoint")[:1].sum())
-        return None
-
-    def new_shape(self, asked: Sequence[int], source: int, result: int) -> Shape:
-        """Converters leave a RESHAPE's own shape in many states, so its result's counts first."""
-        stored = self.tensors[result].shape
-        trusted = stored and not self.shapes_changed and not self.is_open(result, 1)
-        trusted = trusted and self.tensors[result].size == self.tensors[source].size
-        return stored if trusted or not asked else checks.as_sizes("shape", asked)
-
-    def check(self, layer: Layer) -> None:
-        """Fills in the shapes that the file leaves open, and then checks the layer."""
-        operands = [self.tensors[index] for index in layer.inputs]
-        results = infer(layer.definition, operands, self.tensors[layer.output].params)
-        in_file = layer.outputs[: len(layer.outputs) - layer.definition.states]
-        for index, y in zip(in_file, results, strict=False):
-            stored = self.tensors[index]
-            is_unknown = self.shapes_changed or not stored.shape or self.is_open(index)
-            if y.shape != stored.shape and is_unknown and stored.data is None:
-                self.tensors[index], self.shapes_changed = replace(stored, shape=y.shape), True
-        check_layer_tensors(layer, self.tensors)
-        usual_step(layer, self.tensors)
-
-    def layer_or_problem(self, operator: Guarded, opcode: str) -> Layer:
-        inputs = self.use([index for index in operator.indices("Inputs") if index != -1])
-        outputs = self.use(operator.indices("Outputs"))
-        problem = why_unknown(opcode)
-        if opcode in ROWS:
-            try:
-                self.check(layer := self.layer(operator, ROWS[opcode]))
-                return layer
-            except (TypeError, ValueError) as error:
-                problem = why_not(opcode, [self.tensors[index] for index in inputs], str(error))
-                if not self.shapes_changed and any(self.is_open(i, 1) for i in self.inputs):
-                    problem += ". The model's input has open sizes, which input_shapes sets"
-        # Neither the state of a recurrent layer nor the scratch space of an NPU has a value.
-        known = (i for i in inputs if i in self.written or self.tensors[i].data is not None)
-        held = [i for i in known if i not in self.problems]
-        first, *more = outputs or [self.variables.include(TensorInfo("no result", (), INT32))]
-        return Layer(opcode, tuple(held), first, {}, tuple(more), problem)
-
-    def fold(self, layer: Layer) -> bool:
-        """Works out arithmetic on shapes, whose operands are known and which no runtime rounds."""
-        operands, results = ([self.tensors[i] for i in t] for t in (layer.inputs, layer.outputs))
-        if layer.problem or max(y.size for y in results) > _MOST_FOLDED:
-            return False
-        rounds = any(tensor.params for tensor in (*operands, *results)) and not self.is_setup
-        if rounds or any(x.data is None for x in operands):
-            return False
-        if (step := usual_step(layer, self.tensors)) is None:
-            return False
-        values = several(step.compute(*(x.data for x in operands)))
-        for index, y, data in zip(layer.outputs, results, values, strict=True):
-            self.tensors[index] = replace(y, data=data)
-        self.folded.update(layer.outputs)
-        return True
-
-    def fold_shape(self, operator: Guarded) -> None:
-        source, result = self.use([operator.item(end, 0) for end in ("Inputs", "Outputs")])
-        y = self.tensors[result]
-        data = np.array(self.tensors[source].shape, np.int64).astype(y.dtype)
-        self.tensors[result] = replace(y, shape=data.shape, data=data)
-        self.folded.add(result)
-
-    def use_variable(self, operator: Guarded, opcode: str) -> list[Layer]:
-        variables = self.variables
-        if opcode == "VAR_HANDLE":
-            options = self.file.options(operator, "VarHandleOptions")
-            name = f"{options.text('Container')}/{options.text('SharedName')}"
-            variables.names[operator.item("Outputs", 0)] = name
-        elif opcode == "READ_VARIABLE":
-            return variables.read(
-                operator.item("Inputs", 0), *self.use([operator.item("Outputs", 0)])
-            )
-        elif opcode == "ASSIGN_VARIABLE":
-            variables.assign(operator.item("Inputs", 0), *self.use([operator.item("Inputs", 1)]))
-        else:
-            number = self.file.options(operator, "CallOnceOptions").get("InitSubgraphIndex")
-            if self.is_setup or number == 0 or variables.initial:
-                raise ValueError("its CALL_ONCE is not the only one, or calls its own graph")
-            setup = _Reader(self.file, number)
-            setup.layers()
-            values = {name: setup.tensors[i] for name, i in setup.variables.current.items()}
-            variables.initial = {name: x for name, x in values.items() if x.data is not None}
-        return []
-
-    def layers(self) -> list[Layer]:
-        layers = []
-        for operator in self.graph.items("Operators"):
-            opcode = self.file.opcode(operator)
-            if opcode in VARIABLE_OPCODES:
-                layers += self.use_variable(operator, opcode)
-            elif opcode == "SHAPE":
-                self.fold_shape(operator)
-            elif not self.fold(layer := self.layer_or_problem(operator, opcode)):
-                layers.append(layer)
-        return layers
-
-    def model(self) -> Model:
-        layers, listed = self.layers(), self.use(self.graph.indices("Outputs"))
-        outputs = tuple(self.variables.computed(index, layers) for index in listed)
-        state = self.variables.state(layers)
-        used = {*self.inputs, *outputs, *(index for each in state for index in each)}
-        used |= {index for layer in layers for index in (*layer.inputs, *layer.outputs)}
-        tensors = {index: tensor for index, tensor in self.tensors.items() if index in used}
-        return Model(tensors, tuple(layers), self.inputs, outputs, state)
-
-
-def load_tflite(path: PathLike, *, strict: bool = True, input_shapes: InputShapes = None) -> Model:
-    """Read a quantized model. A layer that lowpcl cannot run raises ValueError, which says why.
-
-    With `strict=False` such layers stay in the model, and `model.unsupported` lists them.
-    `input_shapes` sets sizes that the file leaves open: a shape for each input, in a list, or in a
-    dict by name or tensor index.
-    """
+@contextlib.contextmanager
+def _opened(path: PathLike) -> Iterator[TfliteFile]:
     with Path(path).open("rb") as file:
         if (head := file.read(8))[4:] != b"TFL3":
             raise ValueError(
@@ -240,11 +26,46 @@ def load_tflite(path: PathLike, *, strict: bool = True, input_shapes: InputShape
             )
         data = head + file.read()
     try:
-        model = _Reader(TfliteFile(data), 0, input_shapes).model()
-        if checks.as_flag("strict", strict) and model.unsupported:
-            raise ValueError(refusal(model))
+        yield TfliteFile(data)
     except Damaged:
         raise ValueError(f"{path} is truncated or damaged; copy or export it again") from None
     except (ValueError, OverflowError) as error:
         raise ValueError(f"cannot load {path}: {error}") from None
+
+
+def _subgraph(file: TfliteFile, signature: str | None) -> int:
+    subgraphs = file.signatures()
+    if signature is None:
+        return subgraphs.get(_DEFAULT, 0)
+    if not subgraphs:
+        raise ValueError(f"signature is {signature!r}, but the file has none; leave it out")
+    checks.check_choice("signature", signature, subgraphs)
+    return subgraphs[signature]
+
+
+def signatures(path: PathLike) -> list[str]:
+    """The names of a file's entry points, with the default first."""
+    with _opened(path) as file:
+        subgraphs, default = file.signatures(), _subgraph(file, None)
+    return sorted(subgraphs, key=lambda name: subgraphs[name] != default)
+
+
+def load_tflite(
+    path: PathLike,
+    *,
+    strict: bool = True,
+    input_shapes: InputShapes = None,
+    signature: str | None = None,
+) -> Model:
+    """Read a model. A layer that lowpcl cannot run raises ValueError, which says why.
+
+    With `strict=False` such layers stay in the model, and `model.unsupported` lists them.
+    `input_shapes` sets sizes that the file leaves open: a shape for each input, in a list, or in a
+    dict by name or tensor index. `signature` names one of several entry points. The default is
+    "serving_default", or else the file's first subgraph.
+    """
+    with _opened(path) as file:
+        model = SubgraphReader(file, _subgraph(file, signature), input_shapes).model()
+        if checks.as_flag("strict", strict) and model.unsupported:
+            raise ValueError(refusal(model))
     return model

@@ -4,9 +4,11 @@ from collections.abc import Callable, Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+from lowpcl.core.checks import FLOAT32, DType
 from lowpcl.core.tensors import TensorInfo
 
 VERSION = 3
+FLOAT16 = 1  # only constants, which are read as float32
 INT4 = 17  # two to a byte; they are read as int8
 TYPES = {0: "float32", 2: "int32", 3: "uint8", 4: "int64", 7: "int16", 9: "int8"}
 # Options stored as numbers that stand for names.
@@ -15,6 +17,8 @@ ENUMS: dict[str, Mapping[int, str | None]] = {
     "activation": {0: None, 1: "relu", 2: "relu_n1_to_1", 3: "relu6", 4: "tanh"},
     "dtype": TYPES,
 }
+# These have the field QuantizedBiasType, which gives the type of a 16x8 layer's sums.
+DECLARE_BIAS = ("CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV")
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
 
 
@@ -34,6 +38,7 @@ class OpcodeRow(NamedTuple):
 
 
 _FUSED = {"activation": "FusedActivationFunction"}
+_SUM = {**_FUSED, "pot_scale_int16": "PotScaleInt16"}
 _WINDOW = {"stride": "StrideH StrideW", "padding": "Padding", **_FUSED}
 _CONVOLUTION = {**_WINDOW, "dilation": "DilationHFactor DilationWFactor"}
 _POOL = {**_WINDOW, "size": "FilterHeight FilterWidth"}
@@ -61,10 +66,8 @@ ROWS = {
     "FULLY_CONNECTED": OpcodeRow(
         "fully_connected", 5, "FullyConnectedOptions", {**_FUSED, "keepdims": "KeepNumDims"}
     ),
-    "ADD": OpcodeRow("add", 2, "AddOptions", _FUSED, derived=lambda y, x: {"PotScaleInt16": False}),
-    "SUB": OpcodeRow(
-        "subtract", 2, "SubOptions", _FUSED, derived=lambda y, x: {"PotScaleInt16": False}
-    ),
+    "ADD": OpcodeRow("add", 2, "AddOptions", _SUM),
+    "SUB": OpcodeRow("subtract", 2, "SubOptions", _SUM),
     "MUL": OpcodeRow("multiply", 2, "MulOptions", _FUSED),
     "DIV": OpcodeRow("divide", 1, "DivOptions", _FUSED),
     "FLOOR_DIV": OpcodeRow("floor_divide", 1),
@@ -83,8 +86,21 @@ ROWS = {
     "TANH": OpcodeRow("tanh"),
     "RSQRT": OpcodeRow("rsqrt"),
     "SQRT": OpcodeRow("sqrt", 1),
-    "EXP": OpcodeRow("exp", 1),
-    "LOG_SOFTMAX": OpcodeRow("log_softmax", 1),
+    "EXP": OpcodeRow("exp"),
+    "ELU": OpcodeRow("elu", 1),
+    "GELU": OpcodeRow("gelu", 2, "GeluOptions", {"approximate": "Approximate"}),
+    "ABS": OpcodeRow("abs"),
+    "NEG": OpcodeRow("negate", 1),
+    "SQUARE": OpcodeRow("square", 1),
+    "POW": OpcodeRow("power", 1),
+    "LOG": OpcodeRow("log", 1),
+    "SIN": OpcodeRow("sin", 1),
+    "COS": OpcodeRow("cos", 1),
+    "FLOOR": OpcodeRow("floor", 1),
+    "CEIL": OpcodeRow("ceil", 1),
+    "ROUND": OpcodeRow("round", 1),
+    "L2_NORMALIZATION": OpcodeRow("l2_normalize", 2, "L2NormOptions"),
+    "LOG_SOFTMAX": OpcodeRow("log_softmax"),
     "CAST": OpcodeRow("cast", 1),
     "AVERAGE_POOL_2D": OpcodeRow("pool2d", 2, "Pool2DOptions", _POOL, fixed={"kind": "average"}),
     "MAX_POOL_2D": OpcodeRow("pool2d", 2, "Pool2DOptions", _POOL, fixed={"kind": "max"}),
@@ -160,11 +176,39 @@ ROWS = {
     "SOFTMAX": OpcodeRow("softmax", 2, "SoftmaxOptions", {"beta": "Beta"}),
     "QUANTIZE": OpcodeRow("quantize"),
     "DEQUANTIZE": OpcodeRow("dequantize"),
+    "CUSTOM TFLite_Detection_PostProcess": OpcodeRow("detection", 1),
 }
+
+
+def _float_row(opcode: str) -> OpcodeRow:
+    row = ROWS[opcode]
+    if opcode in ("FULLY_CONNECTED", "BATCH_MATMUL"):
+        row = row._replace(fields={**row.fields, "asymmetric": "AsymmetricQuantizeInputs"})
+    return row._replace(operator=f"float_{row.operator}")
+
+
+# With a float32 result, these opcodes stand for operators of their own.
+_FLOAT_ROWS = {
+    opcode: _float_row(opcode)
+    for opcode in (
+        *("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "BATCH_MATMUL"),
+        *("AVERAGE_POOL_2D", "MAX_POOL_2D", "RESIZE_BILINEAR"),
+    )
+}
+
+
+def row_of(opcode: str, result: DType) -> OpcodeRow:
+    return _FLOAT_ROWS[opcode] if result == FLOAT32 and opcode in _FLOAT_ROWS else ROWS[opcode]
+
+
+def add_opcode(opcode: str, operator: str) -> None:
+    """Read and write a further opcode, such as "CUSTOM Mine", as the operator with this name."""
+    ROWS[opcode] = OpcodeRow(operator, 1)
 
 
 def opcode_of(operator: str, options: Mapping[str, object]) -> str:
     """The row whose fixed options match, or else the operator's first, or else just its name."""
-    rows = {opcode: row for opcode, row in ROWS.items() if row.operator == operator}
+    every = (*ROWS.items(), *_FLOAT_ROWS.items())
+    rows = {opcode: row for opcode, row in every if row.operator == operator}
     matching = (opcode for opcode, row in rows.items() if row.fixed.items() <= options.items())
     return next(matching, next(iter(rows), operator.upper()))

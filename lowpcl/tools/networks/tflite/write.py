@@ -16,20 +16,11 @@ from lowpcl.tools.networks.layers import Layer
 from lowpcl.tools.networks.operators.weighted.layers import WeightedLayer
 
 from .builder import Builder
-from .schema import ENUMS, ROWS, OpcodeRow
+from .options import custom_bytes, table_fields
+from .schema import DECLARE_BIAS, ROWS, row_of
 from .variables import at_rest
 
 _UNUSED = TensorInfo("unused", (), INT32, None, np.zeros((), INT32))
-
-
-def _fields(row: OpcodeRow, options: Mapping[str, Any]) -> dict[str, Any]:
-    fields: dict[str, Any] = {}
-    for option, names in row.fields.items():
-        value = options[option]
-        if option in ENUMS:
-            value = next(number for number, name in ENUMS[option].items() if name == value)
-        fields |= dict(zip(names.split(), value if " " in names else [value], strict=True))
-    return fields
 
 
 class _Graph:
@@ -50,6 +41,10 @@ class _Graph:
         """LiteRT's convolution insists on a bias, and checks its scale."""
         x, w, out = (self.tensors[index] for index in (*layer.inputs[:2], layer.output))
         inputs, dtype = list(layer.inputs), INT64 if x.dtype == INT16 else INT32
+        if x.dtype == FLOAT32 and len(inputs) == 2:
+            inputs.append(self.constant(f"{out.name}/bias", np.zeros(out.shape[-1]), FLOAT32))
+        if x.dtype == FLOAT32:
+            return inputs
         if len(inputs) == 2 and x.dtype == INT16 and layer.operator == "fully_connected":
             return inputs  # here even a bias of 0 would change which of its kernels runs
         if len(inputs) == 2:
@@ -58,6 +53,11 @@ class _Graph:
         product = x.scale * w.params.scale
         self.extras[inputs[2]] = {"scale": np.maximum(product, np.finfo(FLOAT32).tiny)}
         return inputs
+
+    def has_short_bias(self, layer: Layer) -> bool:
+        """In a 16x8 layer, LiteRT takes the bias for int64 unless the options say otherwise."""
+        x, _, *bias = (self.tensors[index].dtype for index in layer.inputs)
+        return x == INT16 and bias == [INT32] and layer.opcode in DECLARE_BIAS
 
     def with_svdf_bias(self, layer: Layer) -> list[int]:
         """TFLite Micro insists on one, and checks its scale."""
@@ -68,7 +68,8 @@ class _Graph:
         return [x, w, over_time, *bias, state]
 
     def add_layer(self, layer: Layer) -> None:
-        row, out, definition = ROWS[layer.opcode], self.tensors[layer.output], layer.definition
+        out, definition = self.tensors[layer.output], layer.definition
+        row = row_of(layer.opcode, out.dtype)
         options = definition.spelled_out(self.tensors[layer.inputs[0]])
         if not isinstance(options.get("padding", ""), str):
             raise ValueError("a .tflite file has only padding 'same' or 'valid'; add a pad layer")
@@ -97,19 +98,22 @@ class _Graph:
             scale, zero_point = options["intermediate"] or (out.scale, out.zero_point)
             last = TensorInfo.of((0,), QParams(scale, zero_point, out.dtype))
             ends["Intermediates"] = [*map(self.include, [*blanks, last])]
-        fields = _fields(row, options)
+        fields = table_fields(row, options)
+        if weighted and self.has_short_bias(layer):
+            fields["QuantizedBiasType"] = self.file.tflite.TensorType.INT32
         if row.derived:
             fields |= row.derived(
                 *([self.tensors[i] for i in t] for t in (layer.outputs, operands))
             )
         table = "" if row.fields.keys() & set(row.inputs) else row.table
-        self.operators.append(self.file.operator(layer.opcode, ends, table, **fields))
+        custom = custom_bytes(options) if layer.opcode.startswith("CUSTOM") else b""
+        self.operators.append(self.file.operator(layer.opcode, ends, table, custom, **fields))
 
     def add(
-        self, opcode: str, inputs: list[int], outputs: list[int], *table: str, **fields: Any
+        self, opcode: str, inputs: list[int], outputs: list[int], table: str = "", **fields: Any
     ) -> None:
         ends = {"Inputs": inputs, "Outputs": outputs}
-        self.operators.append(self.file.operator(opcode, ends, *table, **fields))
+        self.operators.append(self.file.operator(opcode, ends, table, **fields))
 
     def add_handle(self, state: State) -> int:
         name = f"state_{state.tensor}"
@@ -176,7 +180,9 @@ def to_bytes(model: Model) -> bytes:
     for state, handle in handles.items():
         graph.add("ASSIGN_VARIABLE", [handle, state.next], [])
     graphs = [graph.finish(model.inputs, model.outputs)]
-    return file.finish([*graphs, _setup_graph(file, model, variables)] if variables else graphs)
+    if variables:
+        graphs.append(_setup_graph(file, model, variables))
+    return file.finish(graphs)
 
 
 def save_tflite(model: Model, path: PathLike, *, overwrite: bool = False) -> None:

@@ -1,0 +1,110 @@
+"""Which runtimes run a model soundly, and why the others do not. No input is needed to tell."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from lowpcl.core.checks import FLOAT32
+from lowpcl.core.tensors import TensorInfo
+from lowpcl.presets import PRESETS, NoRule, Preset
+
+from .layers import Layer, plan_layer, rulebook
+from .tflite.schema import opcode_of
+
+REFUSES, MISCOMPUTES, UNKNOWN = "refuses", "miscomputes", "has no rule for"
+# The other presets for .tflite files follow these on other processors, or in other versions.
+_RUNTIMES = ("tflite-micro", "litert-reference", "litert-optimized", "xnnpack")
+# The traits at which a runtime may stop. presets/choices/tflite.toml defines them.
+_LIMITS = {
+    "computed_option": "it takes no size, axis or width that is computed from shapes",
+    "later_subgraph": "it runs only a file's first subgraph; convert this signature alone",
+    "integer_weights": "it has no dynamic-range kernels; convert with full integer quantization",
+    "11_operands": "it takes at most 10 operands here; join them in two steps",
+    **{f"{n}_axes": f"it takes at most {n - 1} axes here" for n in (5, 6, 7)},
+}
+
+
+class Objection(NamedTuple):
+    """What a runtime has against the layer with this `number`."""
+
+    number: int
+    verdict: str
+    reason: str
+    runs: bool  # whether lowpcl computes the layer all the same
+
+
+def _traits(layer: Layer, tensors: Mapping[int, TensorInfo]) -> Iterator[Sequence[str]]:
+    """Each as a key of rules and its cases. Some are from the file, and some from tensors."""
+    yield from (trait.split("/") for trait in layer.traits)
+    x, *others = (tensors[index] for index in layer.inputs)
+    rank = max(len(tensors[index].shape) for index in (*layer.inputs, *layer.outputs))
+    yield from ((f"{n}_axes", layer.operator) for n in range(rank, 4, -1))
+    if len(layer.inputs) > 10:
+        yield "11_operands", layer.operator
+    if x.dtype == FLOAT32 and any(w.params for w in others):
+        yield "integer_weights", layer.operator
+
+
+def _refusals(layer: Layer, tensors: Mapping[int, TensorInfo], preset: Preset) -> Iterator[str]:
+    dtype = tensors[layer.inputs[0]].dtype.name
+    if preset.would_refuse(layer.operator, dtype):
+        yield f"it has no such kernel for {dtype}"
+    for key, *cases in _traits(layer, tensors):
+        rule = preset.find(key, *cases)
+        if rule and rule.rounding == "refuses":
+            yield _LIMITS[key]
+        if key == "folded" and preset.would_refuse(*cases):
+            yield f"an operand comes from a {cases[1]} {opcode_of(cases[0], {})}, which it lacks"
+
+
+def _objections(
+    number: int, layer: Layer, tensors: Mapping[int, TensorInfo], preset: Preset
+) -> list[Objection]:
+    book, failure = rulebook(layer, tensors, preset), ""
+    try:
+        plan_layer(book, layer, tensors)
+    except NoRule:
+        failure = "lowpcl does not know how it computes this"
+    except (ValueError, OverflowError) as error:
+        failure = str(error)
+    if refusals := [*_refusals(layer, tensors, preset), *book.refusals]:
+        return [Objection(number, REFUSES, refusals[0], not failure)]
+    if failure and not book.defects:
+        return [Objection(number, UNKNOWN, failure, False)]
+    return [Objection(number, MISCOMPUTES, defect, not failure) for defect in book.defects]
+
+
+def objections(
+    layers: Sequence[Layer], tensors: Mapping[int, TensorInfo], preset: Preset
+) -> Iterator[Objection]:
+    """All that stands between a runtime and a right result, in the layers that lowpcl can run."""
+    for number, layer in enumerate(layers):
+        if layer.inputs and not layer.problem:
+            yield from _objections(number, layer, tensors, preset)
+
+
+def tflite_likes(layers: Sequence[Layer], tensors: Mapping[int, TensorInfo]) -> tuple[str, str]:
+    """A model's own runtime, which is the first sound one, and the rival that `diff` takes.
+
+    Where none is sound, it is the first that lowpcl can follow through every layer.
+    """
+    followed = []
+    for name in _RUNTIMES:
+        found = list(objections(layers, tensors, PRESETS[name]))
+        if not found:
+            return _with_rival(name)
+        if all(objection.runs for objection in found):
+            followed.append(name)
+    return _with_rival(followed[0] if followed else _RUNTIMES[0])
+
+
+def _with_rival(name: str) -> tuple[str, str]:
+    return name, [other for other in _RUNTIMES if other != name][-1]
+
+
+def likes_after(
+    likes: tuple[str, str], layers: Sequence[Layer], tensors: Mapping[int, TensorInfo]
+) -> tuple[str, str]:
+    """Those of a model that has just gained its last layer."""
+    if likes[0] in _RUNTIMES and any(objections(layers[-1:], tensors, PRESETS[likes[0]])):
+        return tflite_likes(layers, tensors)
+    return likes
