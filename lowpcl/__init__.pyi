@@ -62,8 +62,12 @@ from lowpcl.tools.networks.opencl_functions import pad as pad
 from lowpcl.tools.networks.opencl_functions import pool2d as pool2d
 from lowpcl.tools.networks.opencl_functions import prelu as prelu
 from lowpcl.tools.networks.opencl_functions import softmax as softmax
+from lowpcl.tools.networks.operators.custom import define_operator as define_operator
 from lowpcl.tools.networks.tflite.read import load_tflite as load_tflite
 from lowpcl.tools.networks.tflite.write import save_tflite as save_tflite
+from lowpcl.tools.whatif.accumulators import accumulators as accumulators
+from lowpcl.tools.whatif.narrow import narrow as narrow
+from lowpcl.tools.whatif.on_opencl import what_if as what_if
 
 from . import reference as reference
 from . import viz as viz

@@ -24,7 +24,7 @@ LEVELS = [
     "reference opencl",
     "viz tools.networks",
     "tools.diagnose",
-    "tools.bench",
+    "tools.bench tools.whatif",
     "tools.course",
     "tools.cli",
 ]

@@ -34,6 +34,7 @@ from lowpcl.tools.networks.reference_functions import pad as pad
 from lowpcl.tools.networks.reference_functions import pool2d as pool2d
 from lowpcl.tools.networks.reference_functions import prelu as prelu
 from lowpcl.tools.networks.reference_functions import softmax as softmax
+from lowpcl.tools.whatif.on_reference import what_if as what_if
 
 try:
     from lowpcl.tools.networks.reference_functions import fully_connected as fully_connected
