@@ -1,5 +1,6 @@
 """A preset as one layer consults it."""
 
+import itertools
 import math
 import warnings
 from collections.abc import Callable, Sequence
@@ -8,7 +9,7 @@ from typing import TypeVar
 from lowpcl.core.steps import Split
 
 from .preset import Like, as_preset
-from .rule import Rule
+from .rule import TYPES, Rule
 
 T = TypeVar("T")
 
@@ -30,6 +31,9 @@ class Rulebook:
         offer = self.preset.find(operator, *self.cases, *cases, ratios=ratios)
         if offer and offer.defect:
             self.defects.append(offer.defect)
+        for dtype, case in itertools.product(set(cases) & set(TYPES), cases):
+            if self.preset.would_refuse(f"{operator}/{case}", dtype):
+                self.refusals.append(f"it has no {dtype} {operator} for the case {case!r}")
         rule = self.preset.rule(operator, *self.cases, *cases, ratios=ratios)
         self.taken.append(rule)
         return rule

@@ -13,9 +13,10 @@ from lowpcl.core.scaling import (
     real_multiplier,
     short_multiplier,
 )
-from lowpcl.core.steps import Function
+from lowpcl.core.steps import Function, Split
 from lowpcl.core.tensors import TensorInfo
-from lowpcl.presets import NoRule, Rulebook
+from lowpcl.core.ties import divide
+from lowpcl.presets import NoRule, Rulebook, split_by
 from lowpcl.tools.networks.operators.base import holding
 
 from .exponentials import Series
@@ -118,7 +119,7 @@ class HardSwish(Unary):
     def plain(self, x: Array) -> Array:
         return np.asarray(x * np.clip(x + 3, 0, 6) / 6)
 
-    def formula(self, book: Rulebook, y: TensorInfo, x: TensorInfo) -> Function:
+    def formula(self, book: Rulebook, y: TensorInfo, x: TensorInfo) -> Function | Split[Function]:
         rule, short = book.rule("hard_swish", x.dtype.name), Series(16)
         if rule.rounding == "reals":
             return through_reals(lambda real: real * HardSigmoid().plain(real), y, x)
@@ -130,22 +131,26 @@ class HardSwish(Unary):
                 f"use one above {x.scale / 128}"
             )
 
-        def hard_swish(v: Array) -> Array:
-            v = v << 7
-            if gate_shift < 0:  # the last bit of the shift waits, so that saturation is complete
-                gate = short.times(
-                    short.saturated(v << np.minimum(-gate_shift - 1, 15)), gate_multiplier
-                )
-                gate = short.saturated(gate << 1)
-            else:
-                gate = rounding_shift(short.times(v, gate_multiplier), gate_shift)
-            product = ((gate + 2**15) >> 1) * short.times(v, multiplier)
-            product = np.sign(product) * (abs(product) >> 15)
-            if shift > 15:  # the runtimes' rounding mask overflows
-                return np.where(product < 0, -1, 1)
-            return rounding_shift(product, shift)
+        def formula(rounding: str) -> Function:
+            in_vectors = rounding == "fixed_point_up"  # NEON's shifts and its last product differ
+            shifted = shift_ties_up if in_vectors else rounding_shift
 
-        return centred(hard_swish, y, x)
+            def hard_swish(v: Array) -> Array:
+                v = v << 7
+                if gate_shift < 0:  # the last bit of the shift waits, so that saturation is whole
+                    raised = short.saturated(v << np.minimum(-gate_shift - 1, 15))
+                    gate = short.saturated(short.times(raised, gate_multiplier) << 1)
+                else:
+                    gate = shifted(short.times(v, gate_multiplier), gate_shift)
+                product = ((gate + 2**15) >> 1) * short.times(v, multiplier)
+                product = divide(product, 15, "cut_down" if in_vectors else "cut_to_zero")
+                if shift > 15 and not in_vectors:  # the rounding mask overflows
+                    return np.where(product < 0, -1, 1)
+                return shifted(product, shift)
+
+            return centred(hard_swish, y, x)
+
+        return split_by(book, rule, y.size, formula)
 
 
 class Rsqrt(Unary):

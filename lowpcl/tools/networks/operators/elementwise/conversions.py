@@ -7,6 +7,7 @@ import numpy as np
 
 from lowpcl.core import checks
 from lowpcl.core.checks import FLOAT32, INT32, QUANTIZED_TYPES, Array
+from lowpcl.core.fixed_point import fma
 from lowpcl.core.operands import check_quantized, check_to, decode, saturate
 from lowpcl.core.rounding import apply_stage
 from lowpcl.core.scaling import make_stage, real_multiplier
@@ -80,6 +81,14 @@ def _scaled_apart(q: Array, params: QParams) -> Array:
         return np.asarray(q.astype(FLOAT32) * params.scale - zero)
 
 
+def _fused(q: Array, params: QParams) -> Array:
+    with np.errstate(over="ignore", invalid="ignore"):
+        return fma(q, params.scale, np.float32(-params.zero_point) * params.scale)
+
+
+_DECODERS = {"exact": decode, "affine": _scaled_apart, "fused": _fused}
+
+
 class Dequantize(Operator):
     name = "dequantize"
     by_sample = True
@@ -90,7 +99,7 @@ class Dequantize(Operator):
 
     def plan(self, book: Rulebook, y: TensorInfo, x: TensorInfo) -> Step:
         def formula(rounding: str) -> Function:
-            return partial(decode if rounding == "exact" else _scaled_apart, params=x.per_tensor)
+            return partial(_DECODERS[rounding], params=x.per_tensor)
 
         rule = book.rule("dequantize", x.dtype.name)
         return elementwise(split_by(book, rule, y.size, formula), x)

@@ -275,7 +275,7 @@ class Sum(Reduction):
         given = check_quantized("x", x, QUANTIZED_TYPES)
         to = check_to(to, given, (INT16,) if x.dtype == INT16 else BYTE_TYPES)
         _check_terms(self.count(x), f"the {self.name} over axis {self.axis} of shape {x.shape}")
-        if float(x.scale) / float(to.scale) >= 2**20:
+        if float(x.scale) / float(to.scale) >= 2**30:
             raise ValueError(f"to has scale {to.scale}, but x has {x.scale}; use a larger one")
         return TensorInfo.of(self.reduced(x), to)
 

@@ -17,7 +17,7 @@ from lowpcl.core.values import QParams
 from lowpcl.presets import NoRule, Rulebook
 from lowpcl.tools.networks.operators.base import Operator
 from lowpcl.tools.networks.operators.elementwise.exponentials import Series
-from lowpcl.tools.networks.operators.elementwise.pointwise import Unary, in_float32, rescaling
+from lowpcl.tools.networks.operators.elementwise.pointwise import in_float32, rescaling
 from lowpcl.tools.networks.operators.steps import Formula
 
 
@@ -192,7 +192,8 @@ class Softmax(Operator):
         if x.dtype == FLOAT32:
             book.rule("float_function", "float32")
             return Formula(lambda real: np.divide(*_exponentials(real * self.beta)[1:]))
-        rounding = book.rule("softmax", x.dtype.name).rounding
+        cases = ["widening"] if x.dtype != y.dtype else []
+        rounding = book.rule("softmax", *cases, x.dtype.name).rounding
         if (x.dtype == INT16) != (rounding in _TABLES):
             raise NoRule(f"like is {book.preset.name!r}, which has no softmax of {x.dtype}")
         if x.dtype == INT16:
@@ -218,18 +219,3 @@ class ScaledSoftmax(Softmax):
         if not is_usual and book.rule("softmax", x.dtype.name).rounding != "float64":
             raise NoRule(f"like is {book.preset.name!r}, whose softmax cannot give {y.params}")
         return super().plan(book, y, x)
-
-
-class LogSoftmax(Unary):
-    name, quantized_types, float_case = "log_softmax", (), "float32"
-
-    def infer(self, x: TensorInfo, *, to: QParams | None) -> TensorInfo:
-        check_rank("x", x)
-        return super().infer(x, to=to)
-
-    def mixes_samples(self, y: TensorInfo, *operands: TensorInfo) -> bool:
-        return len(y.shape) == 1
-
-    def plain(self, x: Array) -> Array:
-        below, _, total = _exponentials(x)
-        return np.asarray(below - in_float32(np.log, total))

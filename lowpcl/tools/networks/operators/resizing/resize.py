@@ -7,7 +7,7 @@ import numpy as np
 
 from lowpcl.core import checks
 from lowpcl.core.checks import FLOAT32, QUANTIZED_TYPES, Array, Shape
-from lowpcl.core.fixed_point import round_away, rounding_shift
+from lowpcl.core.fixed_point import fma, round_away, rounding_shift
 from lowpcl.core.operands import check_image, check_quantized
 from lowpcl.core.steps import Step
 from lowpcl.core.tensors import TensorInfo
@@ -16,7 +16,7 @@ from lowpcl.core.windows import Pair, as_pair
 from lowpcl.presets import Rulebook
 from lowpcl.tools.networks.operators.base import Operator, holding
 from lowpcl.tools.networks.operators.moving.movement import moved
-from lowpcl.tools.networks.operators.steps import on_bytes
+from lowpcl.tools.networks.operators.steps import Formula, on_bytes
 
 LONGEST_SIDE = 2**15  # the runtimes hold positions in int32, with up to 16 fractional bits
 HALF = np.float32(0.5)
@@ -54,6 +54,9 @@ class Resample(Step):
         elif self.rounding == "float32_weights":
             upper = a * ((1 - v) * (1 - u)) + b * ((1 - v) * u)
             total = upper + c * (v * (1 - u)) + d * (v * u) + HALF
+        elif self.rounding == "fused_weights":
+            upper = fma(a, (1 - v) * (1 - u), b * ((1 - v) * u))
+            total = fma(d, v * u, fma(c, v * (1 - u), upper)) + HALF
         else:
             v, u = (v * 2048).astype(np.int64), (u * 2048).astype(np.int64)
             total = (a * (2048 - u) + b * u) * (2048 - v) + (c * (2048 - u) + d * u) * v
@@ -143,6 +146,8 @@ class ResizeBilinear(Resize):
         if rounding == "up":
             ratio = self.ratio(old, new)
             return np.asarray(np.arange(new, dtype=FLOAT32) * ratio + (offset * ratio - offset))
+        if rounding == "fused_weights":
+            return fma(np.arange(new) + offset, self.ratio(old, new), -offset)
         return np.asarray(self.centres(old, new) - offset)
 
     def _taps(self, rounding: str, old: int, new: int) -> Taps:
@@ -159,4 +164,5 @@ class ResizeBilinear(Resize):
         applies = {"computed": self.computed, x.dtype.name: True, "past_edge": overshoots}
         rounding = book.rule(self.name, *holding(applies)).rounding
         rows, columns = (self._taps(rounding, old, new) for old, new in sides)
-        return on_bytes(Resample(y, x.shape, rows, columns, rounding), x)
+        step = Resample(y, x.shape, rows, columns, rounding)
+        return Formula(step.compute) if rounding == "fused_weights" else on_bytes(step, x)

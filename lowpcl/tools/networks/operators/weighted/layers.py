@@ -14,6 +14,7 @@ from lowpcl.core.checks import (
     INT32,
     INT64,
     QUANTIZED_TYPES,
+    UINT8,
     Shape,
 )
 from lowpcl.core.operands import check_image, check_quantized, check_rank, check_to
@@ -28,6 +29,7 @@ from lowpcl.presets.weighted import integer_bias, weighted_rule, weighted_stage
 from lowpcl.tools.networks.operators.base import Operator, applied_activation, holding
 from lowpcl.tools.networks.operators.steps import Formula
 
+from .kernel_choice import is_fast_3x3, is_misread_row, is_one_row, is_small_window
 from .sums import WeightedSum
 
 _PLANAR = "It looks to be in PyTorch's NCHW order: pass"
@@ -99,9 +101,11 @@ class WeightedLayer(Operator):
         applies = {
             "16x8_no_bias": x.dtype == INT16 and bias is None,
             "16x8_per_tensor": is_wide and np.size(w.params.scale) == 1,
+            "16x8_grouped": x.dtype == INT16 and self.groups(x, w) > 1,
             "16x8": is_wide,
-            "16x8_int32": x.dtype == INT16 and not is_wide,
             "grouped": self.groups(x, w) > 1,
+            "16x8_int32": x.dtype == INT16 and not is_wide,
+            "int4_odd": w.packed and w.shape[-1] % 2,
             "int4": w.packed,
             "asymmetric_per_channel": _is_asymmetric(w) and np.size(w.params.scale) > 1,
             "asymmetric": _is_asymmetric(w),
@@ -188,12 +192,6 @@ def _is_asymmetric(w: TensorInfo) -> bool:
     return w.dtype == INT8 and bool(np.any(w.params.zero_point))
 
 
-def _is_one_row(y: TensorInfo, w: TensorInfo) -> bool:
-    """Whether LiteRT on Arm takes its kernel for a matrix times a vector."""
-    outputs = y.shape[-1]
-    return y.size == outputs and outputs >= 4 and w.size >= 8 * outputs
-
-
 def _sums_in_64_bits(x: TensorInfo, bias: TensorInfo | None) -> bool:
     return x.dtype == INT16 and (bias is None or bias.dtype == INT64)
 
@@ -210,7 +208,7 @@ class FullyConnected(WeightedLayer):
         check_activation(self.activation)
 
     def cases(self, y: TensorInfo, x: TensorInfo, w: TensorInfo) -> dict[str, bool]:
-        return {"one_row": _is_one_row(y, w)}
+        return {"one_row": is_one_row(y, w)}
 
     def geometry(self, x: TensorInfo, w: TensorInfo) -> tuple[Shape, None]:
         check_rank("x", x)
@@ -294,7 +292,12 @@ class Conv2D(WeightedLayer):
         return x.shape[3] // w.shape[3] if w.shape[3] else 1
 
     def cases(self, y: TensorInfo, x: TensorInfo, w: TensorInfo) -> dict[str, bool]:
-        return {"one_row": _is_one_row(y, w)}
+        window = self.geometry(x, w)[1]
+        return {
+            "one_row": is_one_row(y, w),
+            "small_window": is_small_window(y, x, w, window),
+            "misread_row": is_misread_row(x, w, window),
+        }
 
     def geometry(self, x: TensorInfo, w: TensorInfo) -> tuple[Shape, Window]:
         check_image(x)
@@ -311,7 +314,11 @@ class DepthwiseConv2D(Conv2D):
         return 1
 
     def cases(self, y: TensorInfo, x: TensorInfo, w: TensorInfo) -> dict[str, bool]:
-        return {}
+        window = self.geometry(x, w)[1]
+        return {
+            "3x3_uint8" if x.dtype == UINT8 else "3x3": is_fast_3x3(y, x, window),
+            "small_window": is_small_window(y, x, w, window),
+        }
 
     def check_filters(self, x: TensorInfo, w: TensorInfo) -> None:
         depth = x.shape[3]

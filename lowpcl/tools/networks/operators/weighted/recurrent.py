@@ -123,8 +123,7 @@ class Lstm(Operator):
     def plan(self, book: Rulebook, y: Results, x: TensorInfo, *operands: TensorInfo) -> Step:
         (hidden, cell), forgets = operands[12:], book.rule_if_any("lstm_state")
         clip = int(min(self.cell_clip / float(cell.scale), 32767))
-        is_unclipped = clip <= 0 and not book.rule_if_any("lstm_without_clip")
-        limits = checks.LIMITS[INT16] if is_unclipped else (-clip, clip)
+        limits = (-clip, clip) if clip > 0 else checks.LIMITS[INT16]
         rule = book.rule("lstm", x.dtype.name)
         kind, form, units = rule.rounding, rule.multiplier, cell.shape[1]
         usual = "single" if kind == "cmsis_single" else "double"
@@ -205,20 +204,19 @@ class Svdf(Operator):
 
     def plan(self, book: Rulebook, y: Results, x: TensorInfo, *operands: TensorInfo) -> Step:
         (out, state), scales = y, [w.scale for w in operands[:2]]
-        if state.dtype == INT8 and book.preset.would_refuse("svdf/int8_state", "int8"):
-            book.refusals.append("it has no kernel for an int8 state")
-        zero = state.zero_point
-        if zero and book.rule_if_any("svdf_zero_point"):
-            zero = 0
+        zero, clamped_to = state.zero_point, state.dtype
+        if book.rule_if_any("svdf_state", state.dtype.name):
+            zero, clamped_to = 0, INT16
         rule = book.rule("svdf", state.dtype.name)
         how = rule.rounding, rule.multiplier
-        to_state = _scaling(x.scale, scales[0], QParams(state.scale, 0, state.dtype), *how)
+        to_state = _scaling(x.scale, scales[0], QParams(state.scale, 0, clamped_to), *how)
         to_output = _scaling(state.scale, scales[1], out.per_tensor, *how)
 
         def compute(values: Array, w: Array, over_time: Array, *rest: Array) -> tuple[Array, ...]:
             *bias, held = rest
             # The zero point comes after the clamp, so the sum may wrap.
-            newest = apply_stage(_sums(values, x, w), to_state) + state.dtype.type(zero)
+            steps = apply_stage(_sums(values, x, w), to_state).astype(INT64)
+            newest = (steps + zero).astype(state.dtype)
             memory = np.dstack([held.reshape(-1, *over_time.shape)[..., 1:], newest])
             products = (memory.astype(INT64) - zero) * over_time
             sums = products.reshape(*out.shape, -1).sum(-1) + sum(bias)
