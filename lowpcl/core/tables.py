@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from html import escape
 from typing import NamedTuple
 
-_MOST_ROWS, _MOST_NOTABLE, _MOST_LINES = 12, 5, 8  # what fits a laptop's screen
+_MOST_ROWS, _MOST_NOTABLE, _MOST_LINES = 16, 5, 8  # what fits a laptop's screen
 
 
 def paragraphs(text: str) -> str:
@@ -12,11 +12,11 @@ def paragraphs(text: str) -> str:
     lines = [f'<p style="margin:0.3em 0">{escape(line)}</p>' for line in text.splitlines()]
     html = "".join(lines[:_MOST_LINES])
     if len(lines) > _MOST_LINES:
-        html += _folded("More", "".join(lines[_MOST_LINES:]))
+        html += folded("More", "".join(lines[_MOST_LINES:]))
     return f'<div class="tex2jax_ignore mathjax_ignore">{html}</div>'
 
 
-def _folded(label: str, html: str) -> str:
+def folded(label: str, html: str) -> str:
     return f'<details><summary style="cursor:pointer">{label}</summary>{html}</details>'
 
 
@@ -48,13 +48,16 @@ class Table(NamedTuple):
 
     def html(self) -> str:
         if len(self.rows) <= _MOST_ROWS:
-            return paragraphs(self.title) + self._grid(self.rows)
-        notable = self._grid(self.notable[:_MOST_NOTABLE]) if self.notable else ""
-        return paragraphs(self.title) + notable + self.folded_rows()
+            rows = self._grid(self.rows)
+        elif self.notable:
+            rows = self._grid(self.notable[:_MOST_NOTABLE]) + self.folded_rows()
+        else:
+            rows = self.folded_rows()
+        return f"<div>{paragraphs(self.title)}{rows}</div>"
 
     def folded_rows(self) -> str:
         label = f"Show all {len(self.rows):,} rows" if len(self.rows) > 1 else "Show the table"
-        return _folded(label, self._grid(self.rows))
+        return folded(label, self._grid(self.rows))
 
     def _grid(self, rows: Sequence[Sequence[object]]) -> str:
         body = "".join(_row("td", row) for row in rows)

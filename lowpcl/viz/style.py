@@ -93,9 +93,9 @@ def panels(
     return figure, axes
 
 
-def canvas(height: int) -> tuple[Picture, Any]:
+def canvas(height: int, width: int = WIDTH) -> tuple[Picture, Any]:
     """A figure with bare axes, which count pixels from its top left corner."""
-    figure = Picture((WIDTH / 100, height / 100), dpi=100, facecolor="white")
-    axes = figure.add_axes((0, 0, 1, 1), xlim=(0, WIDTH), ylim=(height, 0))
+    figure = Picture((width / 100, height / 100), dpi=100, facecolor="white")
+    axes = figure.add_axes((0, 0, 1, 1), xlim=(0, width), ylim=(height, 0))
     axes.set_axis_off()
     return figure, axes

@@ -2,15 +2,15 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 import time
 
+import nbformat
 import pytest
-from course import NOTEBOOKS, code_cells
-
-from lowpcl.tools.diagnose.inspector.graph_picture import Grid
+from course import NOTEBOOKS, code_cells, read
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 pytestmark = [
@@ -70,7 +70,7 @@ def page():
     playwright.expect.set_options(timeout=PATIENCE * 1000)
     with playwright.sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=CHROMIUM)
-        page = browser.new_page(viewport={"width": 1100, "height": 700})  # figures must shrink
+        page = browser.new_page(viewport={"width": 1280, "height": 720})
         page.set_default_timeout(PATIENCE * 1000)
         yield page
         browser.close()
@@ -137,21 +137,78 @@ def test_notebook_10_is_solved_by_clicking(lab, page, tmp_path):
     expect(cause).to_have_count(1)
 
     run_all(page, "10")
-    graph, live = cell.locator(".lowpcl-graph img"), cell.locator(".lowpcl-inspector")
-    graph.evaluate("image => image.decode()")
+    live = cell.locator(".lowpcl-inspector")
+    live.locator("svg").wait_for()
     expect(cause).to_have_count(1)
+    assert live.bounding_box()["height"] < page.locator(".jp-Notebook").bounding_box()["height"]
 
-    graph.scroll_into_view_if_needed()
-    box, (x, y) = graph.bounding_box(), Grid(6).centre(2)
-    page.mouse.click(box["x"] + x * box["width"] / 840, box["y"] + y * box["width"] / 840)
+    live.get_by_text("Next differing layer").click()
     expect(live).to_contain_text("Layer 2, CONV_2D: 12 of 256 values differ")
-    expect(live).to_contain_text("At [0, 0, 0, 9], the board is 22 higher")
-    live.get_by_label("differing element").select_option(label="[0, 0, 3, 9], by +15")
+    expect(live).to_contain_text(re.compile(r"At \[0, 0, 0, 9\].* 22 higher"))
+    expect(live.get_by_role("cell", name="accumulator", exact=True)).to_be_in_viewport()
+    expect(live.locator("path.linked")).to_have_count(2)
+    live.get_by_label("differing", exact=True).select_option(label="[0, 0, 3, 9], by +15")
     expect(live).to_contain_text("Element [0, 0, 3, 9] of layer 2")
-    live.get_by_label("or any index").fill("0 1 2 3")
-    live.get_by_label("or any index").press("Enter")
-    expect(live).to_contain_text("At [0, 1, 2, 3], the board equals")
+    live.get_by_label("index", exact=True).fill("0 1 2 3")
+    live.get_by_label("index", exact=True).press("Enter")
+    expect(live).to_contain_text(re.compile(r"At \[0, 1, 2, 3\].* both give"))
+    live.locator(".lowpcl-maps").click(position={"x": 200, "y": 120})  # the output's last row
+    expect(live).to_contain_text("Element [0, 3, 0, 3] of layer 2")
+
+    live.get_by_label("Find a layer").fill("SoftMax")
+    expect(live).to_contain_text("1 found")
+    live.get_by_label("Find a layer").press("Enter")
+    expect(live).to_contain_text("Layer 5, SOFTMAX")
+    live.locator('[data-layer="3"]').click()
+    expect(live).to_contain_text("Layer 3, RESHAPE")
+
+    window, width = live.locator(".window"), live.locator("svg").bounding_box()["width"]
+    live.get_by_title("Zoom in").dblclick()
+    assert live.locator("svg").bounding_box()["width"] > 1.9 * width
+    top, frame = window.evaluate("e => e.scrollTop"), window.bounding_box()
+    page.mouse.move(frame["x"] + 100, frame["y"] + 100)
+    page.mouse.down()
+    page.mouse.move(frame["x"] + 100, frame["y"] + 140, steps=4)
+    page.mouse.up()
+    assert window.evaluate("e => e.scrollTop") < top
+    expect(live.locator('[data-layer="3"]')).to_have_class(re.compile("chosen"))
 
     restart_and_reload(page, lab, notebook.name, cell)
     expect(cause).to_have_count(1)
     expect(cell.locator("img:visible")).to_have_count(1)
+
+
+def test_a_refused_parameter_stops_a_second_run_and_a_bar_leaves_nothing(lab, page, tmp_path):
+    notebook = read("04")
+    slow = """import time
+from lowpcl.tools.networks.progress import with_progress
+for _ in with_progress(range(16), "dawdling", "naps"): time.sleep(0.25)"""
+    notebook.cells.append(nbformat.v4.new_code_cell(slow))
+    nbformat.write(notebook, tmp_path / "twice.ipynb")
+    open_notebook(page, lab, "twice.ipynb")
+    count, last = len(code_cells("04")) + 1, page.locator(".jp-CodeCell").last
+    errors = page.locator('[data-mime-type="application/vnd.jupyter.stderr"]')
+
+    def run_with(setting):
+        cell = "jupyterapp.shell.currentWidget.model.cells.get(1).sharedModel"
+        page.evaluate(f"text => {cell}.setSource(text)", setting)
+        page.evaluate("void jupyterapp.commands.execute('runmenu:run-all')")
+
+    run_with("count = 100")
+    expect(last.locator(".jp-OutputArea")).to_contain_text("dawdling")
+    page.get_by_text(f"[{count}]:").wait_for(state="attached")
+    expect(last.locator(".jp-OutputArea")).to_have_text("")
+    expect(errors).to_have_count(0)
+
+    run_with("count = 1e5")
+    expect(errors.first).to_contain_text("count is 100000.0; set it to a whole number")
+    expect(page.get_by_text("[*]:")).to_have_count(0)
+    last.locator(".jp-InputPrompt").click()  # a cell that reaches the kernel late
+    page.keyboard.press("Control+Enter")
+    expect(last).to_contain_text("count is 100000.0")
+    assert set(errors.all_inner_texts()) == {errors.first.inner_text()}
+    expect(page.locator(".jp-CodeCell .jp-OutputArea img")).to_have_count(0)
+
+    run_with("count = 7")
+    expect(page.get_by_text("Not solved yet")).to_have_count(2)
+    expect(errors).to_have_count(0)

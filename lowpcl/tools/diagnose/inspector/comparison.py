@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from lowpcl.core.checks import Array
+from lowpcl.core.wording import counted
 from lowpcl.presets import Like, Preset
 from lowpcl.tools.diagnose.comparing.diff import PresetRun, rival_of
 from lowpcl.tools.diagnose.partial_runs import name_left_out
@@ -38,6 +39,11 @@ class Comparison(NamedTuple):
     own: Callable[[int], Gaps]  # a layer's differences, given the same inputs
     elsewhere: dict[int, Array]  # the second side's tensors, when it runs the whole model
 
+    @property
+    def holds_second(self) -> bool:
+        """Whether `values` are the second side's. A board's are, and a rival runtime's are not."""
+        return len(self.presets) == 1
+
 
 def between_runtimes(model: Model, x: Any, first: Like, second: Like) -> Comparison:
     a, b, start = model.preset(first), model.preset(second), starting_point(model, x)
@@ -48,10 +54,12 @@ def between_runtimes(model: Model, x: Any, first: Like, second: Like) -> Compari
     left_out = dict(sorted((theirs.left_out | ours.left_out).items()))
     found = {n: Finding(UNKNOWN, model.layers[n].output, why) for n, why in left_out.items()}
     for row in rival.layers:
-        state = DIFFERS if row.alone else INHERITS if row.propagated else SAME
+        state = INHERITS if row.propagated else SAME
+        if row.alone:
+            state = DIFFERS
         note = (
-            f"of {row.size:,} values, {row.alone:,} differ on the same inputs, "
-            f"and {row.propagated:,} when each runs the whole model"
+            f"{row.alone:,} of {counted(row.size, 'value')} differ on the same inputs, "
+            f"and {row.propagated:,} over the whole model"
         )
         found[row.layer] = Finding(state, row.tensor, note)
     findings, values = [found[n] for n in sorted(found)], ours.known.values
@@ -72,7 +80,7 @@ def against_a_board(model: Model, x: Any, dumps: Any, like: Like | None) -> Comp
     report, findings = verify(model, x, dumps, like=like), []
     for row in report.layers:
         state = {OK: SAME, BAD: DIFFERS}.get(row.verdict, UNKNOWN)
-        fine = f"all {row.checked:,} dumped values follow from its inputs"
+        fine = f"its inputs give the {counted(row.checked, 'value')} in the dump"
         note = fine if state == SAME else row.note or row.verdict
         findings.append(Finding(state, row.tensor, note))
     preset, verdict = model.preset(report.like if like is None else like), report.verdict

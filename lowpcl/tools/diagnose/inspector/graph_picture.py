@@ -1,92 +1,52 @@
-"""A network as a graph, coloured by where two sides part."""
-
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+"""A network as a still picture, coloured by where two sides part."""
 
 import numpy as np
-from matplotlib.collections import PatchCollection
-from matplotlib.patches import FancyArrowPatch, Patch, Rectangle
+from matplotlib.collections import LineCollection
+from matplotlib.patches import Patch, Rectangle
 
-from lowpcl.tools.diagnose.comparing.diff_plot import short_name
-from lowpcl.tools.networks.graph import Model
-from lowpcl.viz.style import GREY, WIDTH, Picture, canvas, styled
+from lowpcl.viz.style import GREY, INK, Picture, canvas, styled
 
 from .comparison import DIFFERS, INHERITS, SAME, UNKNOWN, Comparison
+from .layout import BOX_HEIGHT, Layout
 
-_FILLS = {SAME: "#CFE8F7", DIFFERS: "#EE8A4D", INHERITS: "#FBE7B5", UNKNOWN: "white"}
-_SIGNS = {DIFFERS: " !", INHERITS: " ~"}  # so that colour is never the only difference
-_MARGIN, _LEGEND = 20, 30  # pixels
-_MOST_NAMED = 50  # layers; with more, a box holds only a number
-
-
-class Grid(NamedTuple):
-    """Where the layers lie, in pixels. Rows run to and fro, so that neighbours always touch."""
-
-    layers: int
-
-    @property
-    def columns(self) -> int:
-        return min(max(self.layers, 6), 10) if self.layers <= _MOST_NAMED else 16
-
-    @property
-    def box(self) -> tuple[float, float]:
-        return 0.8 * (WIDTH - 2 * _MARGIN) / self.columns, 34 if self.layers <= _MOST_NAMED else 16
-
-    @property
-    def height(self) -> int:
-        return round(self.centre(self.layers - 1)[1] + self.box[1] / 2 + _MARGIN)
-
-    def centre(self, number: int) -> tuple[float, float]:
-        row, column = divmod(number, self.columns)
-        column = self.columns - 1 - column if row % 2 else column
-        x = _MARGIN + (column + 0.5) * (WIDTH - 2 * _MARGIN) / self.columns
-        return x, _LEGEND + (row + 0.75) * 1.75 * self.box[1]
-
-    def shares(self, number: int) -> tuple[float, ...]:
-        """A layer's left, top, width and height, in per cent of the picture's."""
-        (x, y), (w, h) = self.centre(number), self.box
-        return tuple(np.divide((x - w / 2, y - h / 2, w, h), (WIDTH, self.height) * 2) * 100)
+FILLS = {SAME: "#CFE8F7", DIFFERS: "#EE8A4D", INHERITS: "#FBE7B5", UNKNOWN: "white"}
+SIGNS = {SAME: "", DIFFERS: " !", INHERITS: " ~", UNKNOWN: ""}  # for those who see no colours
+_LEAST_WIDTH, _KEY_LINE = 230, 17  # pixels
 
 
-def edges(model: Model) -> Iterator[tuple[int, int]]:
-    """From the layer that makes a tensor to each layer that reads it."""
-    makers = {i: number for number, layer in enumerate(model.layers) for i in layer.outputs}
-    for number, layer in enumerate(model.layers):
-        yield from ((source, number) for source in {makers[i] for i in layer.inputs if i in makers})
-
-
-def _arrow(grid: Grid, source: int, target: int) -> FancyArrowPatch:
-    start, end = np.array(grid.centre(source)), np.array(grid.centre(target))
-    look: dict[str, Any] = {"arrowstyle": "-|>", "mutation_scale": 7, "shrinkA": 0, "shrinkB": 0}
-    if target == source + 1:
-        to_edge = np.sign(end - start) * grid.box / 2
-        start, end = start + to_edge, end - to_edge
-    elif start[1] == end[1]:  # an arch over the layers in between
-        look["connectionstyle"] = f"arc3,rad={0.9 * grid.box[1] / (start[0] - end[0])}"
-        start[1] = end[1] = start[1] - grid.box[1] / 2
-    else:
-        start[1], end[1] = start[1] + grid.box[1] / 2, end[1] - grid.box[1] / 2
-    return FancyArrowPatch(tuple(start), tuple(end), color="#666666", lw=0.7, zorder=0, **look)
+def states_shown(c: Comparison) -> list[str]:
+    return [state for state in FILLS if any(found.state == state for found in c.findings)]
 
 
 @styled
-def plot_graph(c: Comparison) -> Picture:
-    grid = Grid(len(c.findings))
-    (figure, axes), (w, h) = canvas(grid.height), grid.box
-    for source, target in edges(c.model):
-        axes.add_artist(_arrow(grid, source, target))
-    boxes = []
-    for number, (layer, found) in enumerate(zip(c.model.layers, c.findings, strict=True)):
-        (x, y), label = grid.centre(number), f"{number}{_SIGNS.get(found.state, '')}"
-        label += f"\n{short_name(layer.opcode)[: int(w / 6.4)]}" * (grid.layers <= _MOST_NAMED)
-        boxes.append(Rectangle((x - w / 2, y - h / 2), w, h))
-        axes.text(x, y + 1, label, ha="center", va="center", size=8)
-    states = [found.state for found in c.findings]
-    axes.add_collection(PatchCollection(boxes, fc=[_FILLS[s] for s in states], ec=GREY, lw=0.6))
-    keys = [
-        Patch(fc=fill, ec=GREY, label=state + (f" ({_SIGNS[state][1]})" if state in _SIGNS else ""))
-        for state, fill in _FILLS.items()
-        if state in states
-    ]
-    figure.legend(handles=keys, loc="upper left", ncols=4, columnspacing=1.2)
+def plot_graph(c: Comparison, layout: Layout, chosen: int, height: int | None = None) -> Picture:
+    """The whole graph. With a `height`, only a narrow window on the chosen layer."""
+    states = states_shown(c)
+    key_height = _KEY_LINE * len(states) + 8
+    whole = np.array([layout.width, layout.height])
+    size = np.array([_LEAST_WIDTH, height - key_height]) if height else whole.clip(_LEAST_WIDTH)
+    centre = np.array([layout.boxes[chosen].x, layout.boxes[chosen].y])
+    left, top = np.where(size < whole, (centre - size / 2).clip(0, whole - size), 0)
+    left -= max(size[0] - layout.width, 0) / 2
+
+    figure, axes = canvas(round(size[1]) + key_height, round(size[0]))
+    axes.set_position((0, 0, 1, size[1] / (size[1] + key_height)))
+    axes.set(xlim=(left, left + size[0]), ylim=(top + size[1], top))
+    lines = [arrow.points for arrow in layout.arrows]
+    colours = [INK if chosen in (arrow.source, arrow.target) else GREY for arrow in layout.arrows]
+    axes.add_collection(LineCollection(lines, colors=colours, lw=0.8), autolim=False)
+    axes.plot(*np.reshape([line[-1] - (0, 2) for line in lines], (-1, 2)).T, "v", ms=3, c=GREY)
+    for number, box in enumerate(layout.boxes):
+        if not top - BOX_HEIGHT < box.y < top + size[1] + BOX_HEIGHT:
+            continue
+        state = c.findings[number].state if number < len(c.findings) else UNKNOWN
+        corner = box.x - box.width / 2, box.y - BOX_HEIGHT / 2
+        edge, weight = (INK, 2) if number == chosen else (GREY, 0.6)
+        axes.add_artist(
+            Rectangle(corner, box.width, BOX_HEIGHT, fc=FILLS[state], ec=edge, lw=weight)
+        )
+        label = f"{box.operator}{SIGNS[state]}\n{box.shape}"
+        axes.text(box.x, box.y + 1, label, ha="center", va="center", size=7, clip_on=True)
+    keys = [Patch(fc=FILLS[state], ec=GREY, label=state + SIGNS[state]) for state in states]
+    figure.legend(handles=keys, loc="upper left", fontsize=8, borderaxespad=0.1)
     return figure
