@@ -49,6 +49,18 @@ def test_errors_and_deleted_checks_cost_no_marks(capsys):
     assert os.listdir() == ["a.ipynb"]
 
 
+@pytest.mark.parametrize("is_right", [True, False])
+def test_the_final_definition_is_marked_and_a_zero_has_its_reason(is_right, capsys):
+    blank = "def fold_zero_point(b, za, bias):\n    return None\nlargest_k = None\n" + CHECK
+    scratch = 'viz.check_exercise("02.largest_k", 5); fold_zero_point = 0.5'
+    cells = [blank, SOLUTIONS, CHECK, scratch] if is_right else [SOLUTIONS, CHECK, "largest_k = 5"]
+    assert main(["grade", submit("a.ipynb", *cells, blank)]) == 0
+    table, said = capsys.readouterr()
+    (row,) = csv.DictReader(io.StringIO(table))
+    assert (row["02.fold_zero_point"], row["02.largest_k"]) == ("1", str(int(is_right)))
+    assert ("02.largest_k: Not yet: K = 5 is safe" in said) != is_right
+
+
 def test_a_crash_keeps_the_marks_before_it(capsys):
     crash = submit("a.ipynb", SOLUTIONS, CHECK, "import os; os._exit(0)", title="Mine")
     (row,) = grade(capsys, crash)

@@ -17,6 +17,8 @@ from typing import Any
 
 from lowpcl.core.files import check_writable, write_file
 
+_LONGEST_REASON = 300  # characters
+
 
 @dataclass
 class _Grade:
@@ -36,8 +38,11 @@ def _read(path: str) -> tuple[str, list[str]]:
     return number, [source for kind, source in sources if kind == "code"]
 
 
-def _run_cells(cells: list[str], names: list[str], seconds: float) -> tuple[str, dict[str, bool]]:
-    """Run cells in another process and an empty folder. Returns the problem and the verdicts."""
+def _run_cells(cells: list[str], names: list[str], seconds: float) -> tuple[str, dict[str, str]]:
+    """Run cells in another process and an empty folder.
+
+    Returns the problem, and why each exercise that is not solved is not.
+    """
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         job, log, work = (Path(folder, name) for name in ("job", "log", "work"))
         job.write_text(json.dumps({"cells": cells, "names": names}))
@@ -61,9 +66,9 @@ def _run_cells(cells: list[str], names: list[str], seconds: float) -> tuple[str,
                 os.killpg(child.pid, signal.SIGKILL)
             child.wait()
         if not log.exists():
-            return f"{ending}, before the first cell", {}
+            return f"{ending}, before the first cell", dict.fromkeys(names, "No answer.")
         state = json.loads(log.read_text())
-    return f"{ending}, in {state['place']}" if state["place"] else state["error"], state["verdicts"]
+    return f"{ending}, in {state['place']}" if state["place"] else state["error"], state["faults"]
 
 
 def _grade(path: str, seconds: float) -> _Grade:
@@ -77,8 +82,11 @@ def _grade(path: str, seconds: float) -> _Grade:
         return _Grade(path, "not a Jupyter notebook")
     if not (names := list(exercises_of(number))):
         return _Grade(path, "not a notebook of the course: its numbered title is missing")
-    problem, verdicts = _run_cells(cells, names, seconds)
-    return _Grade(path, problem, number, {name: bool(verdicts.get(name)) for name in names})
+    problem, faults = _run_cells(cells, names, seconds)
+    for name, fault in faults.items():
+        printable = "".join(letter for letter in fault[:_LONGEST_REASON] if letter.isprintable())
+        print(f"  {name}: {printable}", file=sys.stderr)
+    return _Grade(path, problem, number, {name: name not in faults for name in names})
 
 
 def _table(grades: list[_Grade]) -> str:

@@ -10,6 +10,7 @@ import functools
 import inspect
 import runpy
 import traceback
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from importlib import resources
@@ -22,8 +23,6 @@ from lowpcl.core.values import QArray
 
 _UNSOLVED = "Not solved yet: put your answer in place of None, and run this cell again."
 _DOING_NOTHING = {"RESUME", "NOP", "LOAD_CONST", "RETURN_CONST", "RETURN_VALUE"}
-
-verdicts: dict[str, bool] = {}  # the latest one for each exercise, which `lowpcl grade` reads
 
 
 class NotYet(Exception):
@@ -43,12 +42,18 @@ class Verdict:
     """True if the exercise is solved. It has been printed, so a notebook shows no more of it."""
 
     solved: bool
+    reply: str = ""
+    is_blank: bool = False
 
     def __bool__(self) -> bool:
         return self.solved
 
     def _ipython_display_(self) -> None:
         pass
+
+
+# Each exercise's checked answers in order, which `lowpcl grade` reads.
+attempts: defaultdict[str, list[tuple[Any, Verdict]]] = defaultdict(list)
 
 
 def _short(value: Any) -> str:
@@ -137,28 +142,31 @@ class Exercise:
     check: Callable[[Any], None]
     hint: str
 
-    def judge(self, answer: Any) -> bool:
-        """Print the verdict on an answer."""
+    def judge(self, answer: Any) -> Verdict:
+        """Print the verdict on an answer, and return it."""
+        verdict = self._verdict(answer)
+        print(verdict.reply)
+        return verdict
+
+    def _verdict(self, answer: Any) -> Verdict:
         watched, hint = _Watched(answer), self.hint
         try:
             if answer is None:
                 raise Unsolved
             self.check(watched if callable(answer) else answer)
         except Unsolved as blank:
-            print(str(blank) or _UNSOLVED)
-            return False
+            return Verdict(False, str(blank) or _UNSOLVED, is_blank=True)
         except NotYet as error:
             wrong, hint = str(error), error.hint or hint
         except Exception as error:  # an answer of the wrong form can trip the check anywhere
             wrong = f"the answer is not of the form asked for ({type(error).__name__}: {error})"
         else:
-            print(f"Correct, in all {watched.calls} cases." if watched.calls > 1 else "Correct.")
-            return True
+            cases = f", in all {watched.calls} cases" if watched.calls > 1 else ""
+            return Verdict(True, f"Correct{cases}.")
         case = f". For ({', '.join(map(_short, watched.args))})," if watched.calls else ":"
         if not wrong.endswith((".", "?")):
             wrong += "."
-        print(f"Not yet{case} {wrong}\nHint: {hint}")
-        return False
+        return Verdict(False, f"Not yet{case} {wrong}\nHint: {hint}")
 
 
 def exercise(*, hint: str) -> Callable[[Callable[[Any], None]], Exercise]:
@@ -189,8 +197,9 @@ def check_exercise(name: str, answer: Any) -> Verdict:
     if not (known := exercises_of(name.partition(".")[0])):
         raise ValueError(f"name is {name!r}; pass a notebook's exercise, such as '02.largest_k'")
     checks.check_choice("name", name, known)
-    verdicts[name] = known[name].judge(answer)
-    return Verdict(verdicts[name])
+    verdict = known[name].judge(answer)
+    attempts[name].append((answer, verdict))
+    return verdict
 
 
 def check_function(
