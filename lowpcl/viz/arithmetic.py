@@ -82,7 +82,7 @@ def fixed_point_bits(acc: int, multiplier: int, shift: int) -> Picture:
     high = int(reference.saturating_rounding_doubling_high_mul(shifted, multiplier))
     result = int(reference.requantize([acc], stage)[0])
     steps = [  # the label, the value, its bits, its lowest bit's column, the bits to be dropped
-        (f"accumulator{f' << {left}' * bool(left)}", shifted, 32, 0, 0),
+        (f"accumulator << {left}" if left else "accumulator", shifted, 32, 0, 0),
         ("multiplier", multiplier, 32, 0, 0),
         ("their product", shifted * multiplier, 63, 0, 31),
         ("rounded once, less 31 bits", high, 32, 31, right),

@@ -13,11 +13,13 @@ from matplotlib.textpath import TextPath
 from lowpcl.core import checks
 from lowpcl.core.checks import Array
 from lowpcl.core.values import QArray
+from lowpcl.core.wording import counted
 
 from .style import BLUE, GREY, INK, PALETTE, Picture, panels, styled
 
 SIGNED = LinearSegmentedColormap.from_list("signed", ["#EE9A55", "white", "#62A9D6"])
 _MOST_LABELS = 300
+_LETTER = 0.09  # the inches that a digit needs
 
 
 def as_numbers(name: str, x: Any) -> Array:
@@ -112,7 +114,7 @@ def curves(
 
 
 def _tick(value: float) -> str:
-    power = min(int(np.log10(value * 1.001) // 3), 4) * (value >= 1e4)
+    power = min(int(np.log10(value * 1.001) // 3), 4) if value >= 1e4 else 0
     return f"{value / 1000**power:g} {' kMGT'[power]}".strip()
 
 
@@ -146,6 +148,11 @@ def bars(values: Mapping[str, Any], *, xlabel: str, title: str = "") -> Picture:
     return figure
 
 
+def _cell_text(value: float) -> str:
+    is_whole = value == int(value) or abs(value) >= 100
+    return f"{value + 0:.0f}" if is_whole else f"{value:.3g}"  # adding 0 turns -0 into 0
+
+
 @styled
 def matrices(
     arrays: Mapping[str, Any], *, shared: bool = True, xlabel: str = "", ylabel: str = ""
@@ -158,18 +165,22 @@ def matrices(
     grids = [np.atleast_2d(as_numbers(name, x)) for name, x in arrays.items()]
     if (rank := max(grid.ndim for grid in grids)) > 2:
         raise ValueError(f"arrays holds one of {rank} dimensions; pass matrices or vectors")
-    rows, widths = max(map(len, grids)), [grid.shape[1] for grid in grids]
-    cell = min((8 - 0.3 * len(grids)) / sum(widths), 0.65, 3 / rows)
-    spare = max(8 - 0.3 * len(grids) - cell * sum(widths), 0)
-    widths = [cell * width + spare / len(grids) for width in widths]
-    height = 0.85 + max(cell * rows, 0.3)
+    labels = [np.vectorize(_cell_text)(g) if g.size <= _MOST_LABELS else None for g in grids]
+    letters = max(
+        (len(text) for each in labels if each is not None for text in each.flat), default=0
+    )
+    rows, columns = max(map(len, grids)), [grid.shape[1] for grid in grids]
+    room = 8 - 0.3 * len(grids)  # in inches, as are the cells' sizes
+    cell_height = min(room / sum(columns), 0.65, 3 / rows)
+    cell_width = min(room / sum(columns), max(cell_height, _LETTER * letters))
+    spare = max(room - cell_width * sum(columns), 0)
+    widths = [cell_width * count + spare / len(grids) for count in columns]
+    height = 0.85 + max(cell_height * rows, 0.3)
     figure, row = panels(widths, height, left=0.3, top=0.5, bottom=0.35, gap=0.3)
-    for axes, name, grid in zip(row, arrays, grids, strict=True):
+    for axes, name, grid, texts in zip(row, arrays, grids, labels, strict=True):
         largest = max(np.abs(other).max() for other in (grids if shared else [grid])) or 1
-        text = np.vectorize(lambda v: f"{v:.0f}" if v == int(v) else f"{v:.3g}")
-        labels = text(grid) if grid.size <= _MOST_LABELS else None
-        draw_cells(axes, SIGNED(0.5 + grid / largest / 2), labels)
-        size = "{} rows, {} columns".format(*grid.shape)
+        draw_cells(axes, SIGNED(0.5 + grid / largest / 2), texts, cell_height / cell_width)
+        size = f"{counted(len(grid), 'row')}, {counted(grid.shape[1], 'column')}"
         axes.set(title=name, xlabel=xlabel or size, ylabel=ylabel, anchor="NW")
     return figure
 

@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from lowpcl.core.wording import counted
+
 from .charts import as_numbers
 from .style import BLUE, ORANGE, Picture, panels, styled
 
@@ -30,7 +32,7 @@ def mismatches(observed: Any, expected: Any, *, title: str = "") -> Picture:
         right.vlines(sizes, 0, counts, colour, lw=8 if np.abs(gap).max() <= 5 else 2)
     left.set(xlim=(-0.5, len(gap) - 0.5), ylim=(gap.shape[1] - 0.5, -0.5))
     left.set(xlabel="position (all other axes, flattened)", ylabel="channel")
-    left.set_title(f"{title}\n{wrong.size:,} of {gap.size:,} values differ".strip())
+    left.set_title(f"{title}\n{wrong.size:,} of {counted(gap.size, 'value')} differ".strip())
     left.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, borderaxespad=0, handletextpad=0)
     reach = 1.5 * np.abs(gap).max() or 1
     right.set(xlabel="difference", ylabel="count", xlim=(-reach, reach))

@@ -21,5 +21,5 @@ def fold_zero_point(yours):
 @exercise(hint="Which two int8 have the largest product? Try the ends of the range.")
 def largest_k(k):
     require(k == int(k), f"{k} is no whole number of terms")
-    require(int(k) * 128 * 128 < 2**31, f"{k:,} terms can overflow")
-    require((int(k) + 1) * 128 * 128 >= 2**31, f"{k:,} terms are safe, but so are more")
+    require(int(k) * 128 * 128 < 2**31, f"with K = {k:,}, a sum can overflow")
+    require((int(k) + 1) * 128 * 128 >= 2**31, f"K = {k:,} is safe, but so is a larger one")

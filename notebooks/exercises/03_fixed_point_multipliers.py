@@ -21,18 +21,22 @@ def round_once(yours):
         require_equal(yours(acc, multiplier, shift), math.floor(exact + Fraction(1, 2)))
 
 
+def distance(real, multiplier, shift):
+    return abs(multiplier / Fraction(2) ** (31 + shift) - Fraction(real))
+
+
 @exercise(hint="Try the recipe on 1 - 2**-33. Which pair that fits comes nearest to what it gives?")
 def to_fixed_point(yours):
     edges = [0.3, 0.25, 0.0007, 1 - 2**-33, 0.125 - 2**-40, 0.5 - 2**-32, 0.5 + 2**-40]
+    edges += [1 - 3 * 2**-33]  # nearer to the largest multiplier than to 1
     for real in (*edges, *(2 ** np.random.default_rng(0).uniform(-20, 0, 40)).tolist()):
         multiplier, shift = yours(real)
         require(multiplier == int(multiplier) and shift == int(shift), "both must be integers")
         multiplier, shift = int(multiplier), int(shift)
         require(multiplier < 2**31, f"your multiplier, {multiplier:,}, does not fit an int32")
         require(multiplier >= 2**30, f"your multiplier, {multiplier:,}, wastes some of its 31 bits")
-        exact = real * 2.0 ** (31 + shift)
+        best, best_shift = quantize_multiplier(real)
         require(
-            abs(multiplier - exact) <= 0.5 or (multiplier == 2**31 - 1 and 0 < 2**31 - exact < 1),
-            f"with your shift of {shift}, the multiplier should be the nearest to {exact:,.2f}, "
-            f"and not {multiplier:,}",
+            distance(real, multiplier, shift) <= distance(real, best, best_shift),
+            f"you gave ({multiplier:,}, {shift}), but ({best:,}, {best_shift}) is nearer",
         )

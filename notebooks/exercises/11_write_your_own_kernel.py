@@ -3,7 +3,7 @@
 import numpy as np
 
 from lowpcl import FixedPoint, QArray, quantize_multiplier, reference
-from lowpcl.notebooks.kernel_checks import require_kernel
+from lowpcl.notebooks.kernel_checks import HARD_STAGES, ROUNDING_HINT, require_kernel
 from lowpcl.tools.course.exercises import exercise
 from lowpcl.tools.course.workbench import Trial
 
@@ -15,7 +15,9 @@ def my_gemv(source):
         x, w = (rng.integers(-128, 128, shape, np.int8) for shape in [(rows, width), width])
         expected = reference.gemv(QArray(x, zero_point=zero_point), w)
         trials.append(Trial(rows, (x, w, width, zero_point), expected))
-    require_kernel(source, trials)
+    largest = np.full(601, 127, np.int8)  # their sum has more bits than a float
+    trials.append(Trial(1, (largest[None], largest, 601, -128), np.int32([601 * 255 * 127])))
+    require_kernel(source, trials, stray="Which is the last element of a row, and of w?")
 
 
 @exercise(hint="How many bits does the product need, how many are dropped, and what is half?")
@@ -28,4 +30,7 @@ def my_stage(source):
         acc, pair = np.int32(acc), quantize_multiplier(real)
         expected = reference.requantize(acc, FixedPoint(*pair, rounding="single"))
         trials.append(Trial(len(acc), (acc, *pair), expected))
-    require_kernel(source, trials)
+    for acc, *pair in HARD_STAGES:
+        expected = reference.requantize(acc, FixedPoint(*pair, rounding="single"))
+        trials.append(Trial(len(acc), (np.int32(acc), *pair), expected))
+    require_kernel(source, trials, rounding=ROUNDING_HINT)

@@ -8,11 +8,12 @@ import re
 import numpy as np
 
 from lowpcl import FixedPoint, QArray, quantize_multiplier, reference
-from lowpcl.notebooks.kernel_checks import code_of, require_kernel
+from lowpcl.notebooks.kernel_checks import HARD_STAGES, ROUNDING_HINT, code_of, require_kernel
 from lowpcl.tools.course.exercises import exercise, require
 from lowpcl.tools.course.workbench import Trial
 
 EVERY_BYTE = np.random.default_rng(0).permutation(np.arange(-128, 128)).astype(np.int8)
+GUARD_HINT = "Dimension 0 runs along a row. Each of the two dimensions needs its own guard."
 
 
 def some(*shape, low=-128, high=127, dtype=np.int8, seed=0):
@@ -26,7 +27,11 @@ def round_up(size, step):
 def require_sharing(source):
     """Both puzzles that ask for it could be solved without, by doing all in one work-item."""
     shares = re.search(r"local\b[\s\S]*\bbarrier\s*\(", code_of(source))
-    require(shares, "the result is right, but this puzzle asks for __local memory and a barrier")
+    require(
+        shares,
+        "the result is right, but this puzzle asks for __local memory and a barrier",
+        hint="See how `reverse` passes its elements from one work-item to another.",
+    )
 
 
 @exercise(hint="Ask for this work-item's number, and use it as the index of both arrays.")
@@ -52,16 +57,15 @@ def recentre(source):
     require_kernel(source, trials)
 
 
-@exercise(hint="Dimension 0 runs along a row. Each of the two dimensions needs its own guard.")
+@exercise(hint="Dimension 0 runs along a row. Does your sum have all the 32 bits of an int?")
 def add_bias(source):
     trials = []
-    for rows, columns in [(3, 5), (5, 2), (4, 8), (1, 1)]:
-        acc, bias = (
-            some(*s, low=-99, high=99, dtype=np.int32) for s in [(rows, columns), [columns]]
-        )
+    for rows, columns, size in [(3, 5, 99), (5, 2, 99), (4, 8, 2**30 - 1), (1, 1, 99)]:
+        acc = some(rows, columns, low=-size, high=size, dtype=np.int32)
+        bias = some(columns, low=-size, high=size, dtype=np.int32)
         items = round_up(columns, 4), round_up(rows, 4)
         trials.append(Trial(items, (acc, bias, rows, columns), acc + bias, (4, 4)))
-    require_kernel(source, trials)
+    require_kernel(source, trials, stray=GUARD_HINT)
 
 
 @exercise(hint="An index cannot be negative. Which entry belongs to the smallest input?")
@@ -89,7 +93,7 @@ def magnitudes(source):
     require_kernel(source, trials)
 
 
-@exercise(hint="Try -6 and 6 by hand with a shift of 1. And what is half a step for a shift of 0?")
+@exercise(hint="Which of your values can outgrow an int? What is half a step for a shift of 0?")
 def requantize(source):
     trials, extremes = [], [-(2**31), 2**31 - 1]
     for real, zero_point in [
@@ -107,10 +111,13 @@ def requantize(source):
         pair = quantize_multiplier(real)
         expected = reference.requantize(acc, FixedPoint(*pair, zero_point))
         trials.append(Trial(len(acc), (acc, *pair, zero_point), expected))
-    require_kernel(source, trials)
+    for acc, *pair in HARD_STAGES:
+        expected = reference.requantize(acc, FixedPoint(*pair, zero_point=2))
+        trials.append(Trial(len(acc), (np.int32(acc), *pair, 2), expected))
+    require_kernel(source, trials, rounding=ROUNDING_HINT)
 
 
-@exercise(hint="Wherever one work-item reads what another wrote, all must pass a barrier between.")
+@exercise(hint="Is each element added just once, whatever the width? Can your parts overflow?")
 def row_sums(source):
     inputs = some(3, 8, low=-9, high=9), some(2, 21), some(4, 3), np.full((1, 300), -128, np.int8)
     trials = [Trial(8 * len(x), (x, x.shape[1]), x.sum(1, np.int32), 8) for x in inputs]
@@ -140,18 +147,22 @@ def product(source):
     cases += [
         (some(m, k), some(k, n, seed=1), z) for m, n, k, z in [(5, 3, 9, -128), (1, 6, 1, 127)]
     ]
+    largest = np.full((1, 601), 127, np.int8)  # their sum has more bits than a float
+    cases += [(largest, largest.T, -128)]
     trials = []
     for a, b, zero_point in cases:
         (m, k), n = a.shape, b.shape[1]
         expected = reference.matmul(QArray(a, zero_point=zero_point), b)
         items = round_up(n, 4), round_up(m, 4)
         trials.append(Trial(items, (a, b, m, n, k, zero_point), expected, (4, 4)))
-    require_kernel(source, trials)
+    require_kernel(source, trials, stray=GUARD_HINT)
 
 
-@exercise(hint="A tile must be whole before it is read, and read before it is overwritten.")
+@exercise(
+    hint="Check the places in your tiles. Then the bias, the product's 64 bits, and saturation."
+)
 def tiled(source):
-    trials = []
+    cases = []
     for m, n, k, size, real in [
         (3, 5, 6, 3, 0.25),
         (6, 3, 13, 127, 0.007),
@@ -159,12 +170,24 @@ def tiled(source):
         (1, 1, 1, 9, 0.6),
     ]:
         a, b = some(m, k, low=-size, high=size), some(k, n, low=-size, high=size, seed=1)
-        bias, pair = (
-            some(n, low=-(size**2), high=size**2, dtype=np.int32),
-            quantize_multiplier(real),
-        )
-        expected = reference.matmul(a, b, bias=bias, stage=FixedPoint(*pair, rounding="single"))
+        bias = some(n, low=-(size**2), high=size**2, dtype=np.int32)
+        cases.append((a, b, bias, *quantize_multiplier(real)))
+    largest = np.full((1, 5), 127, np.int8)  # their sum has more bits than a short
+    cases.append((largest, largest.T, np.int32([0]), *quantize_multiplier(0.001)))
+    for acc, *pair in HARD_STAGES:  # with a of zeros, the bias is the whole accumulator
+        cases.append((np.int8([[0]]), some(1, len(acc)), np.int32(acc), *pair))
+    trials = []
+    for a, b, bias, *pair in cases:
+        (m, k), n = a.shape, b.shape[1]
+        sums = np.int32(a) @ b + bias
+        expected = reference.requantize(sums, FixedPoint(*pair, rounding="single"))
         items = round_up(n, 4), round_up(m, 4)
         trials.append(Trial(items, (a, b, bias, m, n, k, *pair), expected, (4, 4)))
-    require_kernel(source, trials)
+    require_kernel(
+        source,
+        trials,
+        race="A tile must be whole before it is read, and read before it is overwritten.",
+        stray="Where a tile hangs over an edge, load nothing from the array and store nothing.",
+        rounding=ROUNDING_HINT,
+    )
     require_sharing(source)

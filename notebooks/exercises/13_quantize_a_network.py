@@ -90,6 +90,15 @@ def integer_layer(yours):
         got = yours(patches, zero_point, w, bias, stage)
         require_equal(got, reference.matmul(x, w.T, bias=bias, stage=stage))
         require(got.dtype == np.int8, f"your result is {got.dtype}, and not int8")
+    # A long sum that the bias cancels shows each bit that float32 has lost.
+    patches = rng.integers(120, 128, (8, 1, 2001), np.int8)
+    long_w = rng.integers(120, 128, (1, 2001), np.int8)
+    for patch in patches:
+        left_over = int(rng.choice([-21, 5, 13]))
+        cancelling = np.int32(left_over - (np.int64(patch) + 128) @ long_w[0])
+        quarter = output_stage(0.5, 0.5, QParams(1.0))
+        right = reference.requantize([[left_over]], quarter)
+        require_equal(yours(patch[None], -128, long_w, cancelling, quarter), right)
     # In a depthwise layer, each channel has inputs of its own.
     patches = rng.integers(-128, 128, (5, 3, 9), np.int8)
     sums = [reference.gemv(QArray(patches[:, c], zero_point=7), w[c]) for c in range(3)]

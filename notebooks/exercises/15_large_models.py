@@ -17,7 +17,9 @@ def quantize_tokens(yours):
             values.dtype == np.int8 and values.shape == x.shape,
             "the values must be int8, in x's shape",
         )
-        require(scales.size == len(x), f"you gave {scales.size} scales for {len(x)} tokens")
+        require(
+            scales.size == len(x), f"{len(x)} tokens need as many scales, and not {scales.size}"
+        )
         scales, largest = scales.reshape(-1, 1), abs(x).max(1, keepdims=True)
         require((scales > 0).all(), "each scale must be positive")
         fits = np.isclose(127 * scales, largest, rtol=1e-5, atol=0) | (largest == 0)

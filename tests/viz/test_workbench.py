@@ -88,6 +88,18 @@ def test_a_stray_vector_leaves_the_result_that_a_device_would(no_device):
     assert [text.get_text() for text in legend.texts] == ["stray access (!)"]
 
 
+def test_a_long_array_is_drawn_around_its_first_wrong_element_whose_input_is_told():
+    source = """__kernel void copy(__global int *y, __global const int *x) {
+        int i = get_global_id(0); y[i] = x[i] + (i == 70); }"""
+    x = np.arange(200, dtype=np.int32) * 10**7
+    report = viz.check_kernel(source, len(x), x, expected=x)
+    assert "copy: there, x[70] is 700000000" in repr(report)
+    figure = report.plot()
+    titles = [axes.get_title("left") for axes in figure.axes]
+    assert titles == [f"{name}, elements 64 to 76" for name in ("x", "Goal for y", "Your y")]
+    assert [text.get_text() for text in figure.legends[0].texts] == ["wrong"]
+
+
 @needs_oclgrind
 def test_the_device_overrules_a_result_that_oclgrind_gets_wrong():
     source = """__kernel void relu(__global char *y, __global const char *x) {

@@ -54,7 +54,8 @@ def _unit(rows: list[Measurement]) -> tuple[int, str]:
 
 
 def _title(benchmark: Benchmark, subject: str, note: str) -> str:
-    return f"{note}{': ' * bool(note)}{subject} on {benchmark.device}, {benchmark.date}"
+    title = f"{subject} on {benchmark.device}, {benchmark.date}"
+    return f"{note}: {title}" if note else title
 
 
 def rates(benchmark: Benchmark, suite: str, case: str | None = None, *, note: str = "") -> Picture:

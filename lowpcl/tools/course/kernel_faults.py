@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from lowpcl.core.checks import Array
+from lowpcl.core.wording import counted
 
 _OFFSETS = 2**48  # an address in Oclgrind is a buffer's number times this, plus an offset
 _PLACE = r"At line (\d+) \(column (\d+)\)"
@@ -38,7 +39,7 @@ def stray(who: str, kind: str, name: str, x: Array, start: int, stop: int) -> Ke
     first, end = start // x.itemsize, -(-stop // x.itemsize)
     outside = range(first, min(end, 0)) if first < 0 else range(max(first, x.size), end)
     span = " to ".join(f"{name}[{i}]" for i in sorted({outside[0], outside[-1]}))
-    limit = f"starts at {name}[0]" if first < 0 else f"has {x.size} element{'s' * (x.size != 1)}"
+    limit = f"starts at {name}[0]" if first < 0 else f"has {counted(x.size, 'element')}"
     return KernelFault(
         f"{who} {kind}s {span}, but {name} {limit}", kind, array=name, elements=outside
     )

@@ -5,30 +5,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 from IPython.display import display
-from matplotlib.colors import to_rgba_array
-from matplotlib.patches import Patch
 
-from lowpcl.core.checks import Array
-from lowpcl.viz.charts import draw_cells
-from lowpcl.viz.style import Picture, styled
+from lowpcl.core.checks import Array, Shape
+from lowpcl.viz.style import Picture
 
 from .kernel_faults import KernelFault
+from .kernel_picture import OTHER_FAULT, RACE, SIGNS, STRAY, Grid, as_text, plot_grids
 
-_MOST_FAULTS, _MOST_PRINTED, _MOST_ROWS, _MOST_COLUMNS = 4, 20, 12, 48
-_CELL, _WIDTH, _MARGIN = 0.42, 8.0, 0.2  # inches
-_COLOURS = {
-    "": "#F2F2F2",
-    "outside": "white",
-    "right": "#CFE8F7",
-    "wrong": "#F7D58C",
-    "never written": "white",
-    "stray access (!)": "#EE8A4D",
-    "race (*)": "#DFA5C5",
-    "other fault": "#BBBBBB",
-}
-_MARKS = {"read": "stray access (!)", "write": "stray access (!)", "race": "race (*)"}
-_SIGNS = {"stray access (!)": "!", "race (*)": "*"}
-_Grid = tuple[Array, Array]  # each cell's label, and its key in _COLOURS
+_MOST_FAULTS, _MOST_PRINTED = 4, 20
+_MARKS = {"read": STRAY, "write": STRAY, "race": RACE}
 
 
 @dataclass(frozen=True, repr=False)
@@ -55,6 +40,24 @@ class KernelReport:
     def passed(self) -> bool:
         return not (self.error or self.faults)
 
+    @property
+    def _first_wrong(self) -> Shape | None:
+        wrong = [] if self.result is None else np.argwhere(self.result != self.expected).tolist()
+        return tuple(wrong[0]) if wrong else None
+
+    def _inputs_there(self) -> list[str]:
+        """The first wrong element's counterpart, in each input that has one for every element."""
+        if (at := self._first_wrong) is None:
+            return []
+        (_, output), *inputs = self.arrays.items()
+        place = int(np.ravel_multi_index(at, output.shape))
+        told = [
+            f"{name}[{place}] is {as_text(x.flat[place])}"
+            for name, x in inputs
+            if x.squeeze().shape == output.squeeze().shape
+        ]
+        return [f"there, {' and '.join(told)}"] if told else []
+
     def __repr__(self) -> str:
         if self.passed and self.reports is not None:
             lines = ["right result", "no stray access, race or uninitialised value"]
@@ -67,6 +70,7 @@ class KernelReport:
             verdict = wrong if self.error else "right result this time, but it is not safe"
             lines = [
                 str(verdict),
+                *self._inputs_there(),
                 *self._told(self.faults),
                 *self._told(self.warnings, "warning, "),
             ]
@@ -85,76 +89,42 @@ class KernelReport:
             for fault in list(firsts.values())[:_MOST_FAULTS]
         ]
 
-    def _marked(self, name: str, values: Array, kinds: Array) -> _Grid:
+    def _marked(self, name: str, title: str, values: Array, kinds: Array) -> Grid:
         """An array with its races, and with the cells just outside it that were touched."""
         marks = {i: _MARKS[f.kind] for f in self.faults if f.array == name for i in f.elements}
-        width = values.shape[-1] if values.ndim > 1 else 1
-        reach = width if values.ndim > 1 else min(max(values.size, 4), 16)
-        near = [min(max(i, -reach), values.size + reach - 1) for i in marks]
-        start, stop = min([0, *near]), max([values.size - 1, *near]) + 1
-        extra = -(start // width) * width, stop - values.size + -stop % width
-        form = "08x" if values.dtype == np.uint32 else ".10g"  # such words hold packed bytes
-        labels = np.pad(np.array([f"{v:{form}}" for v in values.flat], object), extra)
-        kinds = np.pad(kinds.astype(object).ravel(), extra, constant_values="outside")
-        labels[kinds == "never written"], labels[kinds == "outside"] = "", "·"
-        for i, mark in zip(near, marks.values(), strict=True):
-            labels[i + extra[0]] = labels[i + extra[0]].rstrip("·!*") + _SIGNS[mark]
-            kinds[i + extra[0]] = mark
-        shape = (-1, width) if values.ndim > 1 else (1, -1)
-        return labels.reshape(shape), kinds.reshape(shape)
+        return Grid.of(title, values, kinds, marks)
 
-    def _grids(self) -> dict[str, _Grid]:
+    def _work_items(self) -> Grid:
+        kinds = np.full(np.atleast_1d(self.items)[:2][::-1], "", object)
+        for fault in self.faults:
+            for item in fault.items:
+                kinds[item[:2][::-1]] = _MARKS.get(fault.kind, OTHER_FAULT)
+        signs = np.vectorize(lambda kind: SIGNS.get(kind, ""), [object])(kinds)
+        labels = np.arange(kinds.shape[-1]).astype(str).astype(object) + signs
+        return Grid("Work-items", np.atleast_2d(labels), np.atleast_2d(kinds), kinds.shape)
+
+    def plot(self) -> Picture:
+        """The inputs, the goal and the result, with what is wrong, stray or raced for marked.
+
+        Of a large array it shows a window, around the first such element.
+        """
         if self.expected is None:
-            return {}
-        (output, before), *inputs = self.arrays.items()
-        grids = {name: self._marked(name, x, np.full(x.shape, "")) for name, x in inputs}
-        grids[f"Goal for {output}"] = self._marked(
-            "", self.expected, np.full(before.shape, "right")
-        )
+            return plot_grids(self.setting, [], [], ())
+        (output, before), *given = self.arrays.items()
+        inputs = [self._marked(name, name, x, np.full(x.shape, "")) for name, x in given]
+        goal = np.full(before.shape, "right")
+        outputs = [self._marked("", f"Goal for {output}", self.expected, goal)]
         if self.result is not None:
             kinds = np.where(self.result == self.expected, "right", "wrong")
             kinds = np.where(self.result == before, "never written", kinds)
-            grids[f"Your {output}"] = self._marked(output, self.result, kinds)
+            outputs.append(self._marked(output, f"Your {output}", self.result, kinds))
         if any(fault.items for fault in self.faults):
-            kinds = np.full(np.atleast_1d(self.items)[:2][::-1], "", object)
-            for fault in self.faults:
-                for item in fault.items:
-                    kinds[item[:2][::-1]] = _MARKS.get(fault.kind, "other fault")
-            signs = np.vectorize(lambda kind: _SIGNS.get(kind, ""), [object])(kinds)
-            labels = np.arange(kinds.shape[-1]).astype(str).astype(object) + signs
-            grids["Work-items"] = np.atleast_2d(labels), np.atleast_2d(kinds)
-        return grids
-
-    @styled
-    def plot(self) -> Picture:
-        """The inputs, the goal and the result, with what is wrong, stray or raced for marked."""
-        boxes, left, top, bottom = [], _MARGIN, 0.65, 0.0
-        for title, (labels, kinds) in self._grids().items():
-            if len(labels) > _MOST_ROWS or labels.shape[1] > _MOST_COLUMNS:
-                title += " (its start)"
-            labels, kinds = (x[:_MOST_ROWS, :_MOST_COLUMNS] for x in (labels, kinds))
-            longest = max(map(len, labels.flat))
-            width = min(max(_CELL, 0.085 * longest) * labels.shape[1], _WIDTH)
-            if left > _MARGIN and (left + width > _MARGIN + _WIDTH or title.startswith("Goal")):
-                left, top = _MARGIN, bottom + 0.4
-            height = 0.27 * len(labels)
-            boxes.append((title, labels, kinds, left, top + height, width, height))
-            left, bottom = left + max(width, 0.09 * len(title)) + 0.35, max(bottom, top + height)
-        figure = Picture((_WIDTH + 2 * _MARGIN, bottom + 0.5), dpi=100, facecolor="white")
-        figure.text(_MARGIN / _WIDTH, 1 - 0.1 / (bottom + 0.5), self.setting, va="top")
-        inches = np.tile(figure.get_size_inches(), 2)
-        for title, labels, kinds, left, low, width, height in boxes:
-            axes = figure.add_axes((left, inches[1] - low, width, height) / inches)
-            colours = to_rgba_array([_COLOURS[kind] for kind in kinds.flat])
-            tall = 0.27 * labels.shape[1] / width
-            draw_cells(axes, colours.reshape(*kinds.shape, 4), labels, tall)
-            axes.set(title=title, anchor="NW")
-        used = {kind for box in boxes for kind in box[2].flat} - {"", "outside", "right"}
-        keys = [
-            Patch(fc=c, ec="#999999", label=kind) for kind, c in _COLOURS.items() if kind in used
-        ]
-        figure.legend(handles=keys, loc="lower left", ncols=5)
-        return figure
+            outputs.append(self._work_items())
+        marked = [i for fault in self.faults if fault.array == output for i in fault.elements]
+        nearest = np.unravel_index(
+            np.clip(min(marked, default=0), 0, before.size - 1), before.shape
+        )
+        return plot_grids(self.setting, inputs, outputs, self._first_wrong or nearest)
 
     def _ipython_display_(self) -> None:
         print(self)

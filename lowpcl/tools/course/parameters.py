@@ -84,7 +84,7 @@ def check_parameters(values: Mapping[str, Any], /, **allowed: Any) -> None:
             continue
         given = repr(values[name]) if name in values else "not set"
         sentence = f"{name} is {given}; set it to {_in_words(limits)}, and run from the top."
-        shell: Any = IPython.get_ipython()  # type: ignore[attr-defined, no-untyped-call]
+        shell: Any = IPython.get_ipython()
         if hasattr(shell, "kernel") and values is shell.user_ns:
             _refuse_cells_until_set(shell, name, sentence)
         raise ParameterError(sentence)

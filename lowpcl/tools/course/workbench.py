@@ -94,6 +94,8 @@ def _fit(
     named = dict(zip(parameters, launch.args, strict=True))
     arrays = {parameter: x for parameter, x in named.items() if isinstance(x, np.ndarray)}
     setting = [" by ".join(map(str, launch.items)) + " work-items"]
+    if launch.items == (1,):
+        setting = ["1 work-item"]
     setting += [f"{parameter} = {x}" for parameter, x in named.items() if parameter not in arrays]
     return replace(report, name=name, arrays=arrays, setting=", ".join(setting))
 
@@ -249,6 +251,7 @@ def check_kernel(
     ...     y[get_global_id(0)] = -x[get_global_id(0)]; }'''
     >>> check_kernel(source, 1, np.int8([1, 2]), expected=np.int32([-1, -2]))
     negate: wrong result: y[1] was never written, but -2 is right (1 of 2 differ)
+    negate: there, x[1] is 2
     """
     checks.check_instance("source", source, str)
     if not (isinstance(limit, int | float) and 0 < limit <= 86400):

@@ -21,6 +21,7 @@ RIGHT = {
 WRONG = {
     "my_gemv": [
         *(body("my_gemv", GEMV.format(x)) for x in (X, f"(char)({X} - zero_point)", f"({X} - 3)")),
+        body("my_gemv", GEMV.replace("int s", "float s").format(f"({X} - zero_point)")),
         *edits("my_gemv", ("w_sum = 0", "w_sum"), (",\n                   int zero_point", "")),
     ],
     "my_stage": [
@@ -31,6 +32,8 @@ WRONG = {
             ("(long)", ""),
             ("convert_char_sat", ""),
             ("1L", "1"),
+            ("((long)acc[i] * multiplier +", "((long)((float)acc[i] * multiplier) +"),
+            ("((long)acc[i] * multiplier +", "((long)((double)acc[i] * multiplier) +"),
         ),
     ],
 }

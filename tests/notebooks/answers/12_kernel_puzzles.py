@@ -8,6 +8,7 @@ from lowpcl.tools.course.oclgrind import has_oclgrind
 
 body, edits = partial(kernel_answers.rewritten, "12"), partial(kernel_answers.edited, "12")
 BARRIER = "barrier(CLK_LOCAL_MEM_FENCE);"
+HIGH = "((long)acc[i] * multiplier + (1L << 30)) >> 31"
 
 OTHER_BODIES = {
     "relu": "y[i] = max(x[i], (char)0);",
@@ -69,6 +70,11 @@ MISTAKES = {
         ("row < rows && ", ""),
         ("row * columns", "row * rows"),
         ("bias[column]", "bias[row]"),
+        (
+            "acc[row * columns + column] + bias[column]",
+            "(short)(acc[row * columns + column] + bias[column])",
+        ),
+        ("+ bias[column]", "+ (float)bias[column]"),
     ],
     "look_up": [(" + 8", ""), ("x[i] + 8", "x[i] & 15"), ("+ 8", "+ 7")],
     "max_pool": [
@@ -86,6 +92,9 @@ MISTAKES = {
         ("((1L << shift) >> 1)", "(1L << (shift - 1))"),
         ("(high < 0 ? -size : size)", "((high + ((1L << shift) >> 1)) >> shift)"),
         ("size) + zero_point)", "size)) + zero_point"),
+        ("(abs(high) + ((1L << shift) >> 1))", "(int)(abs(high) + ((1L << shift) >> 1))"),
+        (HIGH, "floor((float)acc[i] * multiplier / 0x1p31f + 0.5f)"),
+        (HIGH, "floor((double)acc[i] * multiplier / 0x1p31 + 0.5)"),
     ],
     "row_sums": [("step = 4", "step = 2"), ("int part", "short part"), ("k += 8", "k += width")],
     "dot4": [("as_uchar4", "as_char4"), ("as_char4", "as_uchar4"), ("acc[i] + ", "")],
@@ -93,8 +102,16 @@ MISTAKES = {
         ("b[i * n + column]", "b[column * k + i]"),
         (" - zero_point", ""),
         (" || column >= n", ""),
+        (", sum = 0;", "; float sum = 0;"),
     ],
-    "tiled": [(" + (1L << (30 + shift))", ""), (" + bias[column]", ""), ("convert_char_sat", "")],
+    "tiled": [
+        (" + (1L << (30 + shift))", ""),
+        (" + bias[column]", ""),
+        ("convert_char_sat", ""),
+        (", sum = 0;", "; short sum = 0;"),
+        ("(long)(sum + bias[column])", "(float)(sum + bias[column])"),
+        ("(long)(sum + bias[column])", "(double)(sum + bias[column])"),
+    ],
 }
 # On a device these may give the right bytes, and leave no trace.
 SEEN_ONLY_BY_OCLGRIND = {

@@ -76,6 +76,7 @@ WRONG = {
     "integer_layer": [
         layer(lambda x, z, w, b: (np.int32(x - z) * w).sum(-1) + b),
         layer(lambda x, z, w, b: (np.int32(x) * w).sum(-1) + b),
+        layer(lambda x, z, w, b: ((np.float32(x) - z) * w).sum(-1) + b),
         layer(lambda x, z, w, b: ((np.int32(x) - z) * w).sum(-1)),
         layer(lambda x, z, w, b: (np.int32(x[..., 0, :]) - z) @ w.T + b),
     ],

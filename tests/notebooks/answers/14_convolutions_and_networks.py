@@ -1,6 +1,7 @@
 """Answers that students give in 14_convolutions_and_networks.ipynb."""
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 
 def gathering(
@@ -12,6 +13,16 @@ def gathering(
         return image[(*(corner + inside), channel)]
 
     return gather
+
+
+def copying(image, size, stride, row, column):
+    windows = sliding_window_view(image[None], (size, size), axis=(1, 2))[:, ::stride, ::stride]
+    return np.moveaxis(windows, 3, -1).reshape(-1, size * size * image.shape[-1])[row, column]
+
+
+def copying_one_by_one(image, *place):
+    whole = np.reshape([image[index] for index in np.ndindex(image.shape)], image.shape)
+    return copying(whole, *place)
 
 
 def intensity(out=lambda side, stride: -(-side // stride), operations=2, weights=1):
@@ -30,6 +41,9 @@ WRONG = {
         gathering(lambda shape, size, stride: shape[1] // stride),
         gathering(order="F"),
         gathering(moves=False),
+        copying,
+        copying_one_by_one,
+        lambda image, *place: copying(np.array(image), *place),
     ],
     "depthwise_intensity": [
         intensity(lambda side, stride: side // stride),
