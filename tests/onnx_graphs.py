@@ -1,7 +1,7 @@
 """Small ONNX graphs, and ONNX Runtime as the judge of what they give."""
 
+import functools
 import logging
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -96,33 +96,58 @@ def downloaded(name, file):
         pytest.skip(f"{name} cannot be downloaded: {error.__cause__!r}")
 
 
-def session(path, optimized=None, **settings):
+# The options of the session that each preset follows.
+SESSIONS = {
+    "onnxruntime": {},
+    "onnxruntime-int8": {"qdqisint8allowed": 1},
+    "onnxruntime-unoptimized": {"level": runtime.GraphOptimizationLevel.ORT_DISABLE_ALL},
+}
+
+
+def session(path, optimized=None, level=None, **settings):
     require_x86()
     options = runtime.SessionOptions()
     options.intra_op_num_threads = 1
     options.optimized_model_filepath = str(optimized or "")
+    if level is not None:
+        options.graph_optimization_level = level
     for name, value in settings.items():
         options.add_session_config_entry(f"session.{name}", str(value))
     return runtime.InferenceSession(path, options, ["CPUExecutionProvider"])
 
 
-def load(path, **options):
-    """The model, and the warnings about it."""
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        return lowpcl.load_onnx(path, **options), [str(w.message) for w in caught]
+@functools.cache
+def saturates():
+    """Whether the runtime adds pairs of products in 16 bits on this processor."""
+    g = Graph(None, (1, 2))
+    y = g.node("MatMulInteger", "x", np.int8([[71], [107]]))
+    live = session(g.proto(y, dtype=np.uint8).SerializeToString())
+    return live.run(None, {"x": np.uint8([[211, 171]])})[0].item() == 32767
 
 
-def assert_live(path, x, facades=(lowpcl.reference,), **settings):
-    """Unless lowpcl warns that the runtime would not fuse, the bytes are those of its defaults."""
-    model, caveats = load(path)
-    if caveats:
-        assert all("qdqisint8allowed" in caveat for caveat in caveats), caveats
-        settings |= {"qdqisint8allowed": 1}
-    expected = session(path, **settings).run(None, {model.tensors[model.inputs[0]].name: x})
-    for ops in facades:
-        results = ops.run(model, x)
-        results = results if isinstance(results, tuple) else [results]
-        for result, wanted in zip(results, expected, strict=True):
-            np.testing.assert_array_equal(result, wanted, strict=True)
+@functools.cache
+def here(like="onnxruntime"):
+    """The preset of a session on this processor."""
+    if not saturates():
+        return lowpcl.PRESETS[like]
+    groups = {"qdq_groups": lowpcl.PRESETS[like].rule("qdq_groups")}
+    return lowpcl.Preset(like, groups, fallback="onnxruntime-no-vnni")
+
+
+def as_list(results):
+    return list(results) if isinstance(results, tuple) else [results]
+
+
+def assert_live(path, x, facades=(lowpcl.reference,), likes=SESSIONS, tolerance=0):
+    """The outputs are those of each preset's session, to a share of their largest value."""
+    model = lowpcl.load_onnx(path)
+    for like in likes:
+        live = session(path, **SESSIONS[like])
+        feed = x if isinstance(x, dict) else {live.get_inputs()[0].name: x}
+        for ops in facades:
+            results = as_list(ops.run(model, feed, like=here(like)))
+            for y, wanted in zip(results, live.run(None, feed), strict=True):
+                limit = tolerance * np.abs(wanted.astype(float)).max()
+                assert (y.shape, y.dtype) == (wanted.shape, wanted.dtype)
+                np.testing.assert_allclose(y, wanted, 0, limit, err_msg=like)
     return model

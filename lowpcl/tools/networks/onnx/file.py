@@ -1,7 +1,7 @@
 """What an .onnx file holds, checked: its nodes, its constants and the types of its tensors."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,16 +10,17 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
+from onnx.inliner import inline_local_functions
 
 from lowpcl.core.checks import Array, DType
 from lowpcl.core.tensors import TensorInfo
 from lowpcl.tools.networks.layers import check_shape
 
 _DAMAGED = "it is truncated, damaged or no ONNX model; copy or export it again, or use load_tflite"
-_MOST_MADE = 2**22  # elements that a node may make out of smaller constants
+DEQUANTIZE, QUANTIZE = "DequantizeLinear", "QuantizeLinear"
 
 
-@dataclass
+@dataclass(eq=False)
 class Node:
     """An input that is left out is "". `label` is the operator's name in the file."""
 
@@ -28,14 +29,16 @@ class Node:
     outputs: Sequence[str]
     label: str = ""
     attributes: dict[str, Any] = field(default_factory=dict)
-    constants: Mapping[str, Array] = field(default_factory=dict)  # all those of its file
-    stored: Any = None  # as the onnx package has it
+    constants: dict[str, Array] = field(default_factory=dict)  # all those of its file
+    stored: onnx.NodeProto | None = None
+    asked: set[str | int] = field(default_factory=set)  # the attributes and slots that were read
 
     def input(self, slot: int) -> str:
         return self.inputs[slot] if slot < len(self.inputs) else ""
 
     def get(self, name: str, default: Any = None, slot: int | None = None) -> Any:
         """An attribute. Later versions of ONNX make many of them the input at `slot`."""
+        self.asked.update([name] if slot is None else [name, slot])
         given = "" if slot is None else self.input(slot)
         if given and given not in self.constants:
             raise ValueError(f"its {name} is computed, where lowpcl needs a constant")
@@ -50,18 +53,41 @@ class Node:
             if self.get(name, value) != value:
                 raise ValueError(f"its {name} is {self.get(name)}, where lowpcl takes {value}")
 
+    def check_all_read(self) -> None:
+        """So that no attribute or operand is ever ignored."""
+        slots = [slot for slot, name in enumerate(self.inputs) if name]
+        for key in (*self.attributes, *slots):
+            if key not in self.asked:
+                what = f"input {key}" if isinstance(key, int) else f"attribute {key}"
+                raise ValueError(f"lowpcl does not know its {what}")
 
-def _dtype(name: str, code: int) -> DType:
+
+def _outer_names(node: onnx.NodeProto) -> list[str]:
+    """What the graphs within a node, such as the branches of an If, read from outside it."""
+    names: list[str] = []
+    for graph in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
+        own = {"", *(value.name for value in (*graph.input, *graph.initializer))}
+        for inner in graph.node:
+            names += [name for name in (*inner.input, *_outer_names(inner)) if name not in own]
+            own.update(inner.output)
+    return list(dict.fromkeys(names))
+
+
+def all_inputs(node: onnx.NodeProto) -> list[str]:
+    return [*node.input, *_outer_names(node)]
+
+
+def as_dtype(name: str, code: int) -> DType:
     if code not in helper.get_all_tensor_dtypes():
         raise ValueError(f"{name!r} has the unknown type {code}")
     dtype: DType = helper.tensor_dtype_to_np_dtype(code)
     return dtype
 
 
-def _described(name: str, kind: onnx.TypeProto) -> TensorInfo:
+def described(name: str, kind: onnx.TypeProto) -> TensorInfo:
     """An open size is 0."""
     shape = tuple(max(size.dim_value, 0) for size in kind.tensor_type.shape.dim)
-    return TensorInfo(name, shape, _dtype(name, kind.tensor_type.elem_type))
+    return TensorInfo(name, shape, as_dtype(name, kind.tensor_type.elem_type))
 
 
 class OnnxFile:
@@ -72,14 +98,16 @@ class OnnxFile:
             self._path, proto = path, onnx.load_model_from_string(path.read_bytes())
         except DecodeError:
             raise ValueError(_DAMAGED) from None
+        if proto.functions:
+            proto = inline_local_functions(proto)
         graph, opsets = proto.graph, proto.opset_import
         self.opset = max((s.version for s in opsets if s.domain in ("", "ai.onnx")), default=0)
         if not (self.opset and graph.output):
             raise ValueError(_DAMAGED)
         self.constants = {tensor.name: self._array(tensor) for tensor in graph.initializer}
         inputs = [value for value in graph.input if value.name not in self.constants]
-        self.inputs = [_described(value.name, value.type) for value in inputs]
-        self._declared = [*graph.value_info, *graph.output]
+        self.inputs = [described(value.name, value.type) for value in inputs]
+        self.declared = {value.name: value.type for value in (*graph.value_info, *graph.output)}
         self.outputs = [value.name for value in graph.output]
         self.nodes = [self._node(node) for node in graph.node]
         known = {"", *self.constants, *(tensor.name for tensor in self.inputs)}
@@ -102,10 +130,10 @@ class OnnxFile:
         is_usual = node.domain in ("", "ai.onnx", "com.microsoft")
         op = str(node.op_type) if is_usual else f"{node.domain}.{node.op_type}"
         outputs = [*filter(None, node.output)]
-        return Node(op, [*node.input], outputs, op, attributes, self.constants, node)
+        return Node(op, all_inputs(node), outputs, op, attributes, self.constants, node)
 
     def _array(self, tensor: onnx.TensorProto) -> Array:
-        shape, dtype = tuple(tensor.dims), _dtype(tensor.name, tensor.data_type)
+        shape, dtype = tuple(tensor.dims), as_dtype(tensor.name, tensor.data_type)
         check_shape(repr(tensor.name), [size or 1 for size in shape])
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             tensor.raw_data = self._external(tensor, math.prod(shape) * dtype.itemsize)
@@ -131,46 +159,3 @@ class OnnxFile:
         with path.open("rb") as file:
             file.seek(offset)
             return file.read(min(length, size))
-
-    def _stored(self, node: Node, operands: Mapping[str, object]) -> dict[str, Any]:
-        """`operands` under the names that the node's inputs have in the file."""
-        pairs = zip(node.stored.input, node.inputs, strict=False)
-        return {old: operands[name] for old, name in pairs if name in operands}
-
-    def results(self, node: Node, computed: Mapping[str, TensorInfo]) -> dict[str, TensorInfo]:
-        """Those that the onnx package can work out from the operands, or that the file declares."""
-        constants = {name: self.constants[name] for name in node.inputs if name in self.constants}
-        operands: dict[str, Array | TensorInfo] = {**constants, **computed}
-        types = {
-            name: helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
-            for name, x in operands.items()
-        }
-        sizes = {name: numpy_helper.from_array(x) for name, x in constants.items() if x.size < 99}
-        try:
-            schema = onnx.defs.get_schema(node.stored.op_type, self.opset, node.stored.domain)
-            given = self._stored(node, types), self._stored(node, sizes)
-            found = onnx.shape_inference.infer_node_outputs(schema, node.stored, *given)
-        except Exception:  # its errors have no common class
-            found = {}
-        kinds = {value.name: value.type for value in self._declared} | found
-        known = [
-            name for name in node.outputs if name in kinds and kinds[name].tensor_type.elem_type
-        ]
-        return {name: _described(name, kinds[name]) for name in known}
-
-    def evaluate(self, node: Node) -> None:
-        """Works out a node on constants, such as arithmetic on shapes."""
-        if node.op == "Constant" and isinstance(value := node.attributes.get("value"), np.ndarray):
-            self.constants[node.outputs[0]] = value
-            return
-        from onnx.reference import ReferenceEvaluator  # slow to import, and seldom needed
-
-        given = self._stored(node, self.constants)
-        most = max([_MOST_MADE, *(x.size for x in given.values())])
-        if any(y.size > most for y in self.results(node, {}).values()):
-            raise ValueError(f"it makes a constant of over {most} elements, which is too large")
-        try:
-            results = ReferenceEvaluator(node.stored, opsets={"": self.opset}).run(None, given)
-        except Exception as error:  # it raises whatever numpy does
-            raise ValueError(f"its constant operands do not fit: {error}") from None
-        self.constants.update(zip(node.outputs, map(np.asarray, results), strict=False))

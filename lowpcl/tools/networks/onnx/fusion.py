@@ -1,154 +1,200 @@
-"""Groups of nodes: DequantizeLinear, a float operator, QuantizeLinear. Which does the runtime fuse?
+"""Which groups ONNX Runtime's optimizer fuses, and in which types.
 
-A QOperator node is such a group already fused, so it is spelled out, and both forms are read alike.
+It first moves quantization across some nodes, drops needless clamps, and quantizes float constants.
+On x86 it then turns int8 into uint8, but only where a tensor has one reader. It fuses a group whose
+types then agree.
 """
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping
+from itertools import takewhile
 
 import numpy as np
 
-from lowpcl.core import checks
-from lowpcl.core.checks import BYTE_TYPES, INT8, LIMITS, UINT8, DType
+from lowpcl.core.checks import BYTE_TYPES, FLOAT32, INT8, INT32, LIMITS, UINT8, DType
 from lowpcl.core.tensors import TensorInfo
 from lowpcl.core.values import QParams
 
-from .file import Node
+from .file import DEQUANTIZE, QUANTIZE, Node
+from .groups import Way
+from .parameters import CLAMPS, limits, quantized_type, stated_params
+from .simplify import is_qoperator
+from .wiring import NOBODY, Wiring
 
-DEQUANTIZE, QUANTIZE = "DequantizeLinear", "QuantizeLinear"
-# Where a QOperator has (tensor, scale, zero point) of each operand, and the result's parameters.
-_SLOTS = {
-    "QLinearConv": ((0, 3), 6),
-    "QLinearMatMul": ((0, 3), 6),
-    "QGemm": ((0, 3), 7),
-    "QLinearAdd": ((0, 3), 6),
-    "QLinearMul": ((0, 3), 6),
-    "QLinearConcat": (range(2, 3000, 3), 0),
-    "QLinearAveragePool": ((0,), 3),
-    "QLinearGlobalAveragePool": ((0,), 3),
-    "QLinearLeakyRelu": ((0,), 3),
-    "QLinearSigmoid": ((0,), 3),
-    "QLinearSoftmax": ((0,), 3),
-}
-_BIAS_SLOTS = {"QLinearConv": 8, "QGemm": 6}
-_FUSED = {op.removeprefix("QLinear").removeprefix("Q") for op in _SLOTS}
-_NEVER_FUSED = {
-    "ReduceMean": "export them as GlobalAveragePool",
-    "ConvTranspose": "upsample with a Conv and a DepthToSpace, or with a Resize",
-}
-_CLAMPS = ("Relu", "Clip")
-# The runtime moves quantization across these. It would change no byte across the others either.
-_CROSSED = ("Identity", "MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
-_ORDER_KEEPING = (*_CROSSED, *_CLAMPS, "Flatten", "GlobalMaxPool")
+WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+_FUSED = (
+    *("Conv", "Gemm", "MatMul", "Add", "Mul", "Concat", "AveragePool", "GlobalAveragePool"),
+    *("LeakyRelu", "Sigmoid", "Softmax"),
+)
+_CROSSED = ("MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
 
 
-def spelled_out(node: Node) -> Iterator[Node]:
-    if node.op not in _SLOTS:
-        yield node
-        return
-    (slots, result), (name, *_) = _SLOTS[node.op], node.outputs
-    operands = {
-        f"{name}/{slot}": node.inputs[slot : slot + 3] for slot in slots if node.input(slot)
-    }
-    axis = 0 if node.op == "QLinearConv" or node.attributes.get("transB") else -1
-    for real, x in operands.items():
-        yield Node(DEQUANTIZE, x, [real], "", {"axis": axis}, node.constants)
-    bias = [node.input(_BIAS_SLOTS[node.op])] if node.op in _BIAS_SLOTS else []
-    op = node.op.removeprefix("QLinear").removeprefix("Q")
-    real = f"{name}/real" if node.input(result) else name
-    yield replace(node, op=op, inputs=[*operands, *bias], outputs=[real], stored=None)
-    if real != name:
-        inputs = [real, *node.inputs[result:][:2]]
-        yield Node(QUANTIZE, inputs, [name], node.label, {}, node.constants)
+def _is_dropped(clamp: Node, to: QParams) -> bool:
+    """The runtime compares real numbers, so it keeps some clamps that change no byte."""
+    low, high = (np.float32(end - to.zero_point) * to.scale for end in LIMITS[to.dtype])
+    least, most = map(np.float32, limits(clamp))
+    return bool(max(least - low, high - most) <= np.finfo(FLOAT32).eps)
 
 
-def stated_params(node: Node, dtype: DType | None = None) -> QParams:
-    """Those of a QuantizeLinear or a DequantizeLinear."""
-    node.require(block_size=0)
-    if dtype is None:
-        dtype = INT8 if node.get("output_dtype", 0) == 3 else UINT8  # ONNX's number for int8
-        dtype = node.constants.get(node.input(2), np.zeros(0, dtype)).dtype
-    checks.as_dtype("the quantized type", dtype, BYTE_TYPES)
-    scale, zero_point = node.get("scale", slot=1), node.get("zero point", 0, 2)
-    axis = node.get("axis", 1) if max(np.size(scale), np.size(zero_point)) > 1 else None
-    return QParams(scale, zero_point, dtype, axis)
+class Optimizer:
+    """`describe` gives a tensor's shape and type. `kept` names the last of each row of pairs."""
 
+    def __init__(
+        self,
+        wiring: Wiring,
+        opset: int,
+        describe: Callable[[str], TensorInfo],
+        kept: Mapping[str, str],
+    ) -> None:
+        self.wiring, self.opset, self.describe, self._kept = wiring, opset, describe, kept
 
-def limits(node: Node) -> tuple[float, float]:
-    """Of a Relu or a Clip."""
-    low = node.get("min", 0 if node.op == "Relu" else -np.inf, 1)
-    return np.ravel(low)[0], np.ravel(node.get("max", np.inf, 2))[0]
+    def _is_crossed(self, node: Node) -> bool:
+        return node.op in _CROSSED and (node.op != "MaxPool" or self.opset >= 12)
 
+    def _has_one_reader(self, name: str) -> bool:
+        """Of a quantized tensor. Each reader of a DequantizeLinear gets a copy of that node."""
+        name = self._kept.get(name, name)
+        quantize, dequantize = self.wiring.writer(name), self.wiring.only_reader(name)
+        if (quantize.label, dequantize.label) != (QUANTIZE, DEQUANTIZE):
+            return False
+        first, second = (node.constants.get(node.input(2)) for node in (quantize, dequantize))
+        if first is None or second is None or first.size != 1 or np.any(first != second):
+            return False
+        return self.wiring.only_reader(dequantize.outputs[0]) is not NOBODY
 
-def is_needless(node: Node, to: QParams) -> bool:
-    """Whether it is a Relu or a Clip that quantizing to `to` does anyway."""
-    if node.op not in _CLAMPS:
-        return False
-    low, high = np.rint(np.array(limits(node), np.float32) / to.scale) + to.zero_point
-    return bool(low <= LIMITS[to.dtype][0] and high >= LIMITS[to.dtype][1])
+    def source(self, name: str, reader: Node = NOBODY) -> tuple[Node, bool]:
+        """The DequantizeLinear that gives a float tensor, and whether its int8 can become uint8."""
+        node = self.wiring.writer(name)
+        if node.op == DEQUANTIZE:
+            return node, self._has_one_reader(node.inputs[0])
+        readers = self.wiring.readers[name]
+        if node.op == "Pad" and len(readers) == 1 and _joins(node, reader):
+            return self.source(node.inputs[0])
+        if not self._is_crossed(node) or any(other.op == QUANTIZE for other in readers):
+            return NOBODY, False
+        dequantize = self.source(node.inputs[0])[0]
+        return dequantize, len(readers) == 1 and bool(dequantize.input(2))
 
-
-def _enclosed(nodes: Sequence[Node], outputs: Sequence[str]) -> set[str]:
-    """The float tensors that come from a DequantizeLinear, and are quantized before any output."""
-    passing = [node for node in nodes if node.op not in (QUANTIZE, "Shape")]
-    dequantized: set[str] = set()
-    exposed = set(outputs)
-    for node in passing:
-        if node.op == DEQUANTIZE or dequantized.intersection(node.inputs):
-            dequantized.update(node.outputs)
-    for node in reversed(passing):
-        if exposed.intersection(node.outputs):
-            exposed.update(node.inputs)
-    return dequantized - exposed
-
-
-class Wiring:
-    def __init__(self, nodes: Sequence[Node], outputs: Sequence[str]) -> None:
-        self.writers = {name: node for node in nodes for name in node.outputs}
-        self.readers: dict[str, list[Node]] = defaultdict(list)
-        for node in [*nodes, Node("output", outputs, [])]:
-            for name in node.inputs:
-                self.readers[name].append(node)
-        self.all_paired = all(self.is_paired(n.outputs[0]) for n in nodes if n.op == QUANTIZE)
-        self.enclosed = _enclosed(nodes, outputs)
-
-    def way_to_quantize(self, name: str) -> list[Node]:
-        """The nodes from a float tensor to its only QuantizeLinear, if they keep values' order."""
-        way = []
-        while readers := [node for node in self.readers[name] if node.op != "Shape"]:
-            way.append(node := readers[0])
-            if node.input(0) != name or any(n.inputs != node.inputs for n in readers):
-                break
-            if all(n.op == QUANTIZE for n in readers):
-                return way
-            if len(readers) > 1 or node.op not in _ORDER_KEEPING:
-                break
-            name = node.outputs[0]
+    def _followers(self, node: Node) -> list[Node]:
+        """The clamps after a node, and then its QuantizeLinear, if that is moved up to them."""
+        way = self.wiring.way_to_quantize(node.outputs[0])
+        clamps = list(takewhile(lambda later: later.op in CLAMPS, way))
+        is_alone = all(self.wiring.only_reader(later.inputs[0]) is later for later in way)
+        if way and is_alone and all(map(self._is_crossed, way[len(clamps) : -1])):
+            return [*clamps, way[-1]]
         return []
 
-    def is_paired(self, name: str) -> bool:
-        """Whether a quantized tensor has one reader. Only then does x86 turn int8 into uint8."""
-        readers = self.readers[name]
-        is_quantized_here = name in self.writers and self.writers[name].label == QUANTIZE
-        is_read_once = [node.label for node in readers] == [DEQUANTIZE]
-        return is_quantized_here and is_read_once and len(self.readers[readers[0].outputs[0]]) == 1
+    def target(self, node: Node) -> tuple[Node, bool]:
+        """The QuantizeLinear that comes to follow a node, and whether its int8 can become uint8."""
+        *clamps, quantize = self._followers(node) or [NOBODY]
+        if quantize is NOBODY:
+            return NOBODY, False
+        if clamps and not quantize.input(2):
+            return NOBODY, False
+        if not all(_is_dropped(clamp, stated_params(quantize)) for clamp in clamps):
+            return NOBODY, False
+        if quantize.inputs[0] != [node, *clamps][-1].outputs[0]:  # it is moved, as a new pair
+            return quantize, bool(quantize.input(2))
+        return quantize, self._has_one_reader(quantize.outputs[0])
 
-    def why_float(self, node: Node, operands: Sequence[TensorInfo], way: list[Node]) -> str:
-        """What to do about a group that could fuse, but that the runtime would leave in float."""
-        if node.label in _NEVER_FUSED:
-            return _NEVER_FUSED[node.label]
-        if node.label not in _FUSED:
-            return ""
-        to = stated_params(way[-1])
-        types = {x.name: x.dtype for x in operands} | {way[-1].outputs[0]: to.dtype}
-        signed = [dtype == INT8 and not self.is_paired(name) for name, dtype in types.items()]
-        if any(signed) and (node.op in ("Conv", "MatMul") or not all(signed)):
-            return "quantize activations to uint8, or set session.qdqisint8allowed to 1"
-        for later in way[:-1]:
-            if later.op not in _CROSSED and not is_needless(later, to):
-                return f"quantize before the {later.op} too, or to a range that makes it needless"
-        for earlier in (self.writers[name] for name in node.inputs[: len(operands)]):
-            if earlier.op not in (DEQUANTIZE, *_CROSSED):
-                return f"quantize after the {earlier.op} too"
-        return ""
+    def rounds_constants(self, node: Node) -> bool:
+        """Whether it quantizes a node's float weights and float bias."""
+        if node.op not in ("Conv", "ConvTranspose", "Gemm") or is_qoperator(node):
+            return False
+        if self.source(node.inputs[0], node)[0] is NOBODY or not self._followers(node):
+            return False
+        bias = node.input(2)
+        if bias and (
+            self.wiring.writer(bias).op == DEQUANTIZE or len(self.describe(bias).shape) != 1
+        ):
+            return False
+        weights = self.wiring.writer(node.inputs[1])
+        if weights.op != DEQUANTIZE or self.describe(weights.inputs[1]).size == 1:
+            return True
+        is_by_column = node.op == "Gemm" and not node.get("transB", 0)
+        axis = weights.get("axis", 1) % len(self.describe(node.inputs[1]).shape)
+        is_whole = not bias or self.describe(bias).size == self.describe(weights.inputs[1]).size
+        return is_whole and axis == int(is_by_column)
+
+    def takes_bias(self, node: Node) -> bool:
+        """Whether the integer operator can take a node's bias as it is stored."""
+        bias = self.wiring.writer(node.input(2))
+        if bias.op != DEQUANTIZE or self.describe(bias.inputs[0]).dtype != INT32:
+            return False
+        if node.op == "Gemm":
+            return bool(node.get("alpha", 1) == node.get("beta", 1) == 1)
+        x, w = (self.source(name, node)[0] for name in node.inputs[:2])
+        if NOBODY in (x, w):
+            return False
+        step = np.float32(x.get("scale", slot=1)) * np.float32(w.get("scale", slot=1))
+        return bool(np.allclose(bias.get("scale", slot=1), step, 1e-2, 1e-6))
+
+    def makes_block_product(self, node: Node) -> bool:
+        """Whether a node multiplies floats by dequantized constants, and gives floats."""
+        weights = self.wiring.writer(node.input(1))
+        if node.op not in ("MatMul", "Gemm") or weights.label != DEQUANTIZE:
+            return False
+        is_alone = self.source(node.inputs[0])[0] is NOBODY and self.target(node)[0] is NOBODY
+        return is_alone and weights.inputs[0] in weights.constants
+
+    def _types(self, node: Node, keeps_int8: bool) -> list[DType | None]:
+        """Of the operands and then the result. None stands for float32."""
+
+        def in_runtime(dtype: DType, can_change: bool) -> DType:
+            return UINT8 if dtype == INT8 and can_change and not keeps_int8 else dtype
+
+        types: list[DType | None] = []
+        for name in node.inputs[: {"Concat": None}.get(node.op, 2)]:
+            source, can_change = self.source(name, node)
+            is_float = source is NOBODY
+            types.append(
+                None if is_float else in_runtime(self.describe(source.inputs[0]).dtype, can_change)
+            )
+        if node.op in WEIGHTED and types[1] is None and self.rounds_constants(node):
+            types[1] = INT8
+        target, can_change = self.target(node)
+        return [
+            *types,
+            None if target is NOBODY else in_runtime(quantized_type(target), can_change),
+        ]
+
+    def _fuses(self, node: Node, types: list[DType | None], keeps_int8: bool) -> bool:
+        *operands, result = types
+        if node.op not in _FUSED or any(
+            dtype is None or dtype not in BYTE_TYPES for dtype in operands
+        ):
+            return False
+        if node.op not in WEIGHTED:
+            return result is not None and all(dtype == result for dtype in operands)
+        x, w = operands
+        if x == INT8 and not (w == INT8 and (keeps_int8 or node.op == "Gemm")):
+            return False
+        if node.input(2) and not self.takes_bias(node):
+            is_plain = node.get("alpha", 1) == node.get("beta", 1) == 1
+            if not (is_plain and self.rounds_constants(node)):
+                return False
+        if result is None:  # a dense layer may give float32
+            readers = self.wiring.readers[node.outputs[0]]
+            return node.op != "Conv" and not any(later.op == QUANTIZE for later in readers)
+        return bool(x == result)
+
+    def way(self, node: Node, rounding: str) -> Way:
+        """How a node runs under a rounding of the rule "qdq_groups"."""
+        optimized = rounding != "as_written"
+        if not (optimized or is_qoperator(node)):
+            return Way(fused=False)
+        if self.makes_block_product(node):
+            return Way(optimized=True)
+        keeps_int8 = rounding == "signed"
+        types = self._types(node, keeps_int8) if node.op in (*_FUSED, *WEIGHTED) else [None, None]
+        fused = is_qoperator(node) or self._fuses(node, types, keeps_int8)
+        unsigned = tuple(dtype is not None and dtype == UINT8 for dtype in types[:2])
+        return Way(fused, optimized, unsigned, rounds_constants=self.rounds_constants(node))
+
+
+def _joins(pad: Node, reader: Node) -> bool:
+    """Whether a Pad of zeros becomes its reader's own padding."""
+    if reader.op != "Conv" or reader.get("auto_pad", "NOTSET") != "NOTSET":
+        return False
+    before, after = np.reshape(pad.get("pads", slot=1), (2, -1))
+    is_zeros = pad.get("mode", "constant") == "constant" and not np.any(pad.get("value", 0, 2))
+    return is_zeros and not pad.input(3) and not np.any([before[:2], after[:2]])

@@ -1,221 +1,300 @@
-"""From the nodes of an .onnx file to a model's layers."""
+"""From the nodes of an .onnx file to a model's layers.
 
+A node becomes one of lowpcl's operators if that can stand for all of it. Otherwise it runs as it is
+written, through onnx.reference.
+"""
+
+import contextlib
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import numpy as np
 
-from lowpcl.core.checks import FLOAT32, INT8, INT32, UINT8
-from lowpcl.core.operands import decode, saturate
+from lowpcl.core.checks import BYTE_TYPES, FLOAT32, INT8, TENSOR_TYPES, Shape
 from lowpcl.core.tensors import TensorInfo
-from lowpcl.core.values import QParams, check_fits
+from lowpcl.core.values import QParams
+from lowpcl.presets.quantizing import plan_quantize
 from lowpcl.tools.networks.graph import Model
-from lowpcl.tools.networks.layers import Layer, check_shape
-from lowpcl.tools.networks.loading import InputShapes, resized_inputs
+from lowpcl.tools.networks.layers import Layer
 
-from .file import Node, OnnxFile
-from .fusion import DEQUANTIZE, QUANTIZE, Wiring, is_needless, spelled_out, stated_params
-from .nodes import ROWS, Graph, Group
-from .simplify import is_constant, simplified
+from . import dynamic, kinds, pairs
+from .building import Draft, Graph
+from .evaluation import WrittenNode, evaluate, is_constant, results_of
+from .file import DEQUANTIZE, QUANTIZE, Node, OnnxFile, described
+from .fusion import WEIGHTED, Optimizer
+from .groups import Fusable
+from .layouts import Layouts
+from .moves import makes_values
+from .names import Names
+from .nodes import ROWS
+from .parameters import CLAMPS, is_needless, stated_params
+from .products import WeightsOnly
+from .simplify import is_qoperator, simplified
+from .wiring import NOBODY, Wiring
 
-_DENSE = ("Gemm", "MatMul")
-_WEIGHTED = ("Conv", "ConvTranspose", *_DENSE)
-_SENSITIVE = ("Add", "Mul", "AveragePool")  # they add a zero point in float32, so its size counts
-_DYNAMIC = ("DynamicQuantizeLinear", "DynamicQuantizeMatMul", "ConvInteger", "MatMulInteger")
-_REMEDY = "quantize the model with onnxruntime.quantization.quantize_static"
-_EXPOSED = "it works in float, which lowpcl runs only between DequantizeLinear and QuantizeLinear"
+_ROUNDINGS = ("as_written", "unsigned", "signed")
 _LIKES = ("onnxruntime", "onnxruntime-no-vnni")
+_MISFITS = (ArithmeticError, LookupError, TypeError, ValueError)
 
 
-def _unsigned(params: QParams) -> QParams:
-    return QParams(params.scale, params.zero_point + 128, UINT8)
+def _can_run_as_written(node: Node) -> bool:
+    """A QOperator's meaning is its integer kernel. The reference's Resize places pixels otherwise."""
+    if node.op in ("Resize", "Upsample"):
+        return node.attributes.get("mode") == "cubic"
+    if is_qoperator(node):
+        return node.op == DEQUANTIZE or node.label == "QLinearWhere"
+    return node.op != "MatMulNBits"
 
 
 class Reader:
-    def __init__(self, file: OnnxFile, input_shapes: InputShapes) -> None:
+    """Reads a file for one shape of each input. It `merges` rows of pairs, or leaves them."""
+
+    def __init__(self, file: OnnxFile, shapes: Mapping[int, Shape], merges: bool) -> None:
         self.file, self.graph = file, Graph(file.opset)
-        self.nodes = [part for node in simplified(file) for part in spelled_out(node)]
-        self.wiring, self.tensors = Wiring(self.nodes, file.outputs), self.graph.tensors
-        inputs = dict(enumerate(file.inputs))
-        for index, tensor in (inputs | resized_inputs(inputs, input_shapes)).items():
-            if 0 in tensor.shape[1:]:
-                sizes = ", ".join(str(size or "?") for size in tensor.shape)
-                raise ValueError(f"input {tensor.name!r} has shape ({sizes}); pass input_shapes")
-            shape = check_shape(f"input {tensor.name!r}", [size or 1 for size in tensor.shape])
-            self.tensors[index] = replace(tensor, shape=shape)
-        self.named = {tensor.name: index for index, tensor in inputs.items()}
-        self.carriers: dict[str, int] = {}  # the quantized tensor that holds a float one's values
-        self.unfused: dict[str, list[str]] = {}  # the results that stay float, by the remedy
+        self.constants = dict(file.constants)
+        self.nodes = list(simplified(file, self.constants))
+        # The runtime works out each Shape whose operand's sizes it knows.
+        is_open = any(0 in tensor.shape for tensor in file.inputs)
+        self.live = [node for node in self.nodes if is_open or node.op != "Shape"]
+        self.wiring = Wiring(self.live, file.outputs)
+        self.rows = pairs.rows_of_pairs(self.nodes, self.wiring)
+        for row in self.rows if merges else []:
+            pairs.merge(row, self.wiring)
+        self.names = Names(self.graph, self.constants)
+        for index, tensor in enumerate(file.inputs):
+            self.names.plain[tensor.name] = self.graph.include(replace(tensor, shape=shapes[index]))
+        kept = {row[0].outputs[0]: row[-1].outputs[0] for row in self.rows}
+        self.optimizer = Optimizer(self.wiring, file.opset, self.names.describe, kept)
+        self.origins: dict[int, Node] = {}  # of the layers that have a spelling, by number
+        self.prepared: set[Node] = set()  # each QuantizeLinear that a group has done already
+        self.missing: set[str] = set()  # the problems that no other sizes would mend
 
-    def tensor(self, name: str) -> int:
-        """With the type that it has in the file."""
-        data = self.file.constants.get(name)
-        if data is None and name not in self.named:
-            x = self.tensors[self.carriers[name]]
-            if x.data is not None and x.params:
-                data = decode(x.data, x.params)
-            else:
-                self.named[name] = self.convert("dequantize", self.carriers[name], name)
-        if data is None:
-            return self.named[name]
-        shape = check_shape(repr(name), data.shape)
-        return self.graph.include(TensorInfo(name, shape, data.dtype, None, data))
-
-    def carrier(self, name: str) -> int:
-        """In its quantized form, if it has one."""
-        return self.carriers[name] if name in self.carriers else self.tensor(name)
-
-    def convert(self, operator: str, index: int, name: str, to: QParams | None = None) -> int:
-        node = Node("", [], [name], QUANTIZE if operator == "quantize" else DEQUANTIZE)
-        g = Group(self.graph, node, [index], to)
-        if operator == "reshape":
-            g.add(operator, shape=g.x.shape)
-        else:
-            g.add(operator, g.as_it_lies())
-        return self.graph.layers[-1].output
-
-    def dequantize(self, node: Node) -> None:
-        """Adds no layer yet, since the readers nearly always work on the integers."""
-        index = self.tensor(node.inputs[0])
-        x = self.tensors[index]
-        if x.dtype == INT32 and x.data is not None:  # a bias has no parameters of its own
-            steps = x.data.astype(float) - node.get("zero point", 0, 2)
-            real = np.asarray(steps, FLOAT32) * np.asarray(node.get("scale", slot=1), FLOAT32)
-            self.file.constants[node.outputs[0]] = np.asarray(real)
-        else:
-            params = stated_params(node, x.dtype)
-            check_fits(params, x.shape)
-            if x.params is None:
-                self.describe(index, params)
-            elif x.params != params:
-                index = self.convert("reshape", index, node.outputs[0], params)
-            if x.data is not None and x.size == 1:  # it may be an option, such as Pad's value
-                self.file.constants[node.outputs[0]] = decode(x.data, params)
-        self.carriers[node.outputs[0]] = index
-
-    def describe(self, index: int, params: QParams) -> None:
-        """Integers from outside get their first reader's parameters, as do all moved from them."""
-        x = self.tensors[index] = replace(self.tensors[index], params=params)
-        for layer in self.graph.layers if x.data is None else []:
-            ends = (*layer.inputs, *layer.outputs)
-            for i in ends if index in ends and not layer.problem else []:
-                if self.tensors[i].params is None and self.tensors[i].dtype == x.dtype:
-                    self.describe(i, params)
+    def is_same(self, params: QParams | None, other: QParams) -> bool:
+        """Whether a layer between the two is needless. Merged pairs must not change that."""
+        return params == other and not self.rows
 
     def quantize(self, node: Node) -> None:
         to, (real, *_), (name,) = stated_params(node), node.inputs, node.outputs
-        x = self.tensors[index := self.carrier(real)]
-        if x.params != to:
-            if self.wiring.is_paired(x.name) and self.wiring.writers[real].op == DEQUANTIZE:
-                self.stays_float(name, "quantize once, not twice in a row")
-            index = self.convert("quantize", index, name, to)
-        elif x.name in self.carriers:
-            self.tensors[index] = replace(x, name=name)
-        self.named[name] = index
+        index = self.names.carrier(real)
+        x = self.graph.tensors[index]
+        if to.axis is not None or x.data is not None:
+            raise ValueError("lowpcl's own operator takes one scale, and no constant")
+        if node in self.prepared or self.is_same(x.params, to):
+            self.names.give_name(index, name)
+        else:
+            self.names.plain[name] = self.names.convert("quantize", index, name, to)
 
-    def stays_float(self, name: str, remedy: str) -> None:
-        self.unfused.setdefault(remedy, []).append(name)
+    def _target(self, node: Node) -> Node:
+        """The QuantizeLinear to bytes, with one scale, that ends the node's group."""
+        for quantize in self.wiring.way_to_quantize(node.outputs[0])[-1:]:
+            with contextlib.suppress(*_MISFITS):
+                to = stated_params(quantize)
+                if to.dtype in BYTE_TYPES and to.axis is None:
+                    return quantize
+        return NOBODY
 
-    def bias(self, g: Group) -> int:
-        """As int32, in steps of the product of the scales."""
-        node, w, alpha = g.node, self.tensors[g.operands[1]], np.float32(g.node.get("alpha", 1))
-        node.require(beta=1)
-        stored = self.tensors[self.carrier(node.inputs[2])]
-        if stored.data is None or w.params is None:
-            raise ValueError("its bias is computed, where lowpcl needs a constant")
-        values, step = stored.data.ravel(), alpha * g.x.scale * w.params.scale
-        if node.inputs[2] in self.carriers:
-            scale = self.wiring.writers[node.inputs[2]].get("scale", slot=1)
-            fits = alpha == 1 if node.op == "Gemm" else np.allclose(scale, step, 1e-2, 1e-6)
-            if values.dtype != INT32 or not fits:
-                remedy = "give a bias int32 and the product of the scales, and Gemm no alpha"
-                self.stays_float(node.outputs[0], remedy)
-                values = np.asarray(self.tensors[self.tensor(node.inputs[2])].data).ravel()
-        if values.dtype == FLOAT32:
-            values = saturate(np.rint(values / step).astype(float), INT32)
-        return g.constant(stored.name, values)
+    def _weights(self, g: Draft) -> int:
+        """Float weights are held as the runtime quantizes them."""
+        name = g.node.inputs[1]
+        if name in self.names.carriers:
+            return self.names.carriers[name]
+        is_stored = name in self.constants and self.wiring.writer(name).op != DEQUANTIZE
+        if not (is_stored and self.optimizer.rounds_constants(g.node)):
+            raise ValueError("its weights stay float")
+        g.weights = self.constants[name]
+        _, rounded = plan_quantize(g.weights, None, INT8, False, None, "even", "onnxruntime")
+        return g.constant(name, rounded.compute(g.weights), rounded.to)
 
-    def fuse(self, g: Group, way: list[Node]) -> None:
-        """Makes a group give its result quantized, in the types that the runtime works in."""
-        node, to = g.node, stated_params(way[-1])
-        operands = [self.tensors[i] for i in g.operands[: 1 if node.op in _WEIGHTED else None]]
-        if remedy := self.wiring.why_float(node, operands, way):
-            self.stays_float(way[-1].outputs[0], remedy)
-        names = [*(x.name for x in operands), way[-1].outputs[0]]
-        g.to, g.signed = to, to.dtype == INT8 and not all(map(self.wiring.is_paired, names))
-        if to.dtype == INT8 and not g.signed and node.op in _SENSITIVE and self.wiring.all_paired:
-            for slot, x in enumerate(operands):
-                name, params = f"{x.name}/uint8", _unsigned(x.per_tensor)
-                g.operands[slot] = self.convert("quantize", g.operands[slot], name, params)
-            g.to = _unsigned(to)
+    def _bias(self, g: Draft) -> int:
+        """The stored int32 values, if the integer operator takes them, or else the real ones."""
+        node, bias = g.node, self.graph.tensors[self.names.tensor(g.node.inputs[2])]
+        channels = g.operand(1).shape[0 if node.op == "Conv" or node.get("transB", 0) else 1]
+        if bias.data is None or math.prod(bias.shape[:-1]) > 1:
+            raise ValueError(f"its bias is no constant row, but has shape {bias.shape}")
+        values = np.broadcast_to(np.ravel(bias.data), channels)
+        node.asked.add(2)
+        if is_qoperator(node):
+            return g.constant(bias.name, values)
+        g.bias = values * np.float32(node.get("beta", 1))
+        if self.optimizer.takes_bias(node):
+            name = self.wiring.writer(node.inputs[2]).inputs[0]
+            return g.constant(name, np.broadcast_to(self.constants[name].ravel(), channels))
+        return g.constant(bias.name, g.bias)
+
+    def _group(self, node: Node, target: Node) -> Draft:
+        """A node that works on its operands' integers, and gives those of its `target`."""
+        names = node.inputs[: 1 if node.op in WEIGHTED else ROWS[node.op].operands]
+        if not all(map(self.names.is_in_bytes, names)):
+            raise ValueError("its operands are not all quantized to bytes")
+        g = Draft(self.graph, node, [self.names.carriers[name] for name in names], is_real=True)
+        if target is not NOBODY:
+            g.to = stated_params(target)
+        elif node.op not in ("Gemm", "MatMul"):  # these can give float32
+            raise ValueError("its result is not quantized to bytes")
+        if node.op in WEIGHTED:
+            g.operands.append(self._weights(g))
+            if node.input(2):
+                g.operands.append(self._bias(g))
+            return g
+        for slot in range(len(names)):
+            x = g.operand(slot)
+            if g.to and x.dtype != g.to.dtype:  # the same real numbers, in the other type
+                lift = -128 if g.to.dtype == INT8 else 128
+                params = QParams(x.scale, x.zero_point + lift, g.to.dtype)
+                g.prepare(slot, "quantize", self.graph.in_memory.get(g.operands[slot], ()), params)
+        return g
+
+    def _move(self, node: Node) -> Draft:
+        """A node that only moves values takes the integers that carry them, if there are any."""
+        names = node.inputs[: ROWS[node.op].operands]
+        if not makes_values(node) and names[0] in self.names.carriers:
+            return Draft(self.graph, node, [self.names.carriers[names[0]]], is_real=True)
+        g = Draft(self.graph, node, [*map(self.names.tensor, names)])
+        if g.x.dtype not in TENSOR_TYPES:
+            raise ValueError(f"its operand is {g.x.dtype}")
+        return g
 
     def translate(self, node: Node) -> None:
-        row = ROWS[node.op]
-        names, way = node.inputs[: row.operands], self.wiring.way_to_quantize(node.outputs[0])
-        rescales = not row.moves or node.op in ("Concat", "Pad") or node.get("mode", "") == "linear"
-        is_fed = row.integers and all(name in self.carriers for name in names)
-        is_group = is_fed and bool(way or not rescales)
-        on_integers = is_group or (is_fed and node.op in _DENSE)  # these can give float32
-        if not (on_integers or row.moves):
-            if not row.floats:
-                raise ValueError(f"it works in float; {_REMEDY}")
-            if node.outputs[0] not in self.wiring.enclosed:
-                raise ValueError(_EXPOSED)
-        g = Group(self.graph, node, [*map(self.carrier if on_integers else self.tensor, names)])
-        if is_group and rescales:
-            self.fuse(g, way)
-        if node.op in _WEIGHTED and node.input(2):
-            g.operands.append(self.bias(g))
-        if g.to and g.to == g.x.params and is_needless(node, g.to):
-            self.carriers[node.outputs[0]] = g.operands[0]
+        row, target = ROWS[node.op], self._target(node)
+        names = node.inputs[: row.operands]
+        is_group = target is not NOBODY and all(map(self.names.is_in_bytes, names))
+        is_move = row.moves and not (is_group and makes_values(node))
+        g = self._move(node) if is_move else self._group(node, target)
+        node.asked.update(range(len(names)))
+        if (
+            node.op in CLAMPS
+            and g.to
+            and self.is_same(g.x.params, g.to)
+            and is_needless(node, g.to)
+        ):
+            self.names.carriers[node.outputs[0]] = g.operands[0]
             return
         row.translate(g)
-        results = zip(node.outputs, self.graph.layers[-1].outputs, strict=True)
-        (self.carriers if is_group else self.named).update(results)
+        node.check_all_read()
+        if g.to:
+            self.prepared.add(target)
+        self.names.take_results(node, carried=g.is_real and (is_move or g.to is not None))
+
+    def integer_product(self, node: Node) -> None:
+        g = Draft(self.graph, node, [*map(self.names.tensor, node.inputs[:2])])
+        zero_point = self.names.tensor(node.inputs[2]) if node.input(2) else None
+        node.asked.update([0, 1, 2])
+        translate = dynamic.conv_integer if node.op == "ConvInteger" else dynamic.matmul_integer
+        translate(g, zero_point)
+        node.check_all_read()
+        self.names.take_results(node)
+
+    def block_product(self, node: Node) -> None:
+        """A MatMulNBits, or a product that the runtime makes into one."""
+        if node.op == "MatMulNBits":
+            w, bias, spelling = dynamic.packed_weights(node), 5, None
+            quantizes = node.get("accuracy_level", 0) == 4
+        else:
+            node.require(alpha=1, beta=1, transA=0, transB=0)
+            w = dynamic.dequantized_weights(self.wiring.writer(node.inputs[1]))
+            bias, spelling, quantizes = 2, WeightsOnly(), True
+        node.asked.update([0, 1, bias])
+        node.check_all_read()
+        operands = [self.names.tensor(name) for name in (node.inputs[0], node.input(bias)) if name]
+        Draft(self.graph, node, operands, spelling=spelling).add(
+            "block_dense", w=w, quantizes=quantizes
+        )
+        self.names.take_results(node)
+
+    def as_written(self, node: Node) -> None:
+        written = WrittenNode.of(node, self.file.opset)
+        g = Draft(self.graph, node, [self.names.tensor(name) for name in node.inputs if name])
+        operands = [self.graph.tensors[index] for index in g.operands]
+        constants = [x.data for x in operands if x.data is not None]
+        kinds.check_meaning(node, operands)
+        if len(constants) == len(operands):
+            return evaluate(node, self.file.opset, constants)
+        results = tuple((y.shape, y.dtype) for y in results_of(written, operands))
+        g.add("onnx_node", node=written, results=results, by_rows=kinds.is_by_rows(node, *operands))
+        self.names.take_results(node)
+
+    def _own_way(self, node: Node) -> Callable[[Node], None] | None:
+        if node.op == "MatMulNBits" or self.optimizer.makes_block_product(node):
+            return self.block_product
+        if node.op in ("MatMulInteger", "ConvInteger"):
+            return self.integer_product
+        if node.op in (QUANTIZE, DEQUANTIZE):
+            return self.quantize if node.op == QUANTIZE else self.names.dequantize
+        return self.translate if node.op in ROWS else None
 
     def read(self, node: Node) -> None:
-        if node.op == "Shape":
-            shape = np.array(self.tensors[self.carrier(node.inputs[0])].shape, np.int64)
-            part = slice(node.get("start", 0), node.get("end", len(shape)))
-            self.file.constants[node.outputs[0]] = shape[part]
-        elif is_constant(node):
-            self.file.evaluate(node)
-        elif node.op == DEQUANTIZE:
-            self.dequantize(node)
-        elif node.op == QUANTIZE:
-            self.quantize(node)
-        elif node.op in ROWS:
-            self.translate(node)
-        elif node.op in _DYNAMIC:
-            raise ValueError(f"it is dynamic quantization; {_REMEDY}")
-        else:
-            raise ValueError("lowpcl does not have this operator")
+        if node.op in ("Shape", "Size"):
+            shape = np.array(self.names.describe(node.inputs[0]).shape, np.int64)
+            part = shape[node.get("start", 0) : node.get("end", len(shape))]
+            self.constants[node.outputs[0]] = part if node.op == "Shape" else np.array(shape.prod())
+            return
+        own_way = None if is_constant(node) else self._own_way(node)
+        if own_way is None:
+            return self.as_written(node)
+        first = len(self.graph.layers)
+        try:
+            own_way(node)
+        except _MISFITS:
+            self.names.take_back(first)
+            if not _can_run_as_written(node):
+                raise
+            self.as_written(node)
+        for number in range(first, len(self.graph.layers)):
+            if self.graph.layers[number].spelling:
+                self.origins[number] = node
 
     def keep_unsupported(self, node: Node, problem: str) -> None:
         """Where the file does not tell, a result is taken to be like the first operand."""
-        holders = {name: self.named.get(name, self.carriers.get(name)) for name in node.inputs}
-        computed = [n for n, i in holders.items() if i is not None and self.tensors[i].data is None]
-        inputs = tuple(map(self.tensor, computed))
-        first = self.tensors[inputs[0]] if inputs else TensorInfo("", (), FLOAT32)
-        operands = {name: self.tensors[i] for name, i in holders.items() if i is not None}
-        reals = {n: replace(operands[n], dtype=FLOAT32) for n in operands if n in self.carriers}
-        results = self.file.results(node, operands | reals)
+        computed = [name for name in node.inputs if name and self.names.describe(name).data is None]
+        inputs = tuple(map(self.names.tensor, computed))
+        first = self.graph.tensors[inputs[0]] if inputs else TensorInfo("", (), FLOAT32)
         for name in node.outputs:
-            y = results.get(name, first)
-            shape = y.shape if y.shape and all(y.shape) else first.shape
-            self.named[name] = self.graph.include(TensorInfo(name, shape, y.dtype))
-        output, *more = (self.named[name] for name in node.outputs)
+            kind = self.file.declared.get(name)
+            y = described(name, kind) if kind and kind.tensor_type.elem_type else first
+            shape = (y.shape[0] or 1, *y.shape[1:]) if y.shape and all(y.shape[1:]) else first.shape
+            self.names.plain[name] = self.graph.include(TensorInfo(name, shape, y.dtype))
+        output, *more = (self.names.plain[name] for name in node.outputs)
         layer = Layer(node.label or node.op, inputs, output, {}, tuple(more), problem)
         self.graph.layers.append(layer)
+
+    def _with_ways(self) -> list[Layer]:
+        """Tells each spelling how the runtime runs its node under each rounding."""
+        nodes = [node for node in self.live if node.outputs[0] not in self.constants]
+        open_batch = any(tensor.shape[:1] == (0,) for tensor in self.file.inputs)
+        ways = {}
+        for rounding in _ROUNDINGS:
+            found = ways[rounding] = {node: self.optimizer.way(node, rounding) for node in nodes}
+            if rounding != "as_written":
+                fused = {node for node in nodes if found[node].fused}
+                for node in Layouts(self.optimizer, nodes, fused, open_batch).last:
+                    found[node] = found[node]._replace(channels_last=True)
+        layers = list(self.graph.layers)
+        for number, node in self.origins.items():
+            spelling = layers[number].spelling
+            assert isinstance(spelling, Fusable)
+            spelling = replace(spelling, ways={name: found[node] for name, found in ways.items()})
+            layers[number] = replace(layers[number], spelling=spelling)
+        for number, layer in enumerate(layers):
+            if layer.inputs and self.graph.tensors[layer.inputs[0]].dtype == INT8:
+                way = ways["unsigned"].get(self.origins.get(number, NOBODY))
+                layers[number] = replace(layer, signed=not (way and way.unsigned[0]))
+        return layers
 
     def model(self) -> Model:
         for node in self.nodes:
             try:
                 with np.errstate(all="ignore"):
                     self.read(node)
-            except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+            except _MISFITS as error:
                 self.keep_unsupported(node, str(error))
-        inputs, outputs = range(len(self.file.inputs)), tuple(map(self.tensor, self.file.outputs))
-        layers = tuple(self.graph.layers)
+                if isinstance(error, kinds.Missing):
+                    self.missing.add(str(error))
+        inputs, outputs = (
+            range(len(self.file.inputs)),
+            tuple(map(self.names.output, self.file.outputs)),
+        )
+        layers = tuple(self._with_ways())
         used = {*inputs, *outputs, *(i for a in layers for i in (*a.inputs, *a.outputs))}
-        tensors = {index: tensor for index, tensor in self.tensors.items() if index in used}
+        tensors = {index: tensor for index, tensor in self.graph.tensors.items() if index in used}
         return Model(tensors, layers, tuple(inputs), outputs, likes=_LIKES)

@@ -7,6 +7,7 @@ import numpy as np
 
 from lowpcl.core import checks
 from lowpcl.core.checks import FLOAT32, Array
+from lowpcl.core.fixed_point import fma
 from lowpcl.core.operands import check_image, check_quantized, check_to, decode, saturate
 from lowpcl.core.steps import Step
 from lowpcl.core.tensors import TensorInfo
@@ -33,7 +34,8 @@ _LINEAR = ("linear", "linear_truncated", "linear_fixed_point")
 class Interpolate(Operator):
     """`mode` is how the nearest pixel is found, or how four are blended.
 
-    "linear" blends real numbers. The other two blend stored integers, and drop the fraction.
+    "simple" rounds down where it enlarges, and else up. "linear" blends real numbers. The other two
+    blend stored integers, and drop the fraction.
     """
 
     name = "interpolate"
@@ -45,13 +47,13 @@ class Interpolate(Operator):
 
     def __post_init__(self) -> None:
         checks.check_choice("origin", self.origin, _ORIGINS)
-        checks.check_choice("mode", self.mode, (*_NEAREST, *_LINEAR))
+        checks.check_choice("mode", self.mode, (*_NEAREST, "simple", *_LINEAR))
         self._set(size=as_pair("size", self.size))
 
     def infer(self, x: TensorInfo, *, to: QParams | None) -> TensorInfo:
         check_image(x)
         shape = (x.shape[0], *self.size, x.shape[3])
-        if self.mode in _NEAREST:
+        if self.mode != "linear" or x.dtype == FLOAT32:
             return moved(x, shape, to)
         return TensorInfo.of(shape, check_to(to, check_quantized("x", x)))
 
@@ -64,26 +66,34 @@ class Interpolate(Operator):
         elif new > 1 or self.origin == "half_pixel":
             at = (at + 0.5) / np.float32(scale) - 0.5
         at = np.clip(at, 0, old - 1)
-        if self.mode in _NEAREST:
-            return Taps.picking(_NEAREST[self.mode](at).astype(np.int64))
+        if self.mode not in _LINEAR:
+            whole = _NEAREST.get(self.mode, np.ceil if scale < 1 else np.floor)
+            return Taps.picking(whole(at).astype(np.int64))
         first = at.astype(np.int64)
         share = np.where(first == old - 1, np.float32(0.5), at % 1)
         return Taps(first, np.minimum(first + 1, old - 1), share)
 
     def plan(self, book: Rulebook, y: TensorInfo, x: TensorInfo) -> Step:
         rows, columns = map(self._taps, x.shape[1:3], self.size, self.scale)
-        if self.mode in _NEAREST:
+        if self.mode not in _LINEAR:
             return on_bytes(Resample(y, x.shape, rows, columns), x)
-        book.rule("interpolate", x.dtype.name)
+        is_fused = book.rule("interpolate", x.dtype.name).rounding == "fused"
         v, u = rows.share[:, None, None], columns.share[:, None]
         if self.mode == "linear_fixed_point":
             v, u = (np.floor(share * 1024).astype(float) / 1024 for share in (v, u))
+        weights = (1 - u) * (1 - v), u * (1 - v), (1 - u) * v, u * v
 
-        def blend(q: Array) -> Array:
-            image = decode(q, x.per_tensor) if self.mode == "linear" else q
+        def blend(image: Array) -> Array:
             a, b, c, d = (image.take(i, 1).take(j, 2) for i in rows[:2] for j in columns[:2])
-            total = (1 - u) * (1 - v) * a + u * (1 - v) * b + (1 - u) * v * c + u * v * d
-            steps = np.rint(total / y.scale) + y.zero_point if self.mode == "linear" else total
-            return saturate(np.trunc(steps), y.dtype)
+            if is_fused and self.mode != "linear_fixed_point":
+                top = fma(weights[0], a, weights[1] * b)
+                return fma(weights[3], d, fma(weights[2], c, top))
+            return np.asarray(weights[0] * a + weights[1] * b + weights[2] * c + weights[3] * d)
 
-        return Formula(blend)
+        def of_reals(q: Array) -> Array:
+            steps = blend(decode(q, x.per_tensor)) / y.scale
+            return saturate(np.rint(steps) + y.zero_point, y.dtype)
+
+        if self.mode != "linear":
+            return Formula(lambda q: saturate(np.trunc(blend(q)), y.dtype))
+        return Formula(blend if x.dtype == FLOAT32 else of_reals)

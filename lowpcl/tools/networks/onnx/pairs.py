@@ -1,0 +1,67 @@
+"""Two pairs of QuantizeLinear and DequantizeLinear in a row, which ONNX Runtime makes into one.
+
+The one pair spans the range that the two share, so it rounds in other steps than either.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from lowpcl.core.checks import FLOAT32, Array
+from lowpcl.core.fixed_point import round_away
+
+from .file import DEQUANTIZE, QUANTIZE, Node
+from .wiring import Wiring
+
+Stated = tuple[Array, Array]  # a scale and a zero point
+
+
+def _stated(node: Node) -> Stated | None:
+    scale, zero_point = (node.constants.get(node.input(slot)) for slot in (1, 2))
+    if scale is None or zero_point is None or scale.size != 1 or zero_point.size != 1:
+        return None
+    is_usual = scale.dtype == FLOAT32 and zero_point.dtype.kind in "iu"
+    return (scale.reshape(()), zero_point.reshape(())) if is_usual else None
+
+
+def _is_pair(quantize: Node, wiring: Wiring) -> bool:
+    readers, stated = wiring.readers[quantize.outputs[0]], _stated(quantize)
+    if quantize.label != QUANTIZE or not stated or not readers:
+        return False
+    return all(node.label == DEQUANTIZE and _stated(node) == stated for node in readers)
+
+
+def rows_of_pairs(nodes: Sequence[Node], wiring: Wiring) -> list[list[Node]]:
+    """The QuantizeLinear nodes of each row of two pairs or more."""
+    rows: dict[Node, list[Node]] = {}  # by the last
+    for first in nodes:
+        if first.op != QUANTIZE or not _is_pair(first, wiring):
+            continue
+        second = wiring.only_reader(wiring.only_reader(first.outputs[0]).outputs[0])
+        if _is_pair(second, wiring):
+            types = {node.constants[node.inputs[2]].dtype for node in (first, second)}
+            if len(types) == 1:
+                rows[second] = [*rows.pop(first, [first]), second]
+    return list(rows.values())
+
+
+def _shared_range(first: Stated, second: Stated) -> Stated:
+    if first == second:
+        return first
+    dtype = first[1].dtype
+    ends = np.array([np.iinfo(dtype).min, np.iinfo(dtype).max], FLOAT32)
+    lows, highs = np.transpose([(ends - z.astype(FLOAT32)) * s for s, z in (first, second)])
+    scale = (highs.min() - lows.max()) / (ends[1] - ends[0])
+    return np.asarray(scale), round_away(ends[0] - lows.max() / scale).astype(dtype)
+
+
+def merge(row: Sequence[Node], wiring: Wiring) -> None:
+    """Gives all pairs of a row the parameters of the one that the runtime keeps."""
+    merged, *others = filter(None, map(_stated, row))
+    for other in others:
+        merged = _shared_range(merged, other)
+    names = [f"{row[0].outputs[0]}/scale", f"{row[0].outputs[0]}/zero point"]
+    row[0].constants.update(zip(names, merged, strict=True))
+    for quantize in row:
+        for node in (quantize, *wiring.readers[quantize.outputs[0]]):
+            node.inputs = [node.inputs[0], *names]

@@ -1,0 +1,45 @@
+"""Which node writes each tensor, and which nodes read it."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from .file import QUANTIZE, Node
+from .parameters import CLAMPS
+
+# Quantizing before one of these gives the same bytes as quantizing after it.
+_ORDER_KEEPING = (
+    *("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice"),
+    *("MaxPool", "GlobalMaxPool", *CLAMPS),
+)
+NOBODY = Node("", [], [""])
+
+
+class Wiring:
+    """A node that reads a tensor twice is listed twice. An output has the reader "output"."""
+
+    def __init__(self, nodes: Sequence[Node], outputs: Sequence[str]) -> None:
+        self._writers = {name: node for node in nodes for name in node.outputs}
+        self.readers: dict[str, list[Node]] = defaultdict(list)
+        for node in [*nodes, Node("output", outputs, [""])]:
+            for name in filter(None, node.inputs):
+                self.readers[name].append(node)
+
+    def writer(self, name: str) -> Node:
+        return self._writers.get(name, NOBODY)
+
+    def only_reader(self, name: str) -> Node:
+        return self.readers[name][0] if len(self.readers[name]) == 1 else NOBODY
+
+    def way_to_quantize(self, name: str) -> list[Node]:
+        """The nodes from a float tensor to its only QuantizeLinear, if they keep values' order."""
+        way = []
+        while readers := [node for node in self.readers[name] if node.op != "Shape"]:
+            way.append(node := readers[0])
+            if node.input(0) != name or len(readers) > 1 or len(node.outputs) > 1:
+                break
+            if node.op == QUANTIZE:
+                return way
+            if node.op not in _ORDER_KEEPING:
+                break
+            name = node.outputs[0]
+        return []
