@@ -1,12 +1,13 @@
-"""What users see of an .onnx file: names, layouts, warnings, refusals, and errors for bad ones."""
+"""What users see of an .onnx file: names, layouts, sizes, refusals, and errors for bad ones."""
 
+import pickle
 import re
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-from onnx_graphs import Graph, assert_live, load, onnx, session
+from onnx_graphs import Graph, assert_live, onnx, session
 from support import assert_same
 
 import lowpcl
@@ -54,16 +55,30 @@ def test_the_default_presets_are_the_runtimes_own(rng, path):
         to_bytes(model)
 
 
-def test_open_sizes(rng, tmp_path):
+def test_open_sizes_come_from_the_input(ops, rng, tmp_path):
     g = Graph(rng, ("batch", 4, "height", "width"))
     path = g.quantize(tmp_path, residual(g))
-    with pytest.raises(ValueError, match=r"'x' has shape \(\?, 4, \?, \?\); pass input_shapes"):
-        lowpcl.load_onnx(path)
+    model, live = lowpcl.load_onnx(path), session(path)
+    runner = ops.Runner(model)
+    assert "takes (any, 4, any, any)" in repr(model)
+    for shape in [(2, 4, 7, 5), (2, 4, 5, 7), (1, 4, 7, 5)]:
+        x = rng.normal(size=shape).astype(np.float32)
+        assert_same(runner(x), live.run(None, {"x": x})[0])
+    assert_same(reference.run(pickle.loads(pickle.dumps(model)), {"x": x}), runner(x))
+    with pytest.raises(ValueError, match=r"pass shape \(any, 4, any, any\)"):
+        runner(x.transpose(0, 2, 3, 1))
+    with pytest.raises(
+        ValueError, match=r"the keys \['image'\], but the model's inputs are \['x'\]"
+    ):
+        runner({"image": x})
+
+
+def test_input_shapes_fix_open_sizes(rng, tmp_path):
+    g = Graph(rng, ("batch", 4, "height", "width"))
+    path = g.quantize(tmp_path, residual(g))
     model = lowpcl.load_onnx(path, input_shapes={"x": (1, 4, 7, 5)})
-    x = rng.normal(size=(2, 4, 7, 5)).astype(np.float32)
-    assert_same(reference.run(model, x), session(path).run(None, {"x": x})[0])
     with pytest.raises(ValueError, match=r"pass shape \(1, 4, 7, 5\)"):
-        reference.run(model, x.transpose(0, 2, 3, 1))
+        reference.run(model, g.sample())
     with pytest.raises(ValueError, match="too large"):
         lowpcl.load_onnx(path, input_shapes=(1, 4, 10**6, 10**6))
 
@@ -87,54 +102,47 @@ def with_a_relu(g, zero_point):
 
 
 @pytest.mark.parametrize(
-    ("build", "dtype", "remedy"),
+    ("build", "dtype", "fuses"),
     [
-        (with_two_readers, np.uint8, None),
-        (with_two_readers, np.int8, "set session.qdqisint8allowed to 1"),
-        (lambda g: g.pair(product(g, g.pair("x"))), np.int8, None),
-        (lambda g: with_a_bias(g, 0.0003), np.uint8, None),
-        (lambda g: with_a_bias(g, 0.002), np.uint8, "the product of the scales"),
-        (lambda g: with_a_relu(g, 0), np.uint8, None),
-        (lambda g: with_a_relu(g, 9), np.uint8, "quantize before the Relu too"),
+        (with_two_readers, np.uint8, True),
+        (with_two_readers, np.int8, False),
+        (lambda g: g.pair(product(g, g.pair("x"))), np.int8, True),
+        (lambda g: with_a_bias(g, 0.0003), np.uint8, True),
+        (lambda g: with_a_bias(g, 0.002), np.uint8, False),
+        (lambda g: with_a_relu(g, 0), np.uint8, True),
+        (lambda g: with_a_relu(g, 9), np.uint8, False),
     ],
 )
-def test_it_warns_just_where_the_runtime_leaves_a_float_layer(rng, tmp_path, build, dtype, remedy):
+def test_the_table_says_where_the_runtime_leaves_a_float_layer(rng, tmp_path, build, dtype, fuses):
     g = Graph(rng, dtype=dtype)
     path = g.save(tmp_path, build(g))
     session(path, optimized := tmp_path / "optimized.onnx")
-    is_fused = not {"Conv", "FusedConv"} & {n.op_type for n in onnx.load(optimized).graph.node}
-    assert is_fused == (remedy is None)
-    assert [remedy in caveat for caveat in load(path)[1]] == [True] * (not is_fused)
-    if is_fused:
-        assert_live(path, g.sample())
+    left = {"Conv", "FusedConv"} & {node.op_type for node in onnx.load(optimized).graph.node}
+    table = repr(assert_live(path, g.sample()))
+    assert bool(left) == bool(re.search("Conv +exact, not fused", table)) != fuses
 
 
-def test_accumulators_wrap_with_a_warning(ops, rng, tmp_path):
+def test_accumulators_wrap_as_in_the_runtime(ops, rng, tmp_path):
     g = Graph(rng)
     bias = np.int32([2**31 - 9, -(2**31) + 9, 0, 0])
     bias = g.node("DequantizeLinear", bias, np.float32(0.0003), np.int32(0))
     path, x = g.save(tmp_path, g.pair(product(g, g.pair("x"), bias))), g.sample()
-    with pytest.warns(UserWarning, match="layer 1, Conv: its accumulators can leave int32"):
-        y = ops.run(lowpcl.load_onnx(path), x)
+    y = ops.run(lowpcl.load_onnx(path), x)
     assert_same(y, session(path).run(None, {"x": x})[0])
     assert len(np.unique(y[:, 0])) == 2  # both ends, from a bias that should give only the upper
-
-
-def dynamic(g):
-    x, _, zero_point = g.node("DynamicQuantizeLinear", "x", results=3)
-    return g.node("MatMulInteger", x, np.ones((8, 2), np.int8), zero_point)
 
 
 @pytest.mark.parametrize(
     ("build", "cause"),
     [
-        (residual, "Conv, .*: it works in float; quantize the model with"),
-        (dynamic, "MatMulInteger: it is dynamic quantization"),
-        (lambda g: g.pair(g.node("Erf", g.pair("x"))), "Erf: lowpcl does not have this operator"),
+        (lambda g: g.node("NonZero", "x"), "NonZero: its result's size depends on the values"),
+        (lambda g: g.node("RandomNormalLike", "x"), "its result is random"),
         (lambda g: g.node("Mine", g.pair("x"), domain="com.microsoft"), "Mine: lowpcl does not"),
+        (lambda g: g.node("Exp", g.node("Cast", "x", to=10)), "Exp: it computes in 16-bit floats"),
+        (lambda g: g.pair(g.node("Relu", g.pair("x"), slope=2)), "Relu: .*attribute: slope"),
     ],
 )
-def test_float_and_unknown_nodes_follow_strict(rng, tmp_path, build, cause):
+def test_nodes_that_cannot_run_follow_strict(rng, tmp_path, build, cause):
     g = Graph(rng)
     path = g.save(tmp_path, build(g))
     with pytest.raises(ValueError, match=f"{cause}.*Pass strict=False"):
@@ -145,7 +153,7 @@ def test_float_and_unknown_nodes_follow_strict(rng, tmp_path, build, cause):
 
 def test_trace_goes_past_an_unknown_node_when_given_its_result(ops, rng, tmp_path):
     g = Graph(rng)
-    unknown = g.node("Erf", g.pair("x"))
+    unknown = g.node("QuickGelu", g.pair("x"), domain="com.microsoft")
     path, x = g.save(tmp_path, g.pair(product(g, g.pair(unknown))), unknown), g.sample()
     expected, between = session(path).run(None, {"x": x})
     model = lowpcl.load_onnx(path, strict=False)
@@ -268,7 +276,6 @@ def test_a_cycle(path):
         lowpcl.load_onnx(path, strict=False)
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("count", [100, pytest.param(3000, marks=pytest.mark.sweep)])
 @pytest.mark.parametrize("form", ["QDQ", "QOperator"])
 def test_mutated_files_run_or_raise_a_value_error(rng, tmp_path, form, count):

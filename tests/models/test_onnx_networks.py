@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from onnx_graphs import downloaded, load, session
+from onnx_graphs import downloaded, here, session
 from support import assert_same, data_path
 
 import lowpcl
@@ -21,13 +21,12 @@ def test_recorded_networks(ops, form):
         assert lowpcl.diff(model, saved["x"]).first.operator in ("Conv", "QLinearConv")
 
 
-@pytest.mark.filterwarnings("ignore:.*accumulators can leave int32")
 @pytest.mark.parametrize(
     ("form", "kind"),
     [
-        ("QDQ", "QUInt8"),
+        ("QDQ", "QInt8"),
         pytest.param("QOperator", "QUInt8", marks=pytest.mark.sweep),
-        pytest.param("QDQ", "QInt8", marks=pytest.mark.sweep),
+        pytest.param("QDQ", "QUInt8", marks=pytest.mark.sweep),
     ],
 )
 def test_resnet18(tmp_path, form, kind):
@@ -38,10 +37,6 @@ def test_resnet18(tmp_path, form, kind):
 
     path, x = tmp_path / "resnet18.onnx", resnet18.crops(2)
     resnet18.quantize(path, quant_format=QuantFormat[form], activation_type=QuantType[kind])
-    model, caveats = load(path)
-    assert ["qdqisint8allowed" in caveat for caveat in caveats] == [True] * (kind == "QInt8")
-    settings = {"qdqisint8allowed": 1} if caveats else {"x64quantprecision": 1}
-    (expected,) = session(path, **settings).run(None, {"image": x})
-    with pytest.warns(UserWarning, match="accumulators can leave int32"):
-        assert_same(lowpcl.run(model, x), expected)
-    assert_same(reference.run(model, x[:1]), expected[:1])
+    model, (expected,) = lowpcl.load_onnx(path), session(path).run(None, {"image": x})
+    assert_same(lowpcl.run(model, x, like=here()), expected)
+    assert_same(reference.run(model, x[:1], like=here()), expected[:1])

@@ -18,6 +18,7 @@ from lowpcl.presets import Like, Preset, as_preset
 from lowpcl.tools.networks.operators.base import OPERATORS, with_defaults
 
 from .layers import Layer, check_layer_tensors, check_shape, infer, usual_step
+from .soundness import likes_after
 from .table import model_table
 
 
@@ -181,7 +182,7 @@ class Model(Tabular):
             inputs=self.inputs,
             outputs=tuple(outputs[:shown]),
             state=(*self.state, *map(State, held, outputs[shown:], initial)),
-            likes=self.likes,
+            likes=likes_after(self.likes, (*self.layers, layer), tensors),
         )
         return longer
 
@@ -208,7 +209,7 @@ def _constant(layer_name: str, operand: QArray | Array) -> TensorInfo:
         name, values, params = "weights", operand.values, operand.params
     else:
         values = checks.as_tensor("an operand that is no QArray", operand, (INT32, INT64, FLOAT32))
-        name, params = "bias", None
+        name, params = "bias" if values.ndim == 1 else "constant", None
     data: Array = np.asarray(checks.on_host("an operand", values))
     shape = check_shape("an operand", data.shape)
     return TensorInfo(f"{layer_name}/{name}", shape, data.dtype, params, data)

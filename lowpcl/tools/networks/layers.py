@@ -118,6 +118,8 @@ class Layer:
 
     def to_file(self, index: int, values: Array) -> Array:
         """The reverse of `to_step`."""
+        if not self._axes(index):
+            return values
         order = self.file_index(index, range(values.ndim))
         new = [axis for axis in range(values.ndim) if axis not in order]
         return values.transpose(*order, *new).reshape(self.file_index(index, values.shape))

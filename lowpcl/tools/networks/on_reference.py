@@ -1,6 +1,6 @@
 """Models on the numpy reference."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -29,10 +29,10 @@ def compute_layer(plan: Plan, planned: Planned, values: Mapping[int, Array]) -> 
     return {i: layer.to_file(i, y) for i, y in zip(layer.outputs, results, strict=True)}
 
 
-def _still_needed(plan: Plan) -> list[Collection[int]]:
+def still_needed(steps: Sequence[Planned], wanted: Collection[int]) -> list[frozenset[int]]:
     """After each step, the tensors that a later one reads or that are wanted."""
-    needed = [frozenset(plan.wanted)]
-    for planned in plan.steps[:0:-1]:
+    needed = [frozenset(wanted)]
+    for planned in steps[:0:-1]:
         needed.append(needed[-1] | set(planned.layer.inputs))
     return list(reversed(needed))
 
@@ -40,7 +40,7 @@ def _still_needed(plan: Plan) -> list[Collection[int]]:
 def compile_plan(plan: Plan, queue: None) -> Program:
     """A large batch goes through all layers in parts, so that memory does not grow with it."""
     largest = max(plan.sample[i].size for i, tensor in plan.tensors.items() if tensor.data is None)
-    parts, needed = plan.parts(_PART_ELEMENTS // largest), _still_needed(plan)
+    parts, needed = plan.parts(_PART_ELEMENTS // largest), still_needed(plan.steps, plan.wanted)
     plans = {size: replace(plan, batch=size) for size in set(map(len, parts))} | {plan.batch: plan}
 
     def program(given: list[Tensor]) -> list[Tensor]:

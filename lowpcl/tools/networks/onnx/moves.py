@@ -1,4 +1,4 @@
-"""ONNX's operators that move values, as lowpcl's. Each function gets a Draft, and adds its layers."""
+"""ONNX's operators that move values. Each function gets a Draft, and adds lowpcl's layers."""
 
 import math
 

@@ -49,7 +49,7 @@ class Names:
         return name in self.carriers and self.graph.tensors[self.carriers[name]].dtype in BYTE_TYPES
 
     def tensor(self, name: str) -> int:
-        """With the type that it has in the file. Each use of a constant gets a tensor of its own."""
+        """With the type that it has in the file. Each use of a constant is a new tensor."""
         if name in self._unevaluated:
             evaluate(self._unevaluated.pop(name), self.graph.opset)
         data = self.constants.get(name)

@@ -28,7 +28,7 @@ def quantized_type(node: Node) -> DType:
 
 
 def stated_params(node: Node, dtype: DType | None = None) -> QParams:
-    """Those of a QuantizeLinear, or of a DequantizeLinear of this `dtype`, if QParams holds them."""
+    """Those of a QuantizeLinear, or of a DequantizeLinear of this `dtype`."""
     node.asked.update([0, "saturate"])  # which is for 8-bit floats alone
     node.require(block_size=0)
     for name in ("precision", "output_dtype") if dtype else ("precision",):

@@ -39,7 +39,7 @@ _MISFITS = (ArithmeticError, LookupError, TypeError, ValueError)
 
 
 def _can_run_as_written(node: Node) -> bool:
-    """A QOperator's meaning is its integer kernel. The reference's Resize places pixels otherwise."""
+    """A QOperator means its integer kernel, and the reference's Resize places pixels otherwise."""
     if node.op in ("Resize", "Upsample"):
         return node.attributes.get("mode") == "cubic"
     if is_qoperator(node):
