@@ -1,7 +1,7 @@
 """What is known of a tensor before anything runs."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ class TensorInfo:
     shape: Shape
     dtype: DType
     params: QParams | None = None
-    data: Array | None = None
+    data: Array | None = field(default=None, repr=False)
     packed: bool = False  # whether its file holds these int8 values in four bits each
 
     def __post_init__(self) -> None:
