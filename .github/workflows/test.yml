@@ -18,6 +18,32 @@ jobs:
       - run: make lint
       - run: make test
 
+  book:
+    runs-on: ubuntu-latest
+    timeout-minutes: 15
+    steps:
+      - uses: actions/checkout@v4
+      - run: make book
+      - uses: actions/upload-pages-artifact@v3
+        with:
+          path: build/book
+
+  # To publish, let Pages deploy from GitHub Actions, and set the variable PUBLISH_BOOK to true.
+  publish:
+    if: github.event_name == 'push' && github.ref == 'refs/heads/main' && vars.PUBLISH_BOOK == 'true'
+    needs: book
+    runs-on: ubuntu-latest
+    permissions:
+      pages: write
+      id-token: write
+    concurrency: pages
+    environment:
+      name: github-pages
+      url: ${{ steps.deployment.outputs.page_url }}
+    steps:
+      - id: deployment
+        uses: actions/deploy-pages@v4
+
   debian:
     strategy:
       fail-fast: false

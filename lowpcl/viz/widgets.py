@@ -109,7 +109,7 @@ def _pyplot_figures() -> set[int]:
 
 
 def explore(draw: Callable[..., Figure], /, *args: Any, **controls: Any) -> Explorer:
-    """A widget that shows draw(*args, name=value, ...), with a control for each name.
+    """A widget that shows `draw(*args, name=value, ...)`, with a control for each name.
 
     Numbers make a slider, and anything else a menu; a dict gives the menu's labels. A control
     starts at the default of draw's parameter, if that is among its values. If a move makes draw
