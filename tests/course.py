@@ -33,10 +33,12 @@ def solutions(number):
 def answers(number):
     """RIGHT and WRONG list answers by exercise.
 
-    QUICK has parameters that shorten a run, and SWEEP lists settings that the sweep must try too.
+    QUICK has parameters that shorten a run, SWEEP lists settings that the sweep must try too, and
+    UNSWEPT names parameters that it must leave alone.
     """
     path = Path(__file__).parent / "notebooks" / "answers" / f"{NOTEBOOKS[number].stem}.py"
-    return {"QUICK": {}, "SWEEP": []} | (runpy.run_path(str(path)) if path.exists() else {})
+    defaults = {"QUICK": {}, "SWEEP": [], "UNSWEPT": []}
+    return defaults | (runpy.run_path(str(path)) if path.exists() else {})
 
 
 def run(number, parameters, cells=None):

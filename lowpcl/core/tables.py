@@ -46,8 +46,8 @@ class Table(NamedTuple):
         lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
         return "\n".join(filter(None, [self.title, *lines]))
 
-    def html(self) -> str:
-        if len(self.rows) <= _MOST_ROWS:
+    def html(self, fold: bool = True) -> str:
+        if not fold or len(self.rows) <= _MOST_ROWS:
             rows = self._grid(self.rows)
         elif self.notable:
             rows = self._grid(self.notable[:_MOST_NOTABLE]) + self.folded_rows()

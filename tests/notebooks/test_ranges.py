@@ -53,7 +53,8 @@ def test_each_range_is_stated_and_enforced(number):
 def settings(number):
     """All at their lowest, each at its highest, a point in between, and each choice."""
     allowed, quick, rng = ranges(number), answers(number)["QUICK"], np.random.default_rng(0)
-    allowed = {name: limits for name, limits in allowed.items() if not is_file(limits)}
+    unswept = answers(number)["UNSWEPT"]
+    allowed = {name: at for name, at in allowed.items() if not is_file(at) and name not in unswept}
     choices = {name: values for name, values in allowed.items() if isinstance(values, list)}
     numbers = {name: limits for name, limits in allowed.items() if name not in choices}
 
