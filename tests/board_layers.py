@@ -90,9 +90,27 @@ def convolutions(rng, dtype):
 def rows(rng, dtype):
     """Images of one row, as audio models have."""
     for _ in range(8):
-        size, stride, width = rng.integers(2, 8), rng.integers(1, 4), rng.integers(12, 20)
-        options = {"stride": (1, stride), "padding": "same"}
+        size, stride, width = rng.integers(1, 8), rng.integers(1, 4), rng.integers(7, 20)
+        options = {"stride": (1, stride), "padding": rng.choice(["same", "same", "valid"])}
         yield _weighted(rng, dtype, "conv2d", (1, 1, width, 4), (9, 1, size, 4), **options)
+
+
+def full_range(rng, dtype):
+    """Weights and inputs at the ends of their types, where a narrow accumulator would show."""
+    for operator, x_shape, w_shape in [
+        ("fully_connected", (1, 64), (20, 64)),
+        ("fully_connected", (9, 64), (20, 64)),
+        ("conv2d", (1, 5, 5, 16), (20, 2, 2, 16)),
+        ("depthwise_conv2d", (1, 9, 9, 16), (1, 3, 3, 16)),
+        ("depthwise_conv2d", (1, 9, 9, 16), (1, 5, 5, 16)),
+        ("transpose_conv2d", (1, 3, 3, 32), (20, 2, 2, 32)),
+    ]:
+        for lowest in (-127, -128):
+            w = QArray(random_values(rng, w_shape, "int8").clip(lowest), 0.001)
+            if dtype == "uint8":
+                w = QArray(w.values.view("uint8") ^ 128, 0.001, 120)
+            given, to = params(rng, dtype, 0.05), params(rng, dtype, 0.1)
+            yield _one(random_values(rng, x_shape, dtype), given, operator, w, to=to)
 
 
 def depthwise(rng, dtype):
@@ -195,6 +213,7 @@ def streams(rng, dtype):
         lstm(rng, dtype=dtype, cell=2**-13, cell_clip=1.3, gain=0.1, time_major=True),
         lstm(rng, dtype=dtype),
         svdf(rng, dtype, 3, -20 if dtype == "int8" else 0),
+        svdf(rng, dtype),
     ]
     for model in models:
         x = model.tensors[0]
@@ -202,6 +221,20 @@ def streams(rng, dtype):
 
 
 FAMILIES = (
-    *(stages, dense, convolutions, rows, depthwise, odd_weights),
+    *(stages, dense, convolutions, rows, full_range, depthwise, odd_weights),
     *(functions, pairs, reductions, conversions, streams),
 )
+
+
+def side_by_side(models):
+    """One model with the inputs, layers and outputs of all these, which hold no state."""
+    tensors, layers, inputs, outputs = {}, [], [], []
+    for model in models:
+        first = len(tensors)
+        tensors |= {first + index: tensor for index, tensor in model.tensors.items()}
+        (layer,) = model.layers
+        operands = tuple(first + index for index in layer.inputs)
+        layers.append(replace(layer, inputs=operands, output=first + layer.output))
+        inputs.append(first + model.inputs[0])
+        outputs.append(first + layer.output)
+    return Model(tensors, tuple(layers), tuple(inputs), tuple(outputs))

@@ -7,9 +7,10 @@ from unittest.mock import Mock
 
 def micro(data, calls):
     """Only the first output."""
-    # Older wheels import these, for tools that are not used here.
-    for name in ("tensorflow.python.platform", "tensorflow.python.util", "bitarray.util"):
-        sys.modules[name] = sys.modules[name.partition(".")[0]] = Mock()
+    # Older wheels import TensorFlow and more, for tools that are not used here.
+    for name in ("tensorflow.python.platform", "tensorflow.python.util", "pkg_resources"):
+        sys.modules[name] = Mock()
+    sys.modules["tensorflow"] = sys.modules["tflite_micro.tensorflow.lite.micro.compression"] = Mock()
     from tflite_micro.python.tflite_micro import runtime
 
     interpreter = runtime.Interpreter.from_bytes(data, arena_size=1 << 22)

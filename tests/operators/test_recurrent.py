@@ -33,7 +33,7 @@ def lstm(rng, shape=(5, 3, 9), dtype="int8", cell=2**-12, gain=0.004, **options)
     narrow, units = dtype == "int8", 21
     step, batch = 1 if narrow else 2**-8, shape[options.get("time_major", 0)]
     operands = [
-        QArray(random_values(rng, (units, depth), "int8"), gain * rng.uniform(0.5, 1))
+        QArray(random_values(rng, (units, depth), "int8").clip(-127), gain * rng.uniform(0.5, 1))
         for depth in [shape[2]] * 4 + [units] * 4
     ]
     operands += list(rng.integers(-9999, 9999, (4, units), "int32" if narrow else "int64"))

@@ -10,6 +10,11 @@ from lowpcl.core.tensors import TensorInfo
 from lowpcl.core.windows import Window
 
 
+def has_minus_128(w: TensorInfo) -> bool:
+    """Kernels that add two products in 16 bits count on TFLite's weights never being -128."""
+    return w.data is not None and w.dtype == INT8 and bool((w.data == -128).any())
+
+
 def is_one_row(y: TensorInfo, w: TensorInfo) -> bool:
     """LiteRT's product of a matrix and a vector takes four outputs, and eight terms, at a time."""
     outputs = y.shape[-1]
@@ -43,10 +48,14 @@ def is_misread_row(x: TensorInfo, w: TensorInfo, window: Window) -> bool:
     is_row = window.image[0] == window.size[0] == window.dilation[1] == 1
     if not is_row or x.dtype != INT8 or w.packed or w.shape[3] != x.shape[3]:
         return False
-    before, after = window.padding[1]
-    first, last = math.ceil(before / stride), math.ceil(after / stride)  # results with padding
-    if stride * x.shape[3] % 4 or not last or first + last > window.out[1]:
+    if size == 1 or stride * x.shape[3] % 4:
         return False
-    remaining = width - (stride * (window.out[1] - last) - before)
+    (before, after), outputs = window.padding[1], window.out[1]
+    if (outputs - 1) * stride + size < width:  # no window reaches the last pixel
+        return True
+    first, last = math.ceil(before / stride), math.ceil(after / stride)  # results with padding
+    if not last or first + last > outputs:
+        return False
+    remaining = width - (stride * (outputs - last) - before)
     filled = last if before < after else before
     return remaining != size - 1 or filled < after

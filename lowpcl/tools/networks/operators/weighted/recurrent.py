@@ -20,13 +20,15 @@ from lowpcl.core.tensors import TensorInfo
 from lowpcl.core.values import QParams
 from lowpcl.presets import NoRule, Rule, Rulebook
 from lowpcl.presets.weighted import weighted_multiplier
-from lowpcl.tools.networks.operators.base import Operator
+from lowpcl.tools.networks.operators.base import Operator, holding
 from lowpcl.tools.networks.operators.elementwise.exponentials import (
     Series,
     logistic_by_table,
     tanh_by_table,
 )
 from lowpcl.tools.networks.operators.steps import Formula
+
+from .kernel_choice import has_minus_128
 
 Results: TypeAlias = tuple[TensorInfo, ...]
 MOST_STEPS = 2**16  # in one call of an LSTM, which takes them one at a time
@@ -122,11 +124,10 @@ class Lstm(Operator):
 
     def plan(self, book: Rulebook, y: Results, x: TensorInfo, *operands: TensorInfo) -> Step:
         (hidden, cell), forgets = operands[12:], book.rule_if_any("lstm_state")
-        clip = int(min(self.cell_clip / float(cell.scale), 32767))
-        limits = (-clip, clip) if clip > 0 else checks.LIMITS[INT16]
-        rule = book.rule("lstm", x.dtype.name)
+        scaling = (book.rule_if_any("lstm_scaling") or Rule("double")).rounding
+        cases = holding({"minus_128": any(map(has_minus_128, operands[:8])), x.dtype.name: True})
+        rule = book.rule("lstm", *cases)
         kind, form, units = rule.rounding, rule.multiplier, cell.shape[1]
-        usual = "single" if kind == "cmsis_single" else "double"
         if kind == "series" and not (x.dtype == INT8 and 2**-15 <= cell.scale <= 2**-9):
             raise NoRule(
                 f"like is {book.preset.name!r}, whose lstm takes only int8, with a cell scale "
@@ -136,21 +137,22 @@ class Lstm(Operator):
         def gate_stage(source: TensorInfo, weights: Sequence[TensorInfo]) -> Stage:
             scales = np.repeat([w.scale for w in weights], units)
             short = "float32_product_16_bits" if form == "float32_product" else "16_bits"
-            how = Rule(usual, form) if x.dtype == INT8 else Rule("single", short)
+            how = Rule(scaling, form) if x.dtype == INT8 else Rule("single", short)
             real = weighted_multiplier(source.scale, scales, _GATE.scale, how)
             return make_stage(real, how.rounding, _GATE)
 
         from_x, from_hidden = gate_stage(x, operands[:4]), gate_stage(hidden, operands[4:8])
-        rounding, to = usual, hidden.per_tensor
+        rounding, to = scaling, hidden.per_tensor
         if kind != "table":  # the hidden state's part of a gate is added before it is saturated
             from_hidden = replace(from_hidden, dtype=INT32)
         if kind == "series":  # it shifts the cell's products
-            rounding = "float64"
-            to = QParams(*self.intermediate) if self.intermediate else to
+            rounding, to = "float64", QParams(*self.intermediate) if self.intermediate else to
         kept, added = (_scaling(_SHARE, s, cell.per_tensor, rounding) for s in (cell.scale, _SHARE))
-        shown = _scaling(_SHARE, _SHARE, to, usual, form)
+        shown = _scaling(_SHARE, _SHARE, to, scaling, form)
         logistic, tanh = (_squashing(kind, f, 2**-12) for f in ("logistic", "tanh"))
         cell_tanh = _squashing(kind, "tanh", float(cell.scale))
+        clip = int(min(self.cell_clip / float(cell.scale), 32767))
+        limits = (-clip, clip) if clip > 0 else checks.LIMITS[INT16]
 
         def compute(sequence: Array, *arrays: Array) -> tuple[Array, ...]:
             w, recurrent, bias = (np.concatenate(arrays[i : i + 4]) for i in (0, 4, 8))
@@ -205,7 +207,8 @@ class Svdf(Operator):
     def plan(self, book: Rulebook, y: Results, x: TensorInfo, *operands: TensorInfo) -> Step:
         (out, state), scales = y, [w.scale for w in operands[:2]]
         zero, clamped_to = state.zero_point, state.dtype
-        if book.rule_if_any("svdf_state", state.dtype.name):
+        cases = holding({"int8_zero_point": state.dtype == INT8 and zero, state.dtype.name: True})
+        if book.rule_if_any("svdf_state", *cases):
             zero, clamped_to = 0, INT16
         rule = book.rule("svdf", state.dtype.name)
         how = rule.rounding, rule.multiplier
