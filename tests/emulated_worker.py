@@ -1,5 +1,6 @@
 """Answers the pickled jobs of emulated.py. It needs only numpy and the runtime that it is given."""
 
+import contextlib
 import pickle
 import sys
 from unittest.mock import Mock
@@ -10,7 +11,9 @@ def micro(data, calls):
     # Older wheels import TensorFlow and more, for tools that are not used here.
     for name in ("tensorflow.python.platform", "tensorflow.python.util", "pkg_resources"):
         sys.modules[name] = Mock()
-    sys.modules["tensorflow"] = sys.modules["tflite_micro.tensorflow.lite.micro.compression"] = Mock()
+    sys.modules["tensorflow"] = sys.modules["tflite_micro.tensorflow.lite.micro.compression"] = (
+        Mock()
+    )
     from tflite_micro.python.tflite_micro import runtime
 
     interpreter = runtime.Interpreter.from_bytes(data, arena_size=1 << 22)
@@ -63,4 +66,6 @@ def answer(job):
 
 
 if __name__ == "__main__":
-    pickle.dump([answer(job) for job in pickle.load(sys.stdin.buffer)], sys.stdout.buffer)
+    with contextlib.redirect_stdout(sys.stderr):
+        answers = [answer(job) for job in pickle.load(sys.stdin.buffer)]
+    pickle.dump(answers, sys.stdout.buffer)

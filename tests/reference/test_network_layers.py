@@ -46,6 +46,11 @@ def test_average_pooling_ignores_padding_and_rounds_ties_away(ops):
     assert result.values.ravel().tolist() == [-1, -2, 1, 4, 4]
 
 
+def test_pooling_a_whole_image_to_other_parameters(ops):
+    x = QArray(np.int8([[[[1], [6]], [[-3], [2]]]]))
+    assert ops.pool2d(x, "max", 2, to=QParams(0.5, 1)).values.item() == 13
+
+
 def test_softmax_of_a_long_flat_row_is_zero(ops):
     for n, share in ((256, 1), (511, 1), (513, 0), (5000, 0)):
         expected = QArray(np.full(n, share - 128, np.int8), 1 / 256, -128)

@@ -271,10 +271,12 @@ class Functions:
         pool = in_layout(kind, size, stride, padding, activation)
         if to is None or check_to(to, None) == check_to(x.params, None):
             return self._apply(pool, None, like, x=x)
-        if pool.rule(Rulebook(like), TensorInfo.of(x.shape, x.params)).rounding == "reals":
+        described = TensorInfo.of(x.shape, x.params)
+        pool.infer(described, to=None)  # which checks x
+        if (rule := pool.rule(Rulebook(like), described)).rounding == "reals":
             return self._apply(pool, to, like, x=x)  # which rounds only once
         pooled = self._apply(replace(pool, activation=None), None, like, x=x)
-        return self._apply(acl.RescalePooled(pool), to, like, x=pooled)
+        return self._apply(acl.RescalePooled(activation, rule.bounds), to, like, x=pooled)
 
     def mean(
         self,

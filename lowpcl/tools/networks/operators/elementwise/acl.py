@@ -16,7 +16,6 @@ from lowpcl.core.tensors import TensorInfo
 from lowpcl.core.values import QParams
 from lowpcl.presets import Rulebook
 from lowpcl.tools.networks.operators.base import Operator
-from lowpcl.tools.networks.operators.reducing.reductions import Pool2D
 from lowpcl.tools.networks.operators.steps import elementwise
 
 from .sigmoids import Logistic, Tanh
@@ -168,14 +167,15 @@ class NormalizePlanarYuv(Operator):
 
 @dataclass(frozen=True)
 class RescalePooled(Operator):
-    """Brings the result of `pool` to other parameters, and applies its activation there."""
+    """Brings pooled values to other parameters, and applies the pooling's activation there."""
 
-    pool: Pool2D
+    activation: str | None
+    bounds: str
 
     def infer(self, x: TensorInfo, *, to: QParams | None) -> TensorInfo:
         return TensorInfo.of(x.shape, check_to(to, None))
 
     def plan(self, book: Rulebook, y: TensorInfo, x: TensorInfo) -> Step:
-        to, rule = y.per_tensor, self.pool.rule(Rulebook(book.preset), x)
-        low, high = clamp_limits(self.pool.activation, to, rule.bounds)
+        to = y.per_tensor
+        low, high = clamp_limits(self.activation, to, self.bounds)
         return elementwise(partial(_on_reals, lambda v: _encode(v, to).clip(low, high), (x,)), x)

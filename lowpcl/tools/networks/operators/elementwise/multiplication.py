@@ -3,6 +3,7 @@
 import numpy as np
 
 from lowpcl.core.checks import BYTE_TYPES, FLOAT32, INT16, LIMITS, UINT8, Array
+from lowpcl.core.fixed_point import fma
 from lowpcl.core.operands import decode, saturate
 from lowpcl.core.scaling import (
     REAL_ROUNDINGS,
@@ -22,6 +23,8 @@ from .pointwise import Activated, Binary, Pointwise, centred, rescaling
 def _scaling_of_products(real: Array, rounding: str, y: TensorInfo) -> Function:
     if rounding == "even_sum":
         return lambda v: np.rint(v.astype(FLOAT32) * np.float32(real) + y.zero_point) - y.zero_point
+    if rounding == "fused":
+        return lambda v: np.rint(fma(v, np.float32(real), y.zero_point)) - y.zero_point
     if rounding in REAL_ROUNDINGS:
         return rescaling(real, rounding, y)
     rescaled = rescaling(real if real < 2**31 else 0, "double", y)  # vectors shift every bit out

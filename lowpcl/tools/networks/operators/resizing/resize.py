@@ -1,6 +1,6 @@
 """Resizing images. Runtimes differ in where they place a pixel, and in how they blend four."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -117,8 +117,10 @@ class ResizeNearest(Resize):
 
     def plan(self, book: Rulebook, y: TensorInfo, x: TensorInfo) -> Step:
         plain = x.dtype.itemsize == 1 and not (self.align_corners or self.half_pixel_centers)
-        rule = book.rule(self.name, *holding({"plain": plain}), x.dtype.name)
-        rows, columns = (self._taps(rule.rounding, x.shape[i], y.shape[i]) for i in (1, 2))
+        cases = holding({"plain": plain, "centred": self.half_pixel_centers})
+        rule = book.rule(self.name, *cases, x.dtype.name)
+        read = replace(self, half_pixel_centers=False) if rule.rounding == "uncentred" else self
+        rows, columns = (read._taps(rule.rounding, x.shape[i], y.shape[i]) for i in (1, 2))
         return on_bytes(Resample(y, x.shape, rows, columns), x)
 
 

@@ -97,17 +97,18 @@ class WeightedLayer(Operator):
         self, y: TensorInfo, x: TensorInfo, w: TensorInfo, bias: TensorInfo | None
     ) -> list[str]:
         assert w.params
-        is_wide = _sums_in_64_bits(x, bias)
+        is_wide, is_per_tensor = _sums_in_64_bits(x, bias), np.size(w.params.scale) == 1
         applies = {
-            "16x8_no_bias": x.dtype == INT16 and bias is None,
-            "16x8_per_tensor": is_wide and np.size(w.params.scale) == 1,
+            "16x8_no_bias_per_tensor": is_wide and bias is None and is_per_tensor,
+            "16x8_no_bias": is_wide and bias is None,
+            "16x8_per_tensor": is_wide and is_per_tensor,
             "16x8_grouped": x.dtype == INT16 and self.groups(x, w) > 1,
             "16x8": is_wide,
             "grouped": self.groups(x, w) > 1,
             "16x8_int32": x.dtype == INT16 and not is_wide,
             "int4_odd": w.packed and w.shape[-1] % 2,
             "int4": w.packed,
-            "asymmetric_per_channel": _is_asymmetric(w) and np.size(w.params.scale) > 1,
+            "asymmetric_per_channel": _is_asymmetric(w) and not is_per_tensor,
             "asymmetric": _is_asymmetric(w),
         }
         return holding(applies | self.cases(y, x, w))
