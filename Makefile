@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 NOTEBOOKS := $(wildcard notebooks/[0-9]*.ipynb)
 
-.PHONY: lab test sweeps notebooks lint intel rusticl arm
+.PHONY: lab test sweeps notebooks book lint intel rusticl arm
 
 lab: .venv/notebooks.installed
 	@echo 'For the lowpcl command in another terminal, run: . $(BIN)/activate'
@@ -35,6 +35,11 @@ notebooks: .venv/notebooks.installed
 	mkdir -p build/notebooks
 	printf '%s\n' $(NOTEBOOKS) | xargs -P 2 -I {} $(BIN)/papermill --no-progress-bar {} build/{}
 
+# The course and the manual as one site, in build/book. A broken link fails.
+book: .venv/book.installed
+	rm -rf build/book
+	$(BIN)/python -m sphinx -q -W -c book -E -d build/doctrees . build/book
+
 lint: .venv/test.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -43,7 +48,7 @@ lint: .venv/test.installed
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
-# The test extra includes the notebooks extra.
+# Each extra here includes the notebooks extra.
 .venv/%.installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[$*]'
 	touch .venv/notebooks.installed $@
