@@ -18,6 +18,7 @@ from .checks import (
     Shape,
     Tensor,
 )
+from .rounding import add_bias
 from .stages import Stage, check_stage
 from .tensors import zero_points_along
 from .values import QArray, as_operand
@@ -108,7 +109,7 @@ def check_matmul(
         _check_columns(n, bias, stage),
         stage,
     )
-    result_shape = batch + a.shape[-2:-1] + (n,) * (len(b.shape) > 1)
+    result_shape = batch + a.shape[-2:-1] + ((n,) if len(b.shape) > 1 else ())
     if out is not None:
         checks.check_out(out, result_shape, epilogue.dtype, left)
     return Product(left, right, batch, m, n, k, epilogue, result_shape)
@@ -116,10 +117,10 @@ def check_matmul(
 
 def safe_terms(a_dtype: DType, b_dtype: DType, a_zero_point: Any = 0, b_zero_point: Any = 0) -> int:
     """How many terms of a product can be added, whatever their values, within int32."""
-    return INT32_MAX // _largest_term(a_dtype, b_dtype, a_zero_point, b_zero_point)
+    return INT32_MAX // largest_term(a_dtype, b_dtype, a_zero_point, b_zero_point)
 
 
-def _largest_term(a_dtype: DType, b_dtype: DType, a_zero_point: Any, b_zero_point: Any) -> int:
+def largest_term(a_dtype: DType, b_dtype: DType, a_zero_point: Any, b_zero_point: Any) -> int:
     term = 1
     for dtype, zero_point in ((a_dtype, a_zero_point), (b_dtype, b_zero_point)):
         low, high = LIMITS[dtype]
@@ -127,17 +128,23 @@ def _largest_term(a_dtype: DType, b_dtype: DType, a_zero_point: Any, b_zero_poin
     return term
 
 
-def cannot_overflow(product: Product, bias: Array | None) -> bool:
-    """Whether K, the zero points and the bias alone show that every accumulator fits int32."""
-    a_zero_point, b_zero_point = product.epilogue.a_zero_point, product.epilogue.b_zero_point
-    term = _largest_term(product.a.dtype, product.b.dtype, a_zero_point, b_zero_point)
-    reach = 0 if bias is None else max(int(bias.max(initial=0)), -int(bias.min(initial=0)))
-    return product.k * term + reach <= INT32_MAX
+def extreme_sums(a_dtype: DType, a_zero_point: Any, centred_b: Array) -> Array:
+    """The lowest and the highest sum that any A can give, for each column of [..., K, N]."""
+    up, down = (part(centred_b, 0).sum(-2, np.int64) for part in (np.maximum, np.minimum))
+    low, high = LIMITS[a_dtype] - np.array([np.max(a_zero_point), np.min(a_zero_point)])
+    return np.stack([low * up + high * down, high * up + low * down])
 
 
 def exact_product(a: Array, b: Array) -> Array:
     """a @ b as int64. float64 has a fast product, and is exact up to 2**53: for K up to 2**37."""
     return np.asarray(a.astype(np.float64) @ b.astype(np.float64)).astype(np.int64)
+
+
+def exact_sums(a: Array, b: Array, epilogue: Epilogue) -> Array:
+    """A product's accumulators, as int64."""
+    left = a.astype(np.int32) - np.reshape(epilogue.a_zero_point, (-1, 1))
+    right = b.astype(np.int32) - epilogue.b_zero_point
+    return add_bias(exact_product(left, right), epilogue.bias)
 
 
 def check_accumulators(exact: Array) -> None:

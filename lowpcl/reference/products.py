@@ -42,10 +42,7 @@ def matmul(
     [[8]]
     """
     product = products.check_matmul(a, b, bias, stage, strategy, blocks, overflow, out)
-    epilogue = product.epilogue
-    left = on_host("a", product.a).astype(np.int32) - _per_row(epilogue.a_zero_point)
-    right = on_host("b", product.b).astype(np.int32) - epilogue.b_zero_point
-    exact = add_bias(exact_product(left, right), epilogue.bias)
+    exact = products.exact_sums(on_host("a", product.a), on_host("b", product.b), product.epilogue)
     if overflow == "raise":
         products.check_accumulators(exact)
     return _store(apply_stage(exact, stage).reshape(product.result_shape), out)

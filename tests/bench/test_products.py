@@ -124,10 +124,10 @@ def test_tune_sorts_its_rows_and_never_times_a_wrong_one(broken, rng):
         _ = dataclasses.replace(tuning, rows=tuning.rows[2:]).best
 
 
-def test_tune_tries_every_strategy_with_a_progress_bar(capsys):
+def test_tune_tries_every_strategy_and_keeps_its_bar_out_of_a_log(capsys):
     tuning = lowpcl.tune(SHAPE, blocks=[lowpcl.Blocks(2, 4, 4)])
     assert {row.strategy for row in tuning.rows} == set(strategy_names(current_target().features))
-    assert "tuning" in capsys.readouterr().err
+    assert not capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

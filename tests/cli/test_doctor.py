@@ -9,6 +9,7 @@ from support import current_target
 import lowpcl
 from lowpcl.opencl.drivers import pocl
 from lowpcl.opencl.drivers.pocl_cache import cache_folder
+from lowpcl.opencl.drivers.pocl_threads import callers_queue
 from lowpcl.opencl.runtime.devices import describe
 from lowpcl.tools.cli import doctor, main
 
@@ -18,7 +19,7 @@ QUICK = "from lowpcl.tools.cli import doctor; doctor._try_device = lambda _: (Tr
 
 @pytest.fixture
 def wheel():
-    if current_target().device.platform.version != pocl._WHEEL:
+    if current_target().device.platform.version != pocl.WHEEL:
         pytest.skip("the default device is not the PoCL from PyPI")
 
 
@@ -85,7 +86,8 @@ def test_changes_to_the_driver_are_reported_and_can_be_declined(wheel):
     code = f"{misjudged}; {QUICK}; {DOCTOR}"
     output = children.run(code)
     assert "lowpcl names it 'skx' in its memory; LOWPCL_PATCH_POCL=0" in output
-    assert ("basic device, which lowpcl hides" in output) == bool(pocl.basic_devices)
+    hidden = callers_queue(current_target().device)
+    assert ("basic device, which lowpcl hides" in output) == bool(hidden)
     assert "in its memory" not in children.run(code, LOWPCL_PATCH_POCL=0)
 
 
@@ -144,4 +146,4 @@ def test_advice_on_the_list_of_platforms(names, library, advice, monkeypatch):
     platforms = [type("Platform", (), {"name": name})() for name in names]
     found = {platform: [SimpleNamespace(platform=platform)] for platform in platforms}
     monkeypatch.setattr(doctor.ctypes.util, "find_library", lambda _: library)
-    assert [advice in text for text in doctor._advice(found)] == [True] * bool(advice)
+    assert [advice in text for text in doctor._advice(found)] == ([True] if advice else [])

@@ -54,12 +54,31 @@ def test_plans_do_not_keep_a_model_alive(ops, rng):
     assert watched() is None
 
 
-def test_a_changed_option_is_planned_anew(ops):
+def test_options_cannot_be_changed_under_a_plan():
     model = Model.start((1, 2), QParams(1.0)).then("add", 0, to=QParams(1.0))
-    x = np.int8([[-3, 4]])
-    assert ops.run(model, x).tolist() == [[-6, 8]]
-    model.layers[0].options["activation"] = "relu"
-    assert ops.run(model, x).tolist() == [[0, 8]]
+    with pytest.raises(TypeError):
+        model.layers[0].options["activation"] = "relu"
+
+
+def test_weights_are_packed_once_for_all_batch_sizes_and_presets(rng):
+    w = QArray(random_values(rng, (5, 3, 3, 5), "int8"), 0.003)
+    model = chain(rng, 1).then("transpose_conv2d", w, to=QParams(0.2), stride=2)
+    packings = []
+    for batch, like in [(1, "tflite-micro"), (2, "tflite-micro"), (3, "litert-reference")]:
+        x = inputs(rng, model, batch)
+        with lowpcl.launches() as record:
+            assert_same(lowpcl.run(model, x, like=like), reference.run(model, x, like=like))
+        packings.append({"pack_filters", "reshape_rhs_t"} & {launch.kernel for launch in record})
+    assert not any(packings[1:])
+
+
+def test_a_repeated_run_still_checks_real_inputs():
+    x = np.float32([[1, 2]])
+    model = Model.start(x.shape, None).then("quantize", to=QParams(1.0))
+    for _ in range(3):
+        assert lowpcl.run(model, x).tolist() == [[1, 2]]
+    with pytest.raises(ValueError, match="finite"):
+        lowpcl.run(model, np.float32([[1, np.nan]]))
 
 
 def test_a_result_is_not_overwritten_by_the_next_call(ops, rng):
@@ -87,7 +106,7 @@ def test_one_runner_serves_several_threads(rng, on_device):
 def test_a_repeated_call_allocates_only_its_result(rng, monkeypatch):
     model = chain(rng)
     runner, x = lowpcl.Runner(model), lowpcl.to_device(inputs(rng, model, 2))
-    runner(x)
+    runner(x), runner(x)
     sizes, allocate = [], Target.allocate
     monkeypatch.setattr(Target, "allocate", lambda *a: sizes.append(a[2]) or allocate(*a))
     y = runner(x)

@@ -8,6 +8,7 @@ import functools
 import itertools
 
 import numpy as np
+from opencl import cases_blocks
 from opencl.cases_layers import layers
 from support import (
     TYPE_PAIRS,
@@ -188,9 +189,8 @@ def elementwise(rng, gpu):
         yield "fc weights", deferred("convert_fc_weights", w, (2, 3, 1), trained_layout="NCHW")
 
 
-CASES = {
-    f.__name__: f for f in (products, tuned, reshapes, reductions, stages, elementwise, layers)
-}
+_FOLDERS = products, tuned, reshapes, reductions, stages, elementwise, layers, cases_blocks.blocks
+CASES = {cases.__name__: cases for cases in _FOLDERS}
 
 
 def groups(folder, gpu):

@@ -134,10 +134,13 @@ def test_a_forked_child_works_or_says_why_not():
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells a process of its fork")
 def test_a_fork_after_the_parent_only_listed_devices_with_pyopencl():
     children.run("""
-        import signal, pyopencl as cl
+        import contextlib, signal, pyopencl as cl
 
         def list_devices():
-            return [p.get_devices() for p in cl.get_platforms() if "Portable" in p.name]
+            for platform in cl.get_platforms():
+                with contextlib.suppress(cl.Error):  # in a fork, NVIDIA's will not tell its name
+                    if "Portable" in platform.name:
+                        platform.get_devices()
 
         def in_a_fork(work):
             if (child := os.fork()) == 0:

@@ -111,7 +111,7 @@ def test_what_is_kept_between_calls_is_bounded(monkeypatch, rng):
     for m in range(1, 700):
         a, bias = to_device(np.zeros((8 * m, 4), np.int8)), rng.integers(0, 99, 16, "int32")
         lowpcl.matmul(a, b, bias=bias, out=lowpcl.matmul(a, b))
-    assert len(products._repeats) <= 16 and len(target._constants) <= 512
+    assert len(products._replays) <= 16 and len(target._constants) <= 512
     assert target._pool.managed_bytes - target._pool.active_bytes < 2**22
 
 

@@ -234,8 +234,6 @@ def test_prepared_weights(strategy, rng):
             weights = lowpcl.prepare(b)
             b.values[...] = 1  # the snapshot does not see this
             assert_same(lowpcl.matmul(a, weights, bias=bias, strategy=strategy), expected)
-            # A small product on numpy arrays may have used another queue, with forms of its own.
-            lowpcl.matmul(to_device(a), weights, bias=bias, strategy=strategy)
             with lowpcl.launches() as record:
                 result = lowpcl.matmul(to_device(a), weights, bias=bias, strategy=strategy)
             assert_same(result.get(), expected)

@@ -69,7 +69,7 @@ def test_a_repeat_reads_the_arrays_that_it_is_given(strategy, prepare, planned, 
         a.values.set(random_values(rng, a.shape, a.dtype))
         check(a, b, out, bias, strategy=strategy, overflow="wrap")
         results.append((out, out.get()))
-    assert len(planned) <= 1 + prepare  # the first call may have to pack the weights
+    assert len(planned) == 1
     for out, result in results:
         assert_same(out.get(), result)
 
@@ -158,8 +158,7 @@ def test_a_repeat_on_numpy_arrays_gives_a_new_array(strategy, planned, rng):
     bias, stage = np.arange(50, dtype=np.int32), random_stage(rng, "double", 50)
     inputs = [QArray(random_values(rng, (2, 33, 70), "uint8"), 0.5, 7) for _ in range(6)]
     results = [lowpcl.matmul(a, b, bias=bias, stage=stage, strategy=strategy) for a in inputs]
-    if current_target().features.shares_host_memory:
-        assert len(planned) <= 2
+    assert len(planned) == 1
     for a, result in zip(inputs, results, strict=True):
         assert_same(result, reference.matmul(a, b, bias=bias, stage=stage))
 

@@ -41,7 +41,7 @@ def pocl_device():
 
 @pytest.fixture
 def wheel(pocl_device):
-    if pocl_device.platform.version != pocl._WHEEL:
+    if pocl_device.platform.version != pocl.WHEEL:
         pytest.skip("this PoCL is not the one from PyPI, so its package brings a linker")
 
 
@@ -168,7 +168,8 @@ def test_pocl_threads_get_a_core_each(choice):
 
 
 def test_the_command_in_a_clone_that_is_not_installed(tmp_path):
-    for folder in {Path(entry) for entry in sys.path if entry.endswith("-packages")}:
+    installed = [Path(entry) for entry in sys.path if any(Path(entry).glob("*.dist-info"))]
+    for folder in installed:
         for package in folder.iterdir():
             if "lowpcl" not in package.name and not (tmp_path / package.name).exists():
                 (tmp_path / package.name).symlink_to(package)
@@ -210,7 +211,7 @@ def test_only_a_misjudged_processor_is_renamed(guess, sets, expected):
 @pytest.mark.parametrize("name", ["znver3", "skylake-avx512"])
 def test_the_whole_name_of_the_processor_is_read(monkeypatch, name):
     guesses, device = [], Mock(version=f"PoCL HSTR: pthread-x86_64-unknown-linux-gnu-{name}")
-    device.platform.version = pocl._WHEEL
+    device.platform.version = pocl.WHEEL
     monkeypatch.setattr(pocl, "_better_name", lambda guess, _: guesses.append(guess))
     assert pocl.name_the_processor(device) and guesses == [name]
 

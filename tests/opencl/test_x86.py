@@ -1,13 +1,8 @@
-"""What the x86 kernels have of their own: convolutions, planes, chains and a short way."""
-
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
-from pathlib import Path
+"""What the x86 kernels have of their own: convolutions, planes and a short way."""
 
 import children
 import numpy as np
 import pytest
-from opencl.cases_x86 import residual_network
 from support import (
     assert_matches_reference,
     assert_same,
@@ -19,7 +14,6 @@ from support import (
 import lowpcl
 from lowpcl import FixedPoint, FloatScale, QArray, QParams
 from lowpcl.opencl.runtime import programs
-from lowpcl.tools.networks.launchers import x86_chains
 
 
 @pytest.fixture(params=["avx2", "avx512", "vnni"])
@@ -106,48 +100,17 @@ def test_a_plane_requantizes(target):
         assert run_watched(target, model, x, "litert-reference") == ["look_up_plane"]
 
 
-@pytest.mark.parametrize("workers", [1, 2, 3, 16])
-def test_a_chain_is_right_with_any_number_of_workers(target, rng, monkeypatch, workers):
-    monkeypatch.setattr(target, "features", replace(target.features, compute_units=workers))
-    lengths, chain = [], x86_chains._chain
-    monkeypatch.setattr(x86_chains, "_chain", lambda *a: lengths.append(len(a[1])) or chain(*a))
-    model, xs = residual_network(19, 23, 3), random_values(rng, (8, 5, 19, 23, 3), "int8")
-    runner = lowpcl.Runner(model, like="xnnpack", queue=target.queue)
-    with ThreadPoolExecutor(2) as pool:
-        for x, y in zip(xs, pool.map(runner, xs), strict=True):
-            assert_same(y, lowpcl.reference.run(model, x, like="xnnpack"))
-    assert lengths == [10]  # all but the layers that touch the caller's arrays
-    with lowpcl.launches() as record:
-        runner(xs[0])
-    assert len(record) == 12
-
-
-@pytest.mark.parametrize(
-    ("kernel", "sound", "faulty", "cause"),
-    [
-        ("chain", "#ifdef CHAIN", "#ifdef CHAIN\n#error", "did not build"),
-        (
-            "chain",
-            "work_on(links + i, first + next)",
-            "if (i) work_on(links + i, first + next)",
-            "wrong bytes",
-        ),
-        ("look_up_plane", "+ p.level", "+ 2 * p.level", "wrong bytes"),
-    ],
-)
-def test_a_network_runs_without_a_faulty_kernel(
-    target, rng, monkeypatch, kernel, sound, faulty, cause
-):
+def test_a_network_runs_without_a_faulty_plane(target, rng, monkeypatch):
     def source_of(file, usual=programs.source_of):
-        return usual(file).replace(sound, faulty) if Path(file).stem in kernel else usual(file)
+        return usual(file).replace("+ p.level", "+ 2 * p.level")
 
-    monkeypatch.setattr(
-        target, "kernels", {v: k for v, k in target.kernels.items() if v.name != kernel}
-    )
+    kernels = {v: k for v, k in target.kernels.items() if v.name != "look_up_plane"}
+    monkeypatch.setattr(target, "kernels", kernels)
     monkeypatch.setattr(target, "checked", set())
     monkeypatch.setattr(target, "rejected", {})
     monkeypatch.setattr(programs, "source_of", source_of)
-    model, x = residual_network(5, 5, 3), random_values(rng, (1, 5, 5, 3), "int8")
-    with pytest.warns(RuntimeWarning, match=f"not use its '{kernel}' kernel .*{cause}"):
-        y = lowpcl.Runner(model, like="xnnpack", queue=target.queue)(x)
+    x = random_values(rng, (1, 99), "int8")
+    model = lowpcl.Model.start(x.shape, QParams(0.5, 3)).then("add", 0, to=QParams(0.7, -2))
+    with pytest.warns(RuntimeWarning, match="not use its 'look_up_plane' kernel .*wrong bytes"):
+        y = lowpcl.Runner(model, like="xnnpack")(x)
     assert_same(y, lowpcl.reference.run(model, x, like="xnnpack"))

@@ -1,6 +1,5 @@
-"""Getting PoCL past the faults that would end every build, abort Python or halve its speed."""
+"""Getting PoCL past the faults that would end every build or abort Python."""
 
-import contextlib
 import ctypes
 import functools
 import glob
@@ -9,8 +8,6 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
-from importlib.util import find_spec
 
 import pyopencl as cl
 
@@ -19,73 +16,16 @@ from lowpcl.opencl.errors import SetupError
 from .features import host_x86, is_pocl_cpu
 from .pocl_cache import loaded_kernels, repair_entries_of
 
-# The build in the pocl-binary-distribution wheel, and where two fields lie in each of its devices.
-_WHEEL = "OpenCL 3.0 PoCL 3.0-rc2  Linux, Release, RELOC, LLVM 14.0.6, SLEEF, DISTRO, POCL_DEBUG"
-_NAME_OFFSET, _AVAILABLE_OFFSET = 640, 444
-_THREAD_SETTINGS = {"POCL_AFFINITY", "POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT"}
-_DEVICE_SETTINGS = {"POCL_DEVICES", "POCL_OFFLINE_COMPILE"}
-_LOADER_SETTINGS = {"OCL_ICD_VENDORS", "OCL_ICD_FILENAMES", "OPENCL_VENDOR_PATH"}
+# The build in the pocl-binary-distribution wheel, and where its devices keep the processor's name.
+WHEEL = "OpenCL 3.0 PoCL 3.0-rc2  Linux, Release, RELOC, LLVM 14.0.6, SLEEF, DISTRO, POCL_DEBUG"
+_NAME_OFFSET = 640
 _GCC_FOLDERS = ("/usr/lib*/gcc*/*/*", "/opt/rh/*/root/usr/lib/gcc/*/*")  # where clang looks
-basic_devices: dict[cl.Device, cl.Device] = {}  # by the threaded device on the same processor
 given_names: dict[cl.Device, str] = {}  # of processors that PoCL misjudged
 
 
-def _may_patch() -> bool:
+def may_patch() -> bool:
     """Whether lowpcl may write to the driver's memory."""
     return os.environ.get("LOWPCL_PATCH_POCL") != "0"
-
-
-def _may_pin_threads() -> bool:
-    """Linux often wakes two on one core, and a launch is over before it moves them apart."""
-    chosen = _THREAD_SETTINGS & os.environ.keys()
-    return not chosen and sys.platform == "linux" and len(os.sched_getaffinity(0)) == os.cpu_count()
-
-
-def _may_add_basic_device() -> bool:
-    """Only the wheel's can be hidden, and another PoCL would lose its GPUs by the setting."""
-    chosen = (_DEVICE_SETTINGS | _LOADER_SETTINGS) & os.environ.keys()
-    roots = "", glob.escape(sys.prefix)  # the system's, and conda's
-    others = any(glob.glob(f"{root}/etc/OpenCL/vendors/*pocl*") for root in roots)
-    return _may_patch() and not (chosen or others) and bool(find_spec("pocl_binary_distribution"))
-
-
-@contextlib.contextmanager
-def start_settings() -> Iterator[bool]:
-    """Have a PoCL that starts now keep a thread on each core, and add its `basic` device.
-
-    Gives whether it asked for that.
-    """
-    settings = {"POCL_AFFINITY": "1"} if _may_pin_threads() else {}
-    settings |= {"POCL_DEVICES": "pthread basic"} if _may_add_basic_device() else {}
-    os.environ.update(settings)
-    try:
-        yield "POCL_DEVICES" in settings
-    finally:
-        for name in settings:
-            del os.environ[name]
-
-
-def _copy_of(device: cl.Device, nbytes: int) -> cl.Device:
-    """In memory that is never freed, since buffers refer to their device until Python has ended."""
-    malloc = ctypes.CDLL(None).malloc
-    malloc.restype = ctypes.c_void_p
-    copy = ctypes.memmove(malloc(nbytes), device.int_ptr, nbytes)
-    return cl.Device.from_int_ptr(copy, retain=False)
-
-
-def hide_basic_device(platform: cl.Platform) -> None:
-    """Keep for lowpcl the device that `start_settings` added, which works in the caller's thread.
-
-    PoCL lists it first, where other programs would take it and get one core. No setting changes
-    the order. So lowpcl takes a copy of the device, as PoCL does for a sub-device, and marks the
-    original in the driver's memory as not available.
-    """
-    if platform.version == _WHEEL and len(found := platform.get_devices()) == 2:
-        basic, threaded = found
-        if basic.name.startswith("basic"):
-            name_the_processor(basic)
-            basic_devices[threaded] = _copy_of(basic, threaded.int_ptr - basic.int_ptr)
-            ctypes.c_uint32.from_address(basic.int_ptr + _AVAILABLE_OFFSET).value = False
 
 
 def _stored_name(device: cl.Device) -> ctypes.c_void_p:
@@ -111,10 +51,10 @@ def name_the_processor(device: cl.Device) -> bool:
     as soon as a device is seen: PoCL keeps the code generator that it made for its first kernel.
     """
     guess = device.version.rpartition("-linux-gnu-")[2]  # such as "skylake-avx512"
-    if device.platform.version != _WHEEL or not (name := _better_name(guess, host_x86())):
+    if device.platform.version != WHEEL or not (name := _better_name(guess, host_x86())):
         return True
     if ctypes.string_at(_stored_name(device)) == guess.encode():  # a copy may be renamed already
-        if not _may_patch() or loaded_kernels():
+        if not may_patch() or loaded_kernels():
             return False
         ctypes.memmove(_stored_name(device), name.encode(), len(name) + 1)
         given_names[device] = name
@@ -143,13 +83,13 @@ def make_ready(device: cl.Device) -> None:
     """Call before building for a device of any driver."""
     if not is_pocl_cpu(device):
         return
-    if device.platform.version == _WHEEL:  # PoCL's other packages bring a linker with them
+    if device.platform.version == WHEEL:  # PoCL's other packages bring a linker with them
         _check_linker()
     if not name_the_processor(device):
         cause = (
             "a kernel of yours ran before lowpcl could correct that; restart Python, and call "
             "lowpcl.devices() before your first kernel"
-            if _may_patch()
+            if may_patch()
             else "LOWPCL_PATCH_POCL=0 forbids correcting that; unset it, or use a newer PoCL"
         )
         raise SetupError(f"this PoCL misjudges the processor, and {cause}")

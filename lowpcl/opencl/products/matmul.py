@@ -1,35 +1,48 @@
 """matmul, matmul_reshaped and prepare."""
 
+import contextlib
 import math
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Hashable
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyopencl as cl
 
 from lowpcl.core import products
+from lowpcl.core.block_arrays import BlockQArray
 from lowpcl.core.blocks import Blocks, cdiv, check_reshaped
-from lowpcl.core.checks import INT32, Array, Shape, Tensor, on_device
+from lowpcl.core.checks import INT32, Tensor, on_device
 from lowpcl.core.products import Epilogue, Product
+from lowpcl.core.recent import Contents, Recent
 from lowpcl.core.stages import Stage
 from lowpcl.core.values import QArray, as_operand, with_params
-from lowpcl.opencl.runtime.calls import Call
-from lowpcl.opencl.runtime.devices import quickest_queue
-from lowpcl.opencl.runtime.launches import watchers
+from lowpcl.opencl.block_product import prepare_blocks
+from lowpcl.opencl.errors import GroupError
+from lowpcl.opencl.runtime.calls import Call, find_queue, storage_of
+from lowpcl.opencl.runtime.recorder import Recorder
+from lowpcl.opencl.runtime.replay import REPLAYS_KEPT, Replay, form_of
 from lowpcl.opencl.runtime.transfers import to_host
 from lowpcl.opencl.runtime.views import View, matrix_batches
+from lowpcl.reference import reshapes
 
 from . import dispatch
 from .blocked import Blocked
 from .epilogue import EpilogueArgs
-from .repeats import HostRepeat, Repeat, contents, remember, signature
+from .overflow import check_overflow
 from .strategy import Problem
 from .weights import Prepared, Weights, prepared_on
 
-_repeats: dict[Any, Repeat] = {}
+_replays: Recent[Replay] = Recent(REPLAYS_KEPT)  # of the calls whose b is not prepared
 
 
-def prepare(b: Any, *, queue: cl.CommandQueue | None = None) -> Prepared:
+class _Options(NamedTuple):
+    strategy: str
+    blocks: Blocks | None
+    overflow: str
+
+
+def prepare(b: Any, *, queue: cl.CommandQueue | None = None) -> QArray:
     """A snapshot of matmul's b, packed and summed once, for use in many products.
 
     Any strategy takes it; one that reads another layout packs that on first use. Later changes
@@ -40,6 +53,8 @@ def prepare(b: Any, *, queue: cl.CommandQueue | None = None) -> Prepared:
     >>> matmul(np.int8([[1, 1]]), weights).tolist()
     [[4, 6]]
     """
+    if isinstance(b, BlockQArray):
+        return prepare_blocks(b, queue)
     b = as_operand("b", b, min_rank=2)
     with Call(b.values, queue=queue) as call:
         call.target.check_size("b", b.values.nbytes)
@@ -53,67 +68,64 @@ def prepare(b: Any, *, queue: cl.CommandQueue | None = None) -> Prepared:
     return prepared
 
 
-def _on_quickest_queue(b: Prepared, product: Product) -> Prepared:
-    rows = math.prod(product.batch) * product.m + 16  # fetching the weights costs as much as 16
-    work = rows * product.n * (product.k + 32)
-    if (queue := quickest_queue(b.queue, work, 1)) is b.queue:
-        return b
-    if b._twin is None:
-        b.__dict__.update(_twin=prepare(b, queue=queue))
-    return b._twin or b
-
-
-def check_in_parts(
-    call: Call, shape: Shape, parts: Iterable[Any], launch: Callable[[Any, View], None], bias: Any
-) -> None:
-    """The exact check for overflow: sum, in int64, parts of K that cannot overflow alone."""
-    part = call.empty(shape, INT32)
-    exact: Array = np.zeros(shape, np.int64) + (0 if bias is None else bias)
-    for terms in parts:
-        launch(terms, part)
-        exact += call.download(part)
-    products.check_accumulators(exact)
-
-
-def _check_overflow(call: Call, product: Product, a: View, strategy: str, blocks: Any) -> None:
-    epilogue = product.epilogue
-    bias = epilogue.bias
-    if on_device(bias):
-        bias = call.download(call.read("bias", bias))
-    if products.cannot_overflow(product, bias):
-        return
-    zero_points = epilogue.a_zero_point, epilogue.b_zero_point
-    step = products.safe_terms(product.a.dtype, product.b.dtype, *zero_points)
-
-    def launch(start: int, out: View) -> None:
-        left, right = a.slice(-1, start, start + step), product.b[..., start : start + step, :]
-        k = left.shape[-1]
-        part = Product(
-            left, right, product.batch, product.m, product.n, k, Epilogue(k, *zero_points), ()
-        )
-        args = EpilogueArgs(call, part.epilogue)
-        dispatch.multiply(call, part, strategy, blocks, left, Weights(call, right), args, out)
-
-    shape = (*product.batch, product.m, product.n)
-    check_in_parts(call, shape, range(0, product.k, step), launch, bias)
-
-
-def _multiply(
-    call: Call, product: Product, b: Weights, strategy: str, blocks: Any, overflow: str, out: Tensor
-) -> Tensor:
-    dtype, shape = product.epilogue.dtype, (*product.batch, product.m, product.n)
-    call.target.check_size("the result", math.prod(shape) * dtype.itemsize)
-    args, a = EpilogueArgs(call, product.epilogue), call.matrix("a", product.a)
-    if overflow == "raise":
-        _check_overflow(call, product, a, strategy, blocks)
-    result = call.output(product.result_shape, dtype, out)
+def _multiply(call: Call, product: Product, b: Weights, out: View, options: _Options) -> None:
+    """`out` has the shape that the caller sees."""
+    epilogue, a = product.epilogue, call.matrix("a", product.a)
+    args = EpilogueArgs(call, epilogue)
+    if options.overflow == "raise":
+        check_overflow(call, product, a)
     # Give back the axes that 1-D operands lack. They have size 1.
-    if result.shape != shape and product.n == 1:
-        result = result.with_axis(0)
-    if result.shape != shape:
-        result = result.with_axis(1)
-    dispatch.multiply(call, product, strategy, blocks, a, b, args, result)
-    return call.result()
+    shape = (*product.batch, product.m, product.n)
+    if out.shape != shape and product.n == 1:
+        out = out.with_axis(0)
+    if out.shape != shape:
+        out = out.with_axis(1)
+    dispatch.multiply(call, product, options.strategy, options.blocks, a, b, args, out)
+
+
+def _signature(a: Any, b: Any, bias: Any, out: Any) -> tuple[list[Hashable] | None, list[Tensor]]:
+    """What calls must share to be repeats, or None if this cannot be one; and its changing arrays.
+
+    A bias on the host is part of a replay. Parameters are frozen, so their identity will do.
+    """
+    key: list[Hashable] = [out is None, bias is None]
+    arrays = []
+    for x in (a,) if isinstance(b, Prepared) else (a, b):
+        if type(x) is QArray:
+            zero_point = x.params.zero_point
+            key.append((zero_point,) if type(zero_point) is int else id(x.params))
+            arrays.append(x.values)
+        else:
+            key.append(None)
+            arrays.append(x)
+    if type(bias) is np.ndarray:
+        key.append(Contents.of(bias))
+    elif bias is not None:
+        arrays.append(bias)
+    if out is not None:
+        if not (on_device(out) and all(map(on_device, arrays)) and out.shape):
+            return None, []
+        if out.strides[-1] != out.dtype.itemsize or storage_of(out) in map(storage_of, arrays):
+            return None, []
+        arrays.append(out)
+    forms = [form_of(x) for x in arrays]
+    return None if None in forms else key + forms, arrays
+
+
+def _record(product: Product, prepared: Prepared | None, out: Tensor, options: _Options) -> Replay:
+    """The inputs come in the order of `_signature`."""
+    bias = product.epilogue.bias
+    with Recorder(find_queue([product.a, prepared or product.b, bias])) as call:
+        a = call.input("a", product.a)
+        b = product.b if prepared else call.input("b", product.b)
+        bias = call.input("bias", bias) if on_device(bias) else bias
+        product = replace(product, a=a, b=b, epilogue=replace(product.epilogue, bias=bias))
+        if out is None:
+            result = call.empty(product.result_shape, product.epilogue.dtype, "the result")
+        else:
+            result = call.input("out", out)
+        _multiply(call, product, Weights(call.eager(b), b, prepared), result, options)
+        return call.finish([result] if out is None else [])
 
 
 def matmul(
@@ -144,27 +156,32 @@ def matmul(
     ([[8]], [[2]])
     """
     prepared = b if isinstance(b, Prepared) else None
-    key, settings, on_host = None, (stage, strategy, blocks, overflow), out is None
-    if (prepared or not on_host) and not watchers.get():
-        # A prepared b keeps its own repeats, so that they are freed with it.
-        repeats = _repeats if prepared is None else prepared._repeats
-        key, arrays = signature((a, None if prepared else b, out), bias, settings, on_host)
-        if (repeat := repeats.get(key)) and repeat.bias == contents(bias):
-            return repeat(arrays)
+    replays, options = prepared.replays if prepared else _replays, (strategy, blocks, overflow)
+    signature, arrays = _signature(a, b, bias, out)
+    # Operands on the host go to the default queue, unless the weights have one.
+    queue = None if prepared or signature is None else find_queue(arrays)
+    key = (id(stage), *map(id, options), queue, *(signature or ()))
+    if signature and (replay := replays.get(key)):
+        return replay(arrays)[0]
 
-    product = products.check_matmul(a, b, bias, stage, strategy, blocks, overflow, out)
-    if key and prepared and on_host:
-        prepared = _on_quickest_queue(prepared, product)
+    product = products.check_matmul(a, b, bias, stage, *options, out)
+    if signature:
+        with contextlib.suppress(GroupError):  # a plain call can then take another kernel
+            replay = _record(product, prepared, out, _Options(*options))
+            replay.keeps = stage, options, [x.params for x in (a, b) if isinstance(x, QArray)]
+            (result,) = replay(arrays)
+            replays.put(key, replay)
+            return result
     with Call(product.a, prepared or product.b, product.epilogue.bias) as call:
-        weights = Weights(call, product.b, prepared)
-        result = _multiply(call, product, weights, strategy, blocks, overflow, out)
-    if key and call.steps and not call.transferred:
-        identities = settings, [x.params for x in (a, b) if isinstance(x, QArray)]
-        if not on_host:
-            remember(repeats, key, Repeat(call, [x.base_data for x in arrays], bias, identities))
-        elif len(call.borrowed) == 2:  # a and the result
-            remember(repeats, key, HostRepeat(call, result, bias, identities))
-    return result
+        dtype = product.epilogue.dtype
+        call.target.check_size("the result", math.prod(product.result_shape) * dtype.itemsize)
+        # `output` must know of all that `out` could overlap.
+        weights, product.a = Weights(call, product.b, prepared), call.matrix("a", product.a)
+        if on_device(product.epilogue.bias):
+            product.epilogue.bias = call.matrix("bias", product.epilogue.bias)
+        result = call.output(product.result_shape, dtype, out)
+        _multiply(call, product, weights, result, _Options(*options))
+        return call.result()
 
 
 def matmul_reshaped(
@@ -176,22 +193,12 @@ def matmul_reshaped(
     """
     lhs, rhs, (m, n, k), batch = check_reshaped(lhs, rhs, shape, blocks, overflow)
     with Call(lhs, rhs) as call:
-        args = EpilogueArgs(call, Epilogue())
+        args, terms = EpilogueArgs(call, Epilogue()), cdiv(k, blocks.k0) * blocks.k0
         left, right = call.matrix("lhs", lhs), call.matrix("rhs", rhs)
-
-        def launch(steps: range, out: View) -> None:
-            terms = len(steps) * blocks.k0
-            for target, a, b in matrix_batches(batch, out, left, right):
-                a = a.slice(-1, steps.start * blocks.k0 * blocks.m0 * blocks.v0)
-                b = b.slice(-1, steps.start * blocks.k0 * blocks.n0 * blocks.h0)
-                problem = Problem(target, a, b, terms, args.defines, args())
-                Blocked("reshaped", blocks).launch_packed(call, problem)
-
-        steps, safe = range(cdiv(k, blocks.k0)), products.safe_terms(lhs.dtype, rhs.dtype)
         result = call.output((*batch, m, n), INT32)
-        if overflow == "raise" and len(steps) * blocks.k0 > safe:
-            size = safe // blocks.k0
-            parts = (steps[start : start + size] for start in steps[::size])
-            check_in_parts(call, result.shape, parts, launch, None)
-        launch(steps, result)
+        if overflow == "raise" and terms > products.safe_terms(lhs.dtype, rhs.dtype):
+            reshapes.matmul_reshaped(*map(call.download, (left, right)), shape=shape, blocks=blocks)
+        for target, a, b in matrix_batches(batch, result, left, right):
+            problem = Problem(target, a, b, terms, args.defines, args())
+            Blocked("reshaped", blocks).launch_packed(call, problem)
         return call.result()

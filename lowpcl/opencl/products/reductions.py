@@ -29,7 +29,7 @@ def _reduce_rows(call: Call, name: str, out: View, operands: list[View], *scalar
 def sum_rows(call: Call, out: View, a: View, scalar: int = 1, dot: bool | None = None) -> View:
     if dot is None:
         dot = call.features.dot_instruction is not None
-    _reduce_rows(call, "matrix_a_reduction" + "_dot8" * dot, out, [a], scalar)
+    _reduce_rows(call, "matrix_a_reduction_dot8" if dot else "matrix_a_reduction", out, [a], scalar)
     return out
 
 

@@ -7,8 +7,10 @@ import pyopencl as cl
 
 from lowpcl.core.blocks import Packing
 from lowpcl.core.checks import INT32, Tensor
+from lowpcl.core.recent import Recent
 from lowpcl.core.values import QArray
 from lowpcl.opencl.runtime.calls import Call
+from lowpcl.opencl.runtime.replay import REPLAYS_KEPT, Replay
 from lowpcl.opencl.runtime.views import View
 
 from .reductions import sum_columns
@@ -22,15 +24,12 @@ class Prepared(QArray):
 
     queue: cl.CommandQueue
     _forms: dict[Any, View]
-    _repeats: dict[Any, Any]
     _parts: dict[Hashable, "Prepared"]
-    _twin: "Prepared | None" = None  # on the queue for small products
+    replays: Recent[Replay]  # kept here, so that they are freed with the weights
 
-    def part(self, key: Hashable) -> "Prepared":
-        """Room for the forms of a matrix that a layer cuts out of these weights."""
-        if key not in self._parts:
-            self._parts[key] = prepared_on(self.queue, self)
-        return self._parts[key]
+    def part(self, key: Hashable, values: Tensor) -> "Prepared":
+        """Room for the forms of `values`, which a layer cuts out of these weights."""
+        return self._parts.setdefault(key, prepared_on(self.queue, self.holding(values)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Device memory cannot be pickled, so a copy is a plain QArray."""
@@ -41,7 +40,7 @@ def prepared_on(queue: cl.CommandQueue, snapshot: QArray) -> Prepared:
     """With no forms yet."""
     prepared = object.__new__(Prepared)
     prepared.__dict__.update(values=snapshot.values, params=snapshot.params, queue=queue)
-    prepared.__dict__.update(_forms={}, _repeats={}, _parts={})
+    prepared.__dict__.update(_forms={}, _parts={}, replays=Recent(REPLAYS_KEPT))
     return prepared
 
 
@@ -70,7 +69,7 @@ class Weights:
         if self._kept is None:
             return self._made.get(key) or self._made.setdefault(key, make())
         if (view := self._kept.get(key)) is None:
-            view = make()  # uploads b, so the call is never recorded as a repeat
+            view = make()
             self.call.target.queue.finish()  # other queues and threads may use it from now on
             # The sums and the default layout come first and stay. A sweep must not pile up more.
             for stale in list(self._kept)[_LAYOUTS_KEPT:]:

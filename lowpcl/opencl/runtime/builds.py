@@ -15,6 +15,7 @@ from pytools.persistent_dict import PersistentDict
 
 from lowpcl.opencl.drivers.features import is_pocl
 from lowpcl.opencl.drivers.pocl import make_ready
+from lowpcl.opencl.drivers.pocl_header import SKIP_HEADER, with_short_header
 from lowpcl.opencl.errors import BuildError, SetupError
 
 from .devices import describe
@@ -22,7 +23,7 @@ from .devices import describe
 _lock = threading.Lock()
 # PoCL deletes a cached program before it writes it anew, which fails the same build in another
 # process. The next try finds the program there.
-_POCL_RETRIES = 2
+_POCL_TRIES = 3
 
 
 def build(
@@ -33,7 +34,7 @@ def build(
     flags = " ".join([*options, os.environ.get("PYOPENCL_BUILD_OPTIONS", "")])
     with _lock:
         make_ready(device)
-        for _ in range(1 + _POCL_RETRIES * is_pocl(device.platform)):
+        for _ in range(_POCL_TRIES if is_pocl(device.platform) else 1):
             # Drivers write notes to the log of a good build, and pyopencl's own `build` warns about
             # any log. Silencing that would change the warning filters of the whole process.
             program: Any = cl._cl._Program(context, *given)
@@ -70,6 +71,9 @@ def binary_of(program: Any, device: cl.Device) -> bytes:
 def build_cached(
     context: cl.Context, device: cl.Device, source: str, options: Sequence[str]
 ) -> Any:
+    if shorter := with_short_header(device, source):
+        with contextlib.suppress(BuildError):  # then the whole header gives it a second chance
+            return build(context, device, shorter, [*options, SKIP_HEADER])
     if has_src_build_cache(device) or strtobool(os.environ.get("PYOPENCL_NO_CACHE"), False):
         return build(context, device, source, options)
     driver = describe(device), device.platform.version, device.driver_version

@@ -16,7 +16,6 @@ from lowpcl.core.checks import Array, DType, Shape, Tensor, check_instance, on_d
 from .devices import default_queue
 from .forks import check_process
 from .programs import Kernel, Run, Variant, variant
-from .replay import Replay, Step
 from .targets import target_of
 from .views import View, dense_strides, pieces
 
@@ -60,11 +59,9 @@ class Call:
         self.stays_on_device = not operands or on_device(operands[0])
         self._in_place = self.features.shares_host_memory and not self.stays_on_device
         self._inputs: list[Tensor] = []
-        self.borrowed: list[cl.Buffer] = []  # host memory must outlive the kernels that use it
+        self._borrowed: list[cl.Buffer] = []  # host memory must outlive the kernels that use it
         self._hosts: dict[int, Array] = {}  # the arrays in which results are written
-        self.scratch: list[Any] = []
-        self.steps: list[Step] = []
-        self.transferred = False  # if not, the steps are all that the call did
+        self._scratch: list[Any] = []  # the pool must not hand these out before their last launch
         self._wait_for: list[cl.Event] = []
         self._last: cl.Event | None = None
 
@@ -113,7 +110,7 @@ class Call:
         if x.size == 0:
             buffer = None
         elif self._in_place:
-            self.borrowed.append(buffer := self.target.borrow(x))
+            self._borrowed.append(buffer := self.target.borrow(x))
         elif self.stays_on_device:
             buffer = self.target.snapshot(x)
         else:
@@ -133,7 +130,6 @@ class Call:
 
     def write(self, whole: View, x: Array) -> None:
         """Waits."""
-        self.transferred = True
         if x.size:
             cl.enqueue_copy(self.target.queue, whole.buffer, np.ascontiguousarray(x))
 
@@ -161,7 +157,7 @@ class Call:
 
     def _allocate(self, name: str, nbytes: int) -> Any:
         if (buffer := self.target.allocate(name, nbytes)) is not None:
-            self.scratch.append(buffer)
+            self._scratch.append(buffer)
         return buffer
 
     def empty(self, shape: Shape, dtype: DType, name: str = "an intermediate") -> View:
@@ -199,7 +195,7 @@ class Call:
                 not on_device(x) and np.may_share_memory(x, out) for x in self._inputs
             )
             host = out if direct else np.empty(shape, dtype)
-            self.borrowed.append(buffer := self.target.borrow(host, writes=True))
+            self._borrowed.append(buffer := self.target.borrow(host, writes=True))
             self._hosts[id(buffer)] = host
             self._result = View(buffer, dtype, shape, dense_strides(shape))
             return self._result
@@ -220,7 +216,7 @@ class Call:
         if (host := self._hosts.get(id(view.buffer))) is None:
             host = self.download(view)
         else:
-            self.target.give_back(view.buffer, host)
+            cl.enqueue_copy(self.target.queue, host, view.buffer)  # only waits, as they are one
         if out is None or out is host:
             return host
         out[...] = host
@@ -238,7 +234,6 @@ class Call:
         if view.offset and isinstance(view.buffer, cl.SVMPointer):  # pyopencl reads those from 0
             view = self.duplicate(view)
         view, host = self.dense(view), np.empty(view.shape, view.dtype)
-        self.transferred = True
         if host.size:
             start = view.offset * view.dtype.itemsize
             cl.enqueue_copy(
@@ -254,17 +249,11 @@ class Call:
         args = tuple(int(arg) if isinstance(arg, np.integer) else arg for arg in args)
         if not self.features.denormals:
             self.target.check_floats("a scale", [arg for arg in args if isinstance(arg, float)])
-        kernel, run = self.target.kernel(variant), Run(int(items), args)
-        self.steps.append((kernel, run))
-        self._enqueue(kernel, run)
+        self._enqueue(self.target.kernel(variant), Run(int(items), args))
 
     def _enqueue(self, kernel: Kernel, run: Run) -> None:
         wait_for, self._wait_for = self._wait_for, []
         self._last = self.target.enqueue(kernel, run, (), wait_for)
-
-    def replay(self, replay: Replay, buffers: Sequence[Any]) -> None:
-        wait_for, self._wait_for = self._wait_for, []
-        self._last = next(iter(replay(buffers, wait_for)), None)
 
     def map(self, kernel: Variant, out: View, *inputs: View, scalars: tuple[Any, ...] = ()) -> None:
         """Run a kernel made with kernels/elementwise.h. The inputs broadcast to `out`."""

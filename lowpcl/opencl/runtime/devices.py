@@ -8,14 +8,10 @@ import threading
 import pyopencl as cl
 
 from lowpcl.core.checks import check_instance
-from lowpcl.opencl.drivers.features import host_x86, is_pocl, is_pocl_cpu, is_simulator
-from lowpcl.opencl.drivers.pocl import (
-    basic_devices,
-    hide_basic_device,
-    name_the_processor,
-    start_settings,
-)
+from lowpcl.opencl.drivers.features import is_pocl, is_pocl_cpu, is_simulator
+from lowpcl.opencl.drivers.pocl import name_the_processor
 from lowpcl.opencl.drivers.pocl_cache import cache_folder
+from lowpcl.opencl.drivers.pocl_threads import start_pocl
 from lowpcl.opencl.errors import DeviceError
 
 from .forks import blaming_a_fork, check_process
@@ -39,12 +35,12 @@ def platforms() -> dict[cl.Platform, list[cl.Device]]:
     check_process()
     found: dict[cl.Platform, list[cl.Device]] = {}
     # The loader reports "no platforms" and "no devices" as errors.
-    with _lock, start_settings() as with_basic, contextlib.suppress(cl.Error):
+    with _lock, contextlib.suppress(cl.Error):
+        with contextlib.suppress(cl.Error):
+            start_pocl()
         for platform in cl.get_platforms():
             found[platform] = []
             with contextlib.suppress(cl.Error):
-                if with_basic:
-                    hide_basic_device(platform)
                 found[platform] += platform.get_devices()
             for device in found[platform]:
                 name_the_processor(device)
@@ -115,31 +111,6 @@ def _queue_on(device: cl.Device) -> cl.CommandQueue:
     """One queue a device, so that coming back to a device finds its programs built."""
     with blaming_a_fork():
         return cl.CommandQueue(_context_on(device))
-
-
-def in_main_thread() -> bool:
-    return threading.current_thread() is threading.main_thread()
-
-
-def quickest_queue(queue: cl.CommandQueue, work: int, launches: int) -> cl.CommandQueue:
-    """For a call from numpy to numpy, with `work` multiplications or their like.
-
-    Waking PoCL's threads loses about 120 us, and handing them each launch about 12. A call that
-    two could not shorten by that much runs in the caller's thread instead, on the basic device.
-    That has no lock and uses the caller's stack, so it serves the main thread only.
-    """
-    basic = _basic_queue(queue)
-    if basic is None or not in_main_thread():
-        return queue
-    microseconds = work / (250_000 if "vnni" in host_x86() else 60_000)
-    return basic if microseconds / 2 < 120 + 12 * launches else queue
-
-
-@functools.lru_cache(maxsize=8)
-def _basic_queue(queue: cl.CommandQueue) -> cl.CommandQueue | None:
-    """None for a queue that the user made."""
-    basic = basic_devices.get(queue.device)
-    return _queue_on(basic) if basic and queue == _queue_on(queue.device) else None
 
 
 def use_device(device_or_name_or_queue: cl.Device | str | cl.CommandQueue | None) -> cl.Device:

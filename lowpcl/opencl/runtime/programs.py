@@ -15,6 +15,7 @@ import pyopencl as cl
 from lowpcl.core.checks import DType
 from lowpcl.opencl.drivers.features import Features
 from lowpcl.opencl.drivers.pocl import repair_cache
+from lowpcl.opencl.drivers.pocl_groups import mark_for, marked
 from lowpcl.opencl.errors import GroupError
 
 from .builds import binary_of, build, build_cached, using_pyopencl_cache
@@ -118,7 +119,8 @@ class Kernel:
             for name, value in (*variant.defines, ("LOCAL_SIZE", local_size))
         )
         options = (f"-D{self.name.upper()}", *defines, *self._features.build_options(), "-w")
-        program = build_cached(context, device, self.source, options)
+        self.mark = mark_for(self.source, options)
+        program = build_cached(context, device, marked(device, self.source, self.mark), options)
         if variant.edit_binary:
             program = build(context, device, variant.edit_binary(binary_of(program, device)), ())
         self._program, self.options, self.local_size = program, options, local_size
@@ -153,6 +155,11 @@ class Kernel:
     @property
     def has_run(self) -> bool:
         return self._launched.is_set()
+
+    @property
+    def has_local_memory(self) -> bool:
+        wanted = cl.kernel_work_group_info.LOCAL_MEM_SIZE
+        return bool(self._kernel.get_work_group_info(wanted, self._device))
 
     def again(self, queue: cl.CommandQueue, run: Run) -> Callable[[], cl.Event]:
         """The cheapest way to repeat `run`, if it has no slots and is all that this object runs."""

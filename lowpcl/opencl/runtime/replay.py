@@ -1,18 +1,29 @@
-"""Launching the kernels of an earlier call again, on other buffers, with no checks or planning."""
+"""Running a recorded call again, on other arrays, with no checks or planning.
+
+Planning takes the host 100 us or more. In that time a GPU finishes a large product, and a CPU a
+small network.
+"""
 
 import functools
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyopencl as cl
 import pyopencl.array as cl_array
 
-from lowpcl.core.checks import Array, DType, Shape
+from lowpcl.core.checks import Array, Tensor
 
+from .chains import Chain, chain_of
 from .forks import check_process
+from .launches import watchers
 from .programs import Kernel, Run
 from .targets import Target
+from .views import View
+
+REPLAYS_KEPT = 16  # in each cache
+_ALIGNMENT = 128  # of a buffer, in bytes
 
 
 class HostWork(NamedTuple):
@@ -24,94 +35,122 @@ class HostWork(NamedTuple):
 Step: TypeAlias = tuple[Kernel | HostWork, Run]
 
 
+def form_of(x: Tensor) -> Hashable:
+    """What an array must share with the one that was recorded. None if no replay can take it."""
+    if type(x) is np.ndarray:
+        flags = x.flags
+        return (x.shape, x.dtype) if x.size and flags.c_contiguous and flags.aligned else None
+    if isinstance(x, cl_array.Array) and x.size:
+        return x.shape, x.strides, x.offset, x.dtype, x.queue, x.context
+    return None
+
+
+def _array_maker(target: Target, y: View) -> Callable[..., cl_array.Array]:
+    """pyopencl's usual constructor would take longer than a GPU takes for a layer."""
+    known: dict[str, Any] = {"_size": y.size, "_context": target.context, "_queue": target.queue}
+    known["strides"] = tuple(step * y.dtype.itemsize for step in y.strides)
+    return functools.partial(cl_array.Array, None, y.shape, y.dtype, _fast=True, **known)
+
+
 class Replay:
-    """Recorded steps, in which each call puts its own buffers in the place of the `changing`."""
+    """Steps whose slots are the inputs, then the `results`, and then scratch of so many bytes."""
 
-    def __init__(self, target: Target, steps: Sequence[Step], changing: Sequence[object]) -> None:
-        self.target = target
-        self.steps: list[Step] = []
+    keeps: object = None  # whatever its key in a cache names by id, so that no other takes that id
+
+    def __init__(
+        self, target: Target, steps: list[Step], results: Sequence[View], scratch: list[int]
+    ) -> None:
+        self.target, self.steps, self._scratch = target, steps, scratch
+        self._results = [(y.shape, y.dtype) for y in results]
+        self._sizes = [y.size * y.dtype.itemsize for y in results]
+        self._makers = [_array_maker(target, y) for y in results]
+        self._lock = threading.Lock()  # the buffers among its steps serve one call at a time
+        self._has_run = False
         self._shortcuts: dict[Run, Callable[[], object]] = {}
-        slots = {id(buffer): slot for slot, buffer in enumerate(changing)}
-        for work, run in steps:
-            fixed = [None if id(arg) in slots else arg for arg in run.args]
-            places = [(at, slots[id(arg)]) for at, arg in enumerate(run.args) if id(arg) in slots]
-            self.steps.append((work, Run(run.items, fixed, places)))
-        self.shorter = self.steps  # or the same work in fewer launches, for when nobody watches
+        self.shorten: Callable[[list[Step]], list[Step]] = list  # may join launches in the queue
 
-    @functools.cached_property
-    def _own_steps(self) -> list[Step]:
-        """With a kernel object for each launch, fixed arguments are set only once."""
-        return [(w.duplicate() if isinstance(w, Kernel) else w, run) for w, run in self.shorter]
-
-    def __call__(self, buffers: Sequence[Any], events: list[cl.Event]) -> list[cl.Event]:
-        """Starts after `events`, and returns those that mark its end."""
-        quick = self.target.only_enqueues
-        steps, shortcuts = (self._own_steps, self._shortcuts) if quick else (self.steps, {})
-        for work, run in steps:
-            if shortcut := shortcuts.get(run):
-                shortcut()
-            elif isinstance(work, Kernel):
-                events = [self.target.enqueue(work, run, buffers, events)]
-                # The first launch waits for the events, and the last gives the new one.
-                if not run.slots and run is not steps[0][1] and run is not steps[-1][1]:
-                    shortcuts[run] = work.again(self.target.queue, run)
-            else:
-                events = [cl.enqueue_barrier(self.target.queue, wait_for=events)]
-                work.function(run.arguments(buffers))
-        return events
-
-    def in_place(
-        self, given: Sequence[Array], wanted: Sequence[tuple[Shape, DType]]
-    ) -> list[Array]:
-        """From dense numpy arrays to new ones, on a device that works in the host's memory."""
+    def __call__(self, given: Sequence[Tensor]) -> list[Tensor]:
+        """The results, where the first array lives. With none, it writes to the last, as `out`."""
         check_process()
-        target, results = self.target, [np.empty(shape, dtype) for shape, dtype in wanted]
         try:
-            buffers = [*map(target.borrow, given), *(target.borrow(y, True) for y in results)]
-            self(buffers, [])
-            for buffer, y in zip(buffers[len(given) :], results, strict=True):
-                target.give_back(buffer, y)
+            return self._on_host(given) if type(given[0]) is np.ndarray else self._on_device(given)
         except cl.Error as error:
-            raise target.failure(error) from error
+            raise self.target.failure(error) from error
+
+    def _on_device(self, given: Sequence[Tensor]) -> list[Tensor]:
+        results = [self.target.allocate("the result", nbytes) for nbytes in self._sizes]
+        events = self._enqueue(given, self.target.send, results)
+        if not results:
+            given[-1].events[:] = events
+            return [given[-1]]
+        return [self._makers[i](data=y, events=events[:]) for i, y in enumerate(results)]
+
+    def _on_host(self, given: Sequence[Tensor]) -> list[Tensor]:
+        target, results = self.target, [np.empty(*form) for form in self._results]
+        if self._can_run_here(given) and self._chain:
+            scratch = [np.empty(nbytes + _ALIGNMENT, np.uint8) for nbytes in self._scratch]
+            addresses = [x.ctypes.data for x in (*given, *results)]
+            addresses += [x.ctypes.data + -x.ctypes.data % _ALIGNMENT for x in scratch]
+            with self._lock:
+                target.queue.finish()
+                self._chain.run_here(addresses)
+            return results
+        try:
+            if target.features.shares_host_memory:
+                buffers = [target.borrow(y, writes=True) if y.size else None for y in results]
+                self._enqueue(given, target.borrow, buffers)
+            else:
+                buffers = [target.allocate("the result", y.nbytes) for y in results]
+                self._enqueue(given, target.upload, buffers)
+            for y, buffer in zip(results, buffers, strict=True):
+                if y.size:
+                    cl.enqueue_copy(target.queue, y, buffer)
         finally:
             target.queue.finish()
         return results
 
+    def _can_run_here(self, given: Sequence[Tensor]) -> bool:
+        """Kernels need much stack, and only the main thread's is known to be large."""
+        in_main_thread = threading.get_ident() == threading.main_thread().ident
+        on_host = all(type(x) is np.ndarray for x in given)
+        return self._has_run and in_main_thread and on_host and not watchers.get()
 
-def _form(x: cl_array.Array) -> tuple[object, ...]:
-    return x.shape, x.strides, x.offset, x.dtype, x.queue, x.context
+    @functools.cached_property
+    def _chain(self) -> Chain | None:
+        return chain_of(self.target, self.steps)
 
+    @functools.cached_property
+    def _own_steps(self) -> list[Step]:
+        """With a kernel object for each launch, fixed arguments are set only once."""
+        steps = self.shorten(self.steps)
+        return [(w.duplicate() if isinstance(w, Kernel) else w, run) for w, run in steps]
 
-class ArrayRepeat:
-    """A replay from one device array to a new one, both of the same form as in a checked call.
-
-    The checks and pyopencl's usual constructor would take longer than a GPU takes for a layer.
-    """
-
-    def __init__(self, replay: Replay, x: cl_array.Array, y: cl_array.Array) -> None:
-        self._replay, self._form, self._nbytes = replay, _form(x), y.nbytes
-        known: dict[str, Any] = {"_size": y.size, "_context": y.context, "_queue": y.queue}
-        self._array = functools.partial(
-            cl_array.Array, None, y.shape, y.dtype, strides=y.strides, _fast=True, **known
-        )
-
-    @staticmethod
-    def can_follow(*arrays: Any) -> bool:
-        return all(
-            isinstance(x, cl_array.Array) and x.size and x.flags.c_contiguous and not x.offset
-            for x in arrays
-        )
-
-    def takes(self, x: object) -> bool:
-        return isinstance(x, cl_array.Array) and _form(x) == self._form
-
-    def __call__(self, x: cl_array.Array, *vectors: Array) -> cl_array.Array:
-        """`vectors` are further inputs, which are small and on the host."""
-        check_process()
-        target = self._replay.target
-        try:
-            y = target.allocate("the result", self._nbytes)
-            buffers = [x.base_data, *map(target.send, vectors), y]
-            return self._array(data=y, events=self._replay(buffers, x.events))
-        except cl.Error as error:
-            raise target.failure(error) from error
+    def _enqueue(
+        self, given: Sequence[Tensor], move: Callable[[Array], Any], results: list[Any]
+    ) -> list[cl.Event]:
+        """Returns the events that mark the end. `move` gives a buffer for a numpy array."""
+        target, buffers, events = self.target, [], []
+        for x in given:
+            if type(x) is np.ndarray:
+                buffers.append(move(x) if x.size else None)
+            else:
+                buffers.append(x.base_data)
+                events += x.events
+        buffers += results
+        buffers += [target.allocate("an intermediate", nbytes) for nbytes in self._scratch]
+        with self._lock:
+            quick = self._has_run and target.only_enqueues
+            steps, shortcuts = (self._own_steps, self._shortcuts) if quick else (self.steps, {})
+            for work, run in steps:
+                if shortcut := shortcuts.get(run):
+                    shortcut()
+                elif isinstance(work, Kernel):
+                    events = [target.enqueue(work, run, buffers, events)]
+                    # The first launch waits for the events, and the last gives the new one.
+                    if not run.slots and run is not steps[0][1] and run is not steps[-1][1]:
+                        shortcuts[run] = work.again(target.queue, run)
+                else:
+                    events = [cl.enqueue_barrier(target.queue, wait_for=events)]
+                    work.function(run.arguments(buffers))
+            self._has_run = True
+        return events

@@ -12,6 +12,7 @@ import pyopencl as cl
 from pyopencl import tools
 
 from lowpcl.core.checks import Array
+from lowpcl.core.recent import Contents, Recent
 from lowpcl.opencl.drivers.features import Features, detect
 from lowpcl.opencl.errors import DeviceError, LimitError
 
@@ -67,7 +68,7 @@ class Target:
             self._flags |= cl.mem_flags.ALLOC_HOST_PTR
         # A freed buffer is reused only on this queue, so only after the kernels that used it.
         self._pool = _pool(self.context, self._flags)
-        self._constants: dict[tuple[int, bytes], tuple[bytes, cl.Buffer]] = {}
+        self._constants: Recent[cl.Buffer] = Recent(_CONSTANTS_KEPT)
         self._sending: deque[cl.Event] = deque()
         self._has_siblings = False
         self._last: cl.Event | None = None
@@ -187,9 +188,11 @@ class Target:
         """A buffer over an array's own memory, for a device that shares the host's."""
         return cl.Buffer(self.context, _BORROW_FLAGS[writes], hostbuf=x)
 
-    def give_back(self, buffer: cl.Buffer, x: Array) -> None:
-        """Waits. OpenCL promises the results in x only after this, though nothing is copied."""
-        cl.enqueue_copy(self.queue, x, buffer)
+    def upload(self, x: Array) -> Any:
+        """A copy of a dense array. Waits."""
+        buffer = self.allocate("a copy", x.nbytes)
+        cl.enqueue_copy(self.queue, buffer, x)
+        return buffer
 
     def snapshot(self, data: Array | bytes) -> cl.Buffer:
         """A copy of host data, made without waiting for the queue."""
@@ -197,7 +200,7 @@ class Target:
         return self._buffer(flags, hostbuf=data)
 
     def send(self, values: Array) -> Any:
-        """A copy of a read-only array for one use, made in the queue's order.
+        """A copy of an array for one use, made in the queue's order.
 
         NVIDIA's driver takes longer to make and free a snapshot than to run a large product.
         """
@@ -206,7 +209,7 @@ class Target:
             # Each event keeps its array alive, and dropping one too early would wait for it.
             while sending and sending[0].command_execution_status <= _COMPLETE:
                 sending.popleft()
-            sending.append(cl.enqueue_copy(self.queue, buffer, values, is_blocking=False))
+            sending.append(cl.enqueue_copy(self.queue, buffer, values.copy(), is_blocking=False))
         if self._out_of_order:
             cl.enqueue_barrier(self.queue)
         return buffer
@@ -216,14 +219,8 @@ class Target:
         data = values.tobytes()
         if len(data) > _LARGEST_CONSTANT:
             return self.snapshot(data)
-        key = (len(data), data[:: len(data) // 64 | 1])  # comparing is much quicker than hashing
-        kept = self._constants.get(key)
-        if kept is None or kept[0] != data:
-            with self.lock:
-                if len(self._constants) >= _CONSTANTS_KEPT:
-                    del self._constants[next(iter(self._constants))]
-                kept = self._constants[key] = (data, self.snapshot(data))
-        return kept[1]
+        key = Contents(data)
+        return self._constants.get(key) or self._constants.put(key, self.snapshot(data))
 
 
 @functools.lru_cache(maxsize=32)

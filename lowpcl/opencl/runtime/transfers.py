@@ -7,7 +7,7 @@ import pyopencl as cl
 
 from lowpcl.core import checks
 from lowpcl.core.checks import FLOAT32, INT32, QUANTIZED_TYPES, Array, Tensor
-from lowpcl.core.values import QArray, with_params
+from lowpcl.core.values import QArray
 
 from .calls import Call
 from .devices import default_queue
@@ -38,7 +38,7 @@ def to_device(x: Any, *, queue: cl.CommandQueue | None = None) -> Any:
     [1, 2]
     """
     if isinstance(x, QArray):
-        return with_params(to_device(x.values, queue=queue), x.params)
+        return x.holding(to_device(x.values, queue=queue))
     x = checks.as_tensor("x", x, (*QUANTIZED_TYPES, INT32, FLOAT32))
     if checks.on_device(x) and (queue is None or queue == x.queue):
         return x

@@ -3,15 +3,15 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from tqdm.auto import tqdm
-
 from lowpcl.core import checks
 from lowpcl.core.files import PathLike
 from lowpcl.opencl.products.dispatch import strategy_names
 from lowpcl.opencl.runtime.devices import default_queue
 from lowpcl.opencl.runtime.targets import target_of
+from lowpcl.tools.networks.progress import with_progress
 
 from .cudnn import convolution_suite, resnet50_suite
+from .four_bits import blocks_suite
 from .memory import device_copy, memory_suite
 from .models import launch_cost, model_suite, network_suite
 from .onnx_models import onnx_suite, race_onnx
@@ -23,7 +23,7 @@ from .workloads import Workload, check_shape, on_gpu
 
 Shapes = Sequence[tuple[int, int, int]]
 SUITES = (
-    *("products", "ladder", "memory", "few_rows", "overhead", "w8a8"),
+    *("products", "ladder", "memory", "few_rows", "overhead", "w8a8", "blocks"),
     *("networks", "convolutions", "resnet50", "onnx"),
 )
 
@@ -103,6 +103,7 @@ def _measurements(
         "few_rows": lambda: _few_rows(shapes, rounds),
         "overhead": lambda: _overhead(rounds),
         "w8a8": lambda: w8a8_suite(shapes, rounds),
+        "blocks": lambda: blocks_suite(shapes, rounds),
         "networks": lambda: network_suite(batches, rounds),
         "convolutions": lambda: convolution_suite(batches, rounds),
         "resnet50": lambda: resnet50_suite(batches, rounds),
@@ -124,10 +125,10 @@ def benchmark(
     """Check, then time, lowpcl and the installed peers on the default device.
 
     Suites: "products" (against peers), "ladder" (every strategy), "memory" (the streaming
-    kernels), "few_rows", "overhead", "w8a8", "networks", "onnx" (it downloads a ResNet-18) and,
-    meant for a GPU, "convolutions" and "resnet50". `shapes`, a list of (M, N, K), replaces the
-    products' usual ones. `model` is a .tflite or .onnx file to time as well. `batches` replaces the
-    usual batch sizes of that and of the last four suites.
+    kernels), "few_rows", "overhead", "w8a8", "blocks" (4-bit weights), "networks", "onnx" (it
+    downloads a ResNet-18) and, meant for a GPU, "convolutions" and "resnet50". `shapes`, a list of
+    (M, N, K), replaces the products' usual ones. `model` is a .tflite or .onnx file to time as
+    well. `batches` replaces the usual batch sizes of that and of the last four suites.
     """
     suites = [suites] if isinstance(suites, str) else list(suites)
     for suite in suites:
@@ -139,5 +140,5 @@ def benchmark(
     rounds = checks.as_integer("rounds", rounds, 1)
     measurements = _measurements(suites, checked, model, batches, rounds)
     if progress:
-        return on_this_machine(tqdm(measurements, "timing", unit=" results", leave=False))
+        return on_this_machine(with_progress(measurements, "timing", "results"))
     return on_this_machine(measurements)

@@ -5,8 +5,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tqdm.auto import tqdm
-
 from lowpcl.core import checks
 from lowpcl.core.blocks import Blocks
 from lowpcl.core.products import BLOCKED_STRATEGIES
@@ -16,6 +14,7 @@ from lowpcl.opencl.products.blocked import default_blocks
 from lowpcl.opencl.products.dispatch import strategy_names
 from lowpcl.opencl.runtime.devices import default_queue
 from lowpcl.opencl.runtime.targets import target_of
+from lowpcl.tools.networks.progress import with_progress
 
 from .results import timing_cells
 from .timing import Measurement, race
@@ -85,7 +84,7 @@ def tune(
         checks.check_instance("each of blocks", candidate, Blocks)
     work, trials = Workload(check_shape(shape), fused=True), []
     candidates = list(_candidates(features, strategies, blocks))
-    for name, sizes in tqdm(candidates, "tuning", leave=False) if progress else candidates:
+    for name, sizes in with_progress(candidates, "tuning", "trials") if progress else candidates:
         contender = work.contender(name, name, sizes)
         (measurement,) = race("tune", work.case, work.operations, "OP", [contender], rounds=3)
         trials.append(TunedChoice(name, sizes, measurement))

@@ -21,8 +21,9 @@ from lowpcl import reference
 from lowpcl.core.stages import FixedPoint
 from lowpcl.core.values import QArray
 from lowpcl.opencl.drivers.features import is_pocl, is_simulator
-from lowpcl.opencl.drivers.pocl import basic_devices, given_names, has_known_cache
+from lowpcl.opencl.drivers.pocl import has_known_cache
 from lowpcl.opencl.drivers.pocl_cache import cache_folder, repair_all_entries
+from lowpcl.opencl.drivers.pocl_threads import changes_to
 from lowpcl.opencl.errors import DeviceError
 from lowpcl.opencl.products.matmul import matmul
 from lowpcl.opencl.runtime.devices import default_queue, describe, devices, platforms, use_device
@@ -108,15 +109,6 @@ def _try_device(device: cl.Device) -> tuple[bool, list[str]]:
     return works, lines
 
 
-def _changes(device: cl.Device) -> Iterator[str]:
-    """What lowpcl has written to the driver's memory."""
-    remedy = "LOWPCL_PATCH_POCL=0 turns that off"
-    if name := given_names.get(device):
-        yield f"PoCL misjudges this processor, so lowpcl names it {name!r} in its memory; {remedy}"
-    if device in basic_devices:
-        yield f"small calls take PoCL's basic device, which lowpcl hides in its memory; {remedy}"
-
-
 def _advice(found: dict[cl.Platform, list[cl.Device]]) -> Iterator[str]:
     """On traps that show in the list of platforms itself."""
     real = [device for listed in found.values() for device in listed if not is_simulator(device)]
@@ -160,14 +152,15 @@ def _run(_: argparse.Namespace) -> int:
         verdict = str(error).partition(";")[0]
     for p, (platform, listed) in enumerate(found.items()):
         for d, device in enumerate(listed):
-            print(f"\n{describe(device)}{', the default' * (device == default)}")
+            print(f"\n{describe(device)}{', the default' if device == default else ''}")
             print(f"  PYOPENCL_CTX={p}:{d}, {platform.version}", flush=True)
             works, lines = False, ["a simulator for checking kernels; not tried"]
             if device == default or not is_simulator(device):
                 works, lines = _try_device(device)
             if works:
                 working[device] = f"{p}:{d}"
-            print(textwrap.indent("\n".join([*lines, *_changes(device)]), "  "))
+            lines += [f"{text}; LOWPCL_PATCH_POCL=0 turns that off" for text in changes_to(device)]
+            print(textwrap.indent("\n".join(lines), "  "))
     if any(map(has_known_cache, devices())) and (dropped := repair_all_entries()):
         print(f"\nDeleted {dropped} damaged file(s) in {cache_folder()}. PoCL builds them again.")
     for advice in _advice(found):

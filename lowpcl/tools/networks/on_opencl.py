@@ -1,36 +1,48 @@
 """Models on OpenCL. A plan's launches are recorded once, and each call replays them."""
 
-import math
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from functools import partial
-from typing import Any, cast
-from weakref import WeakKeyDictionary
+from typing import Any
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
+import numpy as np
 import pyopencl as cl
 
-from lowpcl.core.checks import Tensor, on_device
-from lowpcl.opencl.runtime.calls import find_queue
-from lowpcl.opencl.runtime.compiled import Compiled
-from lowpcl.opencl.runtime.devices import quickest_queue
+from lowpcl.core.checks import FLOAT32, Tensor, on_device
+from lowpcl.core.tensors import TensorInfo
+from lowpcl.core.values import QParams, with_params
+from lowpcl.opencl.products.weights import Prepared, prepared_on
+from lowpcl.opencl.runtime.calls import Call, find_queue
+from lowpcl.opencl.runtime.devices import default_queue
 from lowpcl.opencl.runtime.recorder import Recorder
-from lowpcl.opencl.runtime.replay import ArrayRepeat
+from lowpcl.opencl.runtime.replay import Replay, form_of
 from lowpcl.opencl.runtime.transfers import check_room, to_host
 from lowpcl.opencl.runtime.views import View
-from lowpcl.presets import Like
-from lowpcl.tools.networks.launchers.dispatch import launch
-from lowpcl.tools.networks.launchers.x86_chains import chained
+from lowpcl.presets import Like, Preset
+from lowpcl.tools.networks.launchers.dispatch import has_weights, launch
+from lowpcl.tools.networks.launchers.recordings import replay_of
 from lowpcl.tools.networks.operators.steps import Reshaped
 
 from .fusion import fused_steps
 from .graph import OWN, Model
-from .inputs import Batch, check_inputs
+from .host_runs import with_host_runs
+from .inputs import Batch, check_inputs, fitted
 from .layers import Layer, naming
 from .plans import Plan, Planned
 from .progress import progress
-from .runners import Backend, BaseRunner, Program
+from .runners import Backend, BaseRunner, Programs
 
-_works: WeakKeyDictionary[Model, int] = WeakKeyDictionary()
-_LAUNCHES_LEFT = 8  # of a usual network, once its layers are chained
+# Each is kept by the programs that use it, whatever their batch sizes and presets.
+_weights: WeakValueDictionary[Hashable, Prepared] = WeakValueDictionary()
+
+
+def _prepared(queue: cl.CommandQueue, layer: Layer, w: TensorInfo, values: Tensor) -> Prepared:
+    """`values` are those of w, as the layer's step sees them."""
+    key = id(w.data), layer.definition, (layer.axes or {}).get(layer.inputs[1]), values.shape, queue
+    if (prepared := _weights.get(key)) is None:
+        prepared = _weights[key] = prepared_on(queue, with_params(values, w.params or QParams(1)))
+        prepared.__dict__.update(source=w.data)  # so that no other array takes its id
+    return prepared
 
 
 def _to_step(layer: Layer, index: int, x: Tensor) -> Tensor:
@@ -45,14 +57,17 @@ def _to_file(layer: Layer, index: int, y: View) -> View:
 
 
 def _record(
-    call: Recorder, plan: Plan, planned: Planned, views: dict[int, View]
+    call: Recorder, plan: Plan, planned: Planned, views: dict[int, View], weights: list[Prepared]
 ) -> dict[int, View]:
-    """One layer's launches. Returns where its results will be."""
+    """One layer's launches. Returns where its results will be, and adds to `weights`."""
     number, layer, step, _ = planned
     operands = [_to_step(layer, i, views.get(i, plan.tensors[i].data)) for i in layer.inputs]
     if isinstance(step, Reshaped):
         y = call.dense(call.read("x", operands[0])).reshape(step.shape)
         return {layer.output: _to_file(layer, layer.output, y)}
+    if has_weights(step) and (w := plan.tensors[layer.inputs[1]]).data is not None:
+        operands[1] = _prepared(call.target.queue, layer, w, operands[1])
+        weights.append(operands[1])
     results = [layer.seen(index, plan.tensors[index]) for index in layer.outputs]
     outs = tuple(call.empty(y.shape, y.dtype, f"the result of layer {number}") for y in results)
     call.blame = partial(naming, number, layer)
@@ -61,41 +76,56 @@ def _record(
     return {i: _to_file(layer, i, y) for i, y in zip(layer.outputs, outs, strict=True)}
 
 
-def _compile(plan: Plan, queue: cl.CommandQueue) -> Program:
-    tensors, steps = plan.tensors, fused_steps(plan)
-    with Recorder(queue) as call, progress(len(steps), "preparing") as advance:
-        views = {i: call.empty(tensors[i].shape, tensors[i].dtype, "x") for i in plan.given}
-        for planned in steps:
-            views = _record(call, plan, planned, views) | views
-            advance()
-        results = [call.dense(views[index]) for index in plan.wanted]
-        replay = call.finish([views[index] for index in plan.given], results)
-        replay.shorter = chained(call.target, replay.steps)
-    in_place = call.features.shares_host_memory and all(view.size for view in results)
-    return Compiled(replay, [(tensors[i].shape, tensors[i].dtype) for i in plan.wanted], in_place)
+class _Program:
+    """A plan's replay, which takes only dense arrays that start their buffers."""
 
+    def __init__(self, plan: Plan, queue: cl.CommandQueue) -> None:
+        self._weights: list[Prepared] = []
+        steps = list(with_host_runs(plan, fused_steps(plan)))
+        with Recorder(queue) as call, progress(len(steps), "preparing") as advance:
+            views = {index: call.input("x", plan.tensors[index]) for index in plan.given}
+            for planned in steps:
+                views = _record(call, plan, planned, views, self._weights) | views
+                advance()
+            self.replay = replay_of(call, [views[index] for index in plan.wanted])
 
-def _work(model: Model) -> int:
-    """For one sample, in multiplications. Reading or writing a value costs as much as 32."""
-    work = 0
-    for layer in model.layers:
-        x, *others = (model.tensors[index] for index in (layer.output, *layer.inputs))
-        work += 32 * sum(math.prod(t.shape) for t in (x, *others) if t.data is None)
-        if len(others) > 1 and others[1].data is not None:  # weights
-            work += math.prod(x.shape[:-1]) * others[1].data.size
-    return work
+    def __call__(self, given: list[Tensor]) -> list[Tensor]:
+        return self.replay([x if self.takes(x) else self._copy_of(x) for x in given])
+
+    def takes(self, x: Tensor) -> bool:
+        if form_of(x) and on_device(x):
+            return x.flags.c_contiguous and not x.offset and x.context == self.replay.target.context
+        return bool(form_of(x))
+
+    def _copy_of(self, x: Tensor) -> Tensor:
+        if not on_device(x):
+            return np.array(x, order="C")
+        with Call(x, queue=self.replay.target.queue) as call:
+            return call.as_array(call.duplicate(call.read("x", x)))
 
 
 def _find_queue(model: Model, batch: Batch, chosen: cl.CommandQueue | None) -> cl.CommandQueue:
-    given = list(batch.values.values())
-    queue = find_queue(given, chosen)
-    if chosen is not None or any(map(on_device, given)):
-        return queue
-    work = _works.get(model) or _works.setdefault(model, _work(model))
-    return quickest_queue(queue, batch.size * work, min(len(model.layers), _LAUNCHES_LEFT))
+    return find_queue(list(batch.values.values()), chosen)
 
 
-_BACKEND = Backend(_find_queue, _compile, to_host)
+BACKEND = _BACKEND = Backend(_find_queue, _Program, to_host)
+
+
+_Shortcuts = WeakValueDictionary[Hashable, Replay]  # to programs in use, by the form of a call
+_shortcuts_of_run: WeakKeyDictionary[Model, _Shortcuts] = WeakKeyDictionary()
+
+
+def _replay_for(programs: Programs, model: Model, x: Any, like: Like, queue: Any) -> Replay | None:
+    """After a call that went well: what can take the next x of this form, with no checks."""
+    if not form_of(x) or model.state or len(model.outputs) > 1:
+        return None
+    if x.dtype == FLOAT32 and not on_device(x):  # each value is checked
+        return None
+    model = fitted(model, x)
+    batch = check_inputs(model, x)
+    program = programs.find(model, batch, model.outputs, model.preset(like), queue)
+    assert isinstance(program, _Program)
+    return program.replay if batch.values[model.inputs[0]] is x and program.takes(x) else None
 
 
 class Runner(BaseRunner):
@@ -109,18 +139,20 @@ class Runner(BaseRunner):
     (5, 10)
     """
 
-    _backend = _BACKEND
-    _repeat: ArrayRepeat | None = None
+    _backend = BACKEND
+
+    def __init__(self, model: Model, *, like: Like = OWN, queue: Any = None) -> None:
+        super().__init__(model, like=like, queue=queue)
+        self._shortcuts = _Shortcuts()
 
     def __call__(self, x: Any) -> Any:
         """The model's output for x, as `run` takes it."""
-        if (repeat := self._repeat) and repeat.takes(x):
-            return repeat(x)
-        y, model = super().__call__(x), self._model
-        if not model.state and ArrayRepeat.can_follow(x, y):
-            settings = model.outputs, self._preset, self._queue
-            program = self._programs.find(model, check_inputs(model, x), *settings)
-            self._repeat = ArrayRepeat(cast(Compiled, program).replay, x, y)
+        key = form_of(x), find_queue([x], self._queue) if type(x) is np.ndarray else None
+        if replay := self._shortcuts.get(key):
+            return replay([x])[0]
+        y = super().__call__(x)
+        if replay := _replay_for(self._programs, self._model, x, self._preset, self._queue):
+            self._shortcuts[key] = replay
         return y
 
 
@@ -135,8 +167,17 @@ def run(model: Model, x: Any, *, like: Like = OWN) -> Any:
     Any batch size may replace a leading 1 of the input's shape. A model with several inputs takes
     a list, and one with several outputs returns a tuple. State starts afresh at each call.
     """
+    key: Hashable = None
+    if type(x) is np.ndarray and isinstance(model, Model) and isinstance(like, str | Preset):
+        key = form_of(x), type(like), like, default_queue()  # OWN is a kind of str
+        shortcuts = _shortcuts_of_run.get(model)
+        if shortcuts is not None and (replay := shortcuts.get(key)):
+            return replay([x])[0]
     _check_room(x)
-    return _BACKEND.run(model, x, like)
+    y = BACKEND.run(model, x, like)
+    if key and (replay := _replay_for(BACKEND._kept[fitted(model, x)], model, x, like, None)):
+        _shortcuts_of_run.setdefault(model, _Shortcuts())[key] = replay
+    return y
 
 
 def trace(
@@ -147,4 +188,4 @@ def trace(
     Tensors in `given` are used as they are. What depends on an unsupported layer is left out.
     """
     _check_room(x)
-    return _BACKEND.trace(model, x, like, given)
+    return BACKEND.trace(model, x, like, given)

@@ -4,12 +4,13 @@ import math
 
 import numpy as np
 
-from lowpcl.core.checks import INT32, INT32_MAX, INT32_MIN, Tensor
-from lowpcl.core.products import Epilogue, Product, cannot_overflow, check_accumulators
+from lowpcl.core.checks import INT32, Tensor
+from lowpcl.core.products import Epilogue, Product
 from lowpcl.core.tensors import plain
 from lowpcl.core.windows import Window
 from lowpcl.opencl.products import dispatch
 from lowpcl.opencl.products.epilogue import EpilogueArgs
+from lowpcl.opencl.products.overflow import may_overflow
 from lowpcl.opencl.products.weights import Prepared, Weights
 from lowpcl.opencl.runtime.calls import Call
 from lowpcl.opencl.runtime.programs import variant
@@ -17,6 +18,7 @@ from lowpcl.opencl.runtime.views import View
 from lowpcl.tools.networks.operators.weighted.sums import WeightedSum
 
 from . import tuned_convolutions
+from .in_numpy import in_numpy
 from .windows import Convolution, image_args, slide, window_arg
 
 _PATCH_BYTES = 1 << 26  # a large batch goes through in parts, so its patches stay near this size
@@ -76,29 +78,6 @@ def _convolve(call: Call, conv: Convolution) -> None:
         _product(call, conv.out, conv.image, conv.weights, conv.window, conv.epilogue)
 
 
-def _check_overflow(step: WeightedSum, call: Call, x: View, w: Tensor, bias: Tensor) -> None:
-    """Nearly always the types rule overflow out, or else the weights do. Only then is x read."""
-
-    def on_host(operand: Tensor) -> Tensor:
-        is_there = operand is None or isinstance(operand, np.ndarray)
-        return operand if is_there else call.eager(operand).download(call.read("w", operand))
-
-    if not call.varies(bias):
-        terms, known = w.size // step.y.shape[-1], on_host(bias)
-        epilogue = Epilogue(terms, step.x_zero_points, step.w_zero_point)
-        if cannot_overflow(Product(x, w, (), 1, 1, terms, epilogue, ()), known):
-            return
-        if not call.varies(w):
-            extremes = step.extremes(x.dtype, on_host(w), known)
-            if extremes.min() >= INT32_MIN and extremes.max() <= INT32_MAX:
-                return
-
-    def check(call: Call, *operands: View) -> None:
-        check_accumulators(step.accumulators(*map(call.download, operands)))
-
-    call.on_host(check, x, *(call.read("w", t) for t in (w, bias) if t is not None))
-
-
 def weighted_sum(
     step: WeightedSum, call: Call, out: View, x: Tensor, w: Tensor, bias: Tensor = None
 ) -> None:
@@ -106,15 +85,16 @@ def weighted_sum(
     x, terms = call.read("x", x), w.size // out.shape[-1]
     if not isinstance(w, np.ndarray):
         w = call.dense(call.read("w", w))
-    if step.overflow == "raise":
-        _check_overflow(step, call, x, w, bias)
+    matrix = w.reshape((terms, out.shape[-1]) if step.depthwise else (out.shape[-1], terms))
+    matrix = matrix if step.depthwise else matrix.transpose(1, 0)
+    sums = Epilogue(terms, step.x_zero_points, step.w_zero_point, bias)
+    if step.needs_true_sums and may_overflow(call, x.dtype, matrix, sums):
+        return in_numpy(step.compute, call, out, *(t for t in (x, w, bias) if t is not None))
     # With one channel in, a depthwise layer is an ordinary convolution.
     alone = step.each_alone and x.shape[3] > 1
     if alone and (repeats := out.shape[3] // x.shape[3]) > 1:
         repeated = x.with_axis(0).broadcast_to((*x.shape, repeats))  # an input for each output
         x = call.dense(repeated).reshape((*x.shape[:3], out.shape[3]))
-    matrix = w.reshape((terms, out.shape[-1]) if step.depthwise else (out.shape[-1], terms))
-    matrix = matrix if step.depthwise else matrix.transpose(1, 0)
     for group, channels, stage in step.parts():
         target, w_zero_point = out[..., channels], step.w_zero_point
         epilogue = Epilogue(
@@ -125,7 +105,8 @@ def weighted_sum(
             stage,
             step.saturates,
         )
-        kept = prepared and prepared.part((step.depthwise, channels.start, channels.stop))
+        part = step.depthwise, channels.start, channels.stop, np.array(w_zero_point).tobytes()
+        kept = prepared and prepared.part(part, matrix[..., channels])
         weights = Weights(call.eager(w), matrix[..., channels], kept)
         if step.window is None:
             _product(call, target, x, weights, None, epilogue)

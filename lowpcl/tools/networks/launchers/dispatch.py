@@ -10,9 +10,13 @@ from typing import Any
 from lowpcl.core.checks import Tensor
 from lowpcl.core.steps import Step
 from lowpcl.opencl import quantization
+from lowpcl.opencl.block_product import launch_block_product
+from lowpcl.opencl.products.weights import Prepared
 from lowpcl.opencl.runtime.calls import Call
 from lowpcl.opencl.runtime.views import View
+from lowpcl.presets.block_rules import BlockProduct
 from lowpcl.presets.quantizing import Rounded
+from lowpcl.tools.networks.onnx.weighted_groups import FloatConvolution
 from lowpcl.tools.networks.operators import steps
 from lowpcl.tools.networks.operators.base import several
 from lowpcl.tools.networks.operators.elementwise import acl
@@ -20,26 +24,23 @@ from lowpcl.tools.networks.operators.reducing import extremes, reductions, softm
 from lowpcl.tools.networks.operators.resizing import resize
 from lowpcl.tools.networks.operators.weighted import sums, transposed_and_batched
 
-from . import batched, convolutions, elementwise, planes, selections
+from . import batched, convolutions, elementwise, float_convolutions, planes, selections
 from . import reductions as reducing
+from .in_numpy import in_numpy
 
 
-def _in_numpy(
+def _formula(
     step: steps.Formula, call: Call, out: View | tuple[View, ...], *operands: Tensor
 ) -> None:
-    outs = several(out)
-
-    def work(call: Call, *views: View) -> None:
-        results = several(step.compute(*map(call.download, views[len(outs) :])))
-        for view, values in zip(views, results, strict=False):
-            call.write(view, values)
-
-    call.on_host(work, *outs, *(call.read("an operand", x) for x in operands))
+    in_numpy(step.compute, call, out, *operands)
 
 
 def _after(step: transposed_and_batched.After, call: Call, out: View, *operands: Tensor) -> None:
     ready = list(operands)
     for position, copies in step.first.items():
+        if isinstance(w := operands[position], Prepared):
+            ready[position] = w.part("moved", copies.compute(w.values))
+            continue
         worker, (moved,) = call.eager(operands[position]), several(copies.y)
         ready[position] = worker.empty(moved.shape, moved.dtype)
         launch(copies, worker, ready[position], operands[position])
@@ -47,7 +48,7 @@ def _after(step: transposed_and_batched.After, call: Call, out: View, *operands:
 
 
 _LAUNCHERS: dict[type[Step], Callable[..., None]] = {
-    steps.Formula: _in_numpy,
+    steps.Formula: _formula,
     steps.Lookup: elementwise.look_up,
     planes.SlopedLookup: planes.look_up_sloped,
     steps.Copies: elementwise.copy_all,
@@ -61,8 +62,17 @@ _LAUNCHERS: dict[type[Step], Callable[..., None]] = {
     resize.Resample: selections.resample,
     softmax.FixedPointSoftmax: reducing.softmax,
     softmax.FloatSoftmax: reducing.softmax,
+    FloatConvolution: float_convolutions.float_convolution,
+    BlockProduct: launch_block_product,
     sums.WeightedSum: convolutions.weighted_sum,
 }
+
+
+def has_weights(step: Step) -> bool:
+    """Whether its launcher takes a Prepared as the second operand."""
+    if isinstance(step, transposed_and_batched.After):
+        return has_weights(step.then)
+    return isinstance(step, sums.WeightedSum | transposed_and_batched.BatchedProduct)
 
 
 def launch(step: Step, call: Call, out: View | tuple[View, ...], *operands: Any) -> None:

@@ -1,0 +1,34 @@
+"""A cache of what was made last."""
+
+import threading
+from collections.abc import Hashable
+from typing import TypeVar
+
+import numpy as np
+
+T = TypeVar("T")
+
+
+class Recent(dict[Hashable, T]):
+    """Holds up to `size` values, and drops the oldest. Any thread may use it."""
+
+    def __init__(self, size: int) -> None:
+        self._size, self._lock = size, threading.Lock()
+
+    def put(self, key: Hashable, value: T) -> T:
+        with self._lock:
+            self[key] = value
+            if len(self) > self._size:
+                del self[next(iter(self))]
+        return value
+
+
+class Contents(bytes):
+    """Bytes as part of a key. Comparing all of them is much quicker than hashing all of them."""
+
+    def __hash__(self) -> int:
+        return hash(self[:: len(self) // 64 + 1])
+
+    @staticmethod
+    def of(x: np.ndarray | None) -> Hashable:
+        return None if x is None else (x.shape, x.dtype, Contents(x.tobytes()))
