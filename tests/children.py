@@ -5,12 +5,13 @@ import subprocess
 import sys
 import textwrap
 
-_IMPORTS = "import os, numpy as np, pytest, lowpcl\n"
-
 
 def start(code, **environment):
+    imports = "import os, numpy as np, lowpcl\n"
+    if "pytest" in code:  # which is slow to import
+        imports += "import pytest\n"
     return subprocess.Popen(
-        [sys.executable, "-W", "error::RuntimeWarning", "-c", _IMPORTS + textwrap.dedent(code)],
+        [sys.executable, "-W", "error::RuntimeWarning", "-c", imports + textwrap.dedent(code)],
         env=os.environ
         | {"PYTHONPATH": os.pathsep.join(sys.path)}
         | {name: str(value) for name, value in environment.items()},

@@ -66,6 +66,7 @@ def caches_in(folder):
 def test_no_driver(tmp_path):
     # pyopencl's own loader also looks in PYOPENCL_HOME, which importing pyopencl sets.
     hide = (
+        "import pyopencl\n"
         f"os.environ['PYOPENCL_HOME'] = os.environ['OCL_ICD_VENDORS'] = {str(tmp_path)!r}\n"
         "os.environ.pop('OCL_ICD_FILENAMES', None); os.environ.pop('PYOPENCL_CTX', None)\n"
         "if lowpcl.devices(): print('cannot hide'); raise SystemExit\n"
@@ -94,6 +95,13 @@ def test_a_linker_without_its_libraries(wheel, tmp_path):
 def test_an_unwritable_driver_cache(pocl_device, unwritable):
     message = refusal("cpu", POCL_CACHE_DIR=unwritable)
     assert f"cannot write to its cache, {unwritable}; set POCL_CACHE_DIR" in message
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the limit is Linux's")
+def test_a_driver_cache_that_cannot_grow(pocl_device, tmp_path):
+    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))"
+    message = refusal(first=limit, POCL_CACHE_DIR=tmp_path)
+    assert f"{tmp_path}, cannot grow (File too large); make room" in message
 
 
 def test_an_unwritable_pyopencl_cache(warm_cache, unwritable):

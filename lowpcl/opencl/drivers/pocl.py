@@ -14,7 +14,7 @@ import pyopencl as cl
 from lowpcl.opencl.errors import SetupError
 
 from .features import host_x86, is_pocl_cpu
-from .pocl_cache import loaded_kernels, repair_entries_of
+from .pocl_cache import check_room, loaded_kernels, repair_entries_of
 
 # The build in the pocl-binary-distribution wheel, and where its devices keep the processor's name.
 WHEEL = "OpenCL 3.0 PoCL 3.0-rc2  Linux, Release, RELOC, LLVM 14.0.6, SLEEF, DISTRO, POCL_DEBUG"
@@ -101,5 +101,7 @@ def has_known_cache(device: cl.Device) -> bool:
 
 
 def repair_cache(device: cl.Device, kernel: str) -> None:
+    """Call before each build of one of lowpcl's kernels."""
     if has_known_cache(device):
+        check_room()
         repair_entries_of(kernel)

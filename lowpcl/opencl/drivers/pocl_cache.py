@@ -11,16 +11,33 @@ import functools
 import os
 import re
 import struct
+import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
 from lowpcl.opencl.errors import SetupError
+
+_ROOM_FOR_BUILDS = 1 << 22  # bytes: enough for those of a large network
 
 
 def cache_folder() -> Path:
     if chosen := os.environ.get("POCL_CACHE_DIR"):
         return Path(chosen)
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "pocl/kcache")
+
+
+def check_room() -> None:
+    """PoCL aborts if it cannot write a build. Only trying shows every kind of limit."""
+    try:
+        with tempfile.TemporaryFile(dir=cache_folder()) as trial:
+            trial.write(bytes(_ROOM_FOR_BUILDS))
+    except FileNotFoundError:  # its cache is turned off
+        pass
+    except OSError as error:
+        raise SetupError(
+            f"PoCL's cache, {cache_folder()}, cannot grow ({error.strerror}); make room there, "
+            "or set POCL_CACHE_DIR to a folder on another disk"
+        ) from None
 
 
 def loaded_kernels() -> list[tuple[str, str]]:

@@ -1,11 +1,11 @@
 """`lowpcl doctor`: which devices there are, whether each runs a kernel, and what to do if not."""
 
 import argparse
+import contextlib
 import ctypes.util
 import os
 import re
 import signal
-import subprocess
 import sys
 import tempfile
 import textwrap
@@ -28,6 +28,7 @@ from lowpcl.opencl.errors import DeviceError
 from lowpcl.opencl.products.matmul import matmul
 from lowpcl.opencl.runtime.devices import default_queue, describe, devices, platforms, use_device
 from lowpcl.opencl.runtime.launches import launches
+from lowpcl.tools.worker import Stopped, TimedOut, Worker
 
 _PATIENCE = 120  # seconds
 _NEWER_POCL = "conda install -c conda-forge pyopencl pocl"
@@ -37,8 +38,8 @@ _REMEDIES = {
     "files. Install them: apt install gcc libc6-dev, or dnf install gcc glibc-devel.",
     r"unknown target CPU|Illegal instruction|use a newer PoCL": "This PoCL is older than "
     f"the processor. Use a newer one: {_NEWER_POCL}.",
-    r"failed to map segment|No space left": "PoCL's cache must have room and allow programs to "
-    "run. Set POCL_CACHE_DIR to a folder on another disk.",
+    r"failed to map segment|No space left|cannot grow": "PoCL's cache must have room and allow "
+    "programs to run. Set POCL_CACHE_DIR to a folder on another disk.",
     r"INVALID_BUILD_OPTIONS": "The driver refuses a build "
     "option. Unset PYOPENCL_BUILD_OPTIONS, and install Python's packages under a path with no "
     "space.",
@@ -61,21 +62,40 @@ def _identity(device: cl.Device) -> str:
     return f"{describe(device)} {device.platform.version}"
 
 
-def _multiply_on(identity: str) -> None:
-    """The child's part: a product with leftovers, zero points and a stage."""
+def _multiply_on(identity: str) -> tuple[str, list[str]]:
+    """A product with leftovers, zero points and a stage. Returns its kernel, and any warnings."""
     rng, stage = np.random.default_rng(0), FixedPoint(2**30, 9)
     a = QArray(rng.integers(0, 256, (35, 67), np.uint8), zero_point=131)
     b = rng.integers(-128, 128, (67, 19), np.int8)
-    warnings.showwarning = lambda message, *_, **__: print(message, file=sys.stderr)
     try:
         use_device(next(device for device in devices() if _identity(device) == identity))
-        with launches() as record:
+        with launches() as record, warnings.catch_warnings(record=True) as caught:
             result = matmul(a, b, stage=stage)
-    except (DeviceError, cl.Error) as error:
-        sys.exit(str(error))
+    except cl.Error as error:  # which cannot be pickled
+        raise DeviceError(str(error)) from None
     if not np.array_equal(result, reference.matmul(a, b, stage=stage)):
-        sys.exit(f"{record[-1].kernel} gave other bytes than the reference")
-    print(record[-1].kernel)
+        raise DeviceError(f"{record[-1].kernel} gave other bytes than the reference")
+    return record[-1].kernel, [str(warning.message) for warning in caught]
+
+
+def _multiply_apart(device: cl.Device, cache: str) -> tuple[str | None, str]:
+    """The kernel, if it gave the right bytes, and all that was said about it."""
+    cold = {"POCL_CACHE_DIR": cache, "CUDA_CACHE_DISABLE": "1"}
+    if not is_pocl(device.platform):
+        cold["PYOPENCL_NO_CACHE"] = "1"
+    kernel = None
+    with contextlib.closing(Worker(None, cold)) as worker:
+        try:
+            kernel, notes = worker.call(_multiply_on, _identity(device), timeout=_PATIENCE)
+        except TimedOut:
+            notes = [f"no answer in {_PATIENCE} s"]
+        except Stopped:
+            status = worker.status or 0
+            cause = signal.strsignal(-status) if status < 0 else f"status {status}"
+            notes = [f"The driver ended Python: {cause}"]
+        except Exception as error:
+            notes = [str(error) or repr(error)]
+        return kernel, "\n".join([worker.log, *notes])
 
 
 def _try_device(device: cl.Device) -> tuple[bool, list[str]]:
@@ -83,30 +103,13 @@ def _try_device(device: cl.Device) -> tuple[bool, list[str]]:
     # Beside PoCL's real cache, the cold one meets the same limits of the disk.
     beside = cache_folder() if os.access(cache_folder(), os.W_OK) else None
     with tempfile.TemporaryDirectory(prefix="doctor", dir=beside) as cache:
-        cold = {"POCL_CACHE_DIR": cache, "CUDA_CACHE_DISABLE": "1"}
-        if not is_pocl(device.platform):
-            cold["PYOPENCL_NO_CACHE"] = "1"
-        code = f"import sys; from {__name__} import _multiply_on; _multiply_on(sys.argv[1])"
-        try:
-            child = subprocess.run(
-                [sys.executable, "-c", code, _identity(device)],
-                capture_output=True,
-                text=True,
-                errors="replace",
-                env=os.environ | cold | {"PYTHONPATH": os.pathsep.join(sys.path)},
-                timeout=_PATIENCE,
-            )
-        except subprocess.TimeoutExpired:
-            return False, [f"FAILED: no answer in {_PATIENCE} s", f"Remedy: {_REMEDIES['']}"]
-    log, works = child.stderr.strip(), child.returncode == 0
-    if child.returncode < 0:
-        log += f"\nThe driver ended Python: {signal.strsignal(-child.returncode)}"
-    verdict = f"ok: {child.stdout.split()[-1]} gave the reference's bytes" if works else "FAILED:"
+        kernel, log = _multiply_apart(device, cache)
+    verdict = f"ok: {kernel} gave the reference's bytes" if kernel else "FAILED:"
     lines = [verdict, *(f"  {line}" for line in log.splitlines()[-12:] if line.strip())]
-    if not works or "lowpcl will not use" in log:
+    if not kernel or "lowpcl will not use" in log:
         remedy = next(text for sign, text in _REMEDIES.items() if re.search(sign, log))
         lines.append(f"Remedy: {remedy}")
-    return works, lines
+    return kernel is not None, lines
 
 
 def _advice(found: dict[cl.Platform, list[cl.Device]]) -> Iterator[str]:

@@ -8,8 +8,7 @@ import re
 from lowpcl.opencl.drivers.features import is_simulator
 from lowpcl.opencl.errors import DeviceError
 from lowpcl.opencl.runtime.devices import devices
-
-from .worker import Worker
+from lowpcl.tools.worker import Worker
 
 _SETTINGS: dict[str, str | None] = {
     "OCLGRIND_DATA_RACES": "1",
