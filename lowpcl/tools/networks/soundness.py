@@ -1,13 +1,18 @@
 """Which runtimes run a model soundly, and why the others do not. No input is needed to tell."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-from lowpcl.core.checks import FLOAT32
+import numpy as np
+
+from lowpcl.core.checks import FLOAT32, Array
+from lowpcl.core.steps import Step
 from lowpcl.core.tensors import TensorInfo
 from lowpcl.presets import PRESETS, NoRule, Preset
 
-from .layers import Layer, plan_layer, rulebook
+from .layers import Layer, arguments, plan_layer, rulebook
+from .operators.weighted.sums import WeightedSum
 from .tflite.schema import opcode_of
 
 REFUSES, MISCOMPUTES, UNKNOWN = "refuses", "miscomputes", "has no rule for"
@@ -56,21 +61,39 @@ def _refusals(layer: Layer, tensors: Mapping[int, TensorInfo], preset: Preset) -
             yield f"an operand comes from a {cases[1]} {opcode_of(cases[0], {})}, which it lacks"
 
 
+def can_saturate(weights: Array) -> bool:
+    """Of [terms, channels]. The worst input is 255 where a pair has one sign, and 0 elsewhere."""
+    pairs = weights[: len(weights) // 2 * 2].astype(np.int32).reshape(-1, 2, weights.shape[1])
+    high, low = (255 * part(pairs, 0).sum(1) for part in (np.maximum, np.minimum))
+    return bool(np.any((high >= 2**15) | (low < -(2**15))))
+
+
+def _saturates(step: Step, layer: Layer, tensors: Mapping[int, TensorInfo]) -> bool:
+    if not (isinstance(step, WeightedSum) and step.saturates):
+        return False
+    w = arguments(layer, tensors)[2]
+    return w.data is None or can_saturate(step.matrix(w.data))
+
+
 def _objections(
     number: int, layer: Layer, tensors: Mapping[int, TensorInfo], preset: Preset
 ) -> list[Objection]:
     book, failure = rulebook(layer, tensors, preset), ""
-    try:
-        plan_layer(book, layer, tensors)
-    except NoRule:
-        failure = "lowpcl does not know how it computes this"
-    except (ValueError, OverflowError) as error:
-        failure = str(error)
+    # Planning stops at the first trait with no result, and would hide the layer's own defects.
+    for form in (layer, replace(layer, traits=())) if layer.traits else (layer,):
+        try:
+            if _saturates(plan_layer(book, form, tensors), layer, tensors):
+                book.defects.append("it adds pairs of products in 16 bits, which can saturate")
+        except NoRule:
+            failure = "lowpcl does not know what it does there"
+        except (ValueError, OverflowError) as error:
+            failure = str(error)
     if refusals := [*_refusals(layer, tensors, preset), *book.refusals]:
         return [Objection(number, REFUSES, refusals[0], not failure)]
     if failure and not book.defects:
         return [Objection(number, UNKNOWN, failure, False)]
-    return [Objection(number, MISCOMPUTES, defect, not failure) for defect in book.defects]
+    defects = dict.fromkeys(book.defects)
+    return [Objection(number, MISCOMPUTES, defect, not failure) for defect in defects]
 
 
 def objections(
