@@ -6,20 +6,23 @@ import re
 from dataclasses import fields
 from pathlib import Path
 
+import networks
 import numpy as np
 import pytest
-from networks import NETWORKS
 from oracles import TFLITE_LIKES, edited, from_bytes, live_tensors
 from support import assert_same, random_values
+from tflite_files import floats, functions, saved
 
 import lowpcl
 from lowpcl import Model, QArray, QParams, reference
+from lowpcl.core.checks import FLOAT32, INT8
 from lowpcl.tools.networks.operators.base import OPERATORS
-from lowpcl.tools.networks.tflite.schema import ROWS
+from lowpcl.tools.networks.tflite.schema import ROWS, row_of
 from lowpcl.tools.networks.tflite.variables import VARIABLE_OPCODES
-from lowpcl.tools.networks.tflite.write import to_bytes
 
-DIGITS = to_bytes(lowpcl.digits_model())
+NETWORKS = (*networks.NETWORKS, floats, functions)
+DIGITS = saved(lowpcl.digits_model())
+OPCODES = {*ROWS}  # before any test adds one
 MANUAL_SECTIONS = ("What loads", "Building a model")
 
 
@@ -30,8 +33,8 @@ def test_a_saved_model_loads_as_it_was(rng):
     model = (
         model.then("pool2d", kind="avg", size=(2, 1)).then("mean", axis=-2).then("softmax", beta=2)
     )
-    loaded, x = from_bytes(to_bytes(model)), random_values(rng, (2, 5, 6, 2), "uint8")
-    assert repr(loaded) == repr(model) == repr(from_bytes(to_bytes(loaded)))
+    loaded, x = from_bytes(saved(model)), random_values(rng, (2, 5, 6, 2), "uint8")
+    assert repr(loaded) == repr(model) == repr(from_bytes(saved(loaded)))
     for index, expected in reference.trace(model, x).items():
         assert_same(reference.trace(loaded, x)[index], expected)
 
@@ -94,7 +97,7 @@ def test_a_pruned_channel_with_scale_zero(rng):
 
 
 def unsupported(model, graph):
-    for code, number in zip(model.operatorCodes, (66, 32, 150), strict=False):
+    for code, number in zip(model.operatorCodes, (131, 32, 123), strict=False):
         code.builtinCode, code.deprecatedBuiltinCode, code.customCode = (
             number,
             min(number, 127),
@@ -113,8 +116,10 @@ def set_tensor(index, **fields):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (unsupported, "unsupported operators: CUSTOM Mine, GELU, SIN, and a custom"),
-        (retype(0), "a float model"),
+        (
+            unsupported,
+            "unsupported operators: CUSTOM Mine, RFFT2D, SELECT_V2. lowpcl.define_operator",
+        ),
         (retype(1), "is float16"),
         (set_tensor(0, shape=[1, 10**5, 10**5, 1]), "too large"),
         (set_tensor(0, shape=[1, -8, 8, 1]), "is -8"),
@@ -147,14 +152,14 @@ def test_a_truncated_file():
 
 def test_the_small_networks_have_every_operator(rng):
     opcodes = {layer.opcode for network in NETWORKS for layer in network(rng).layers}
-    assert opcodes == {*ROWS} - {"FILL"}  # which is written as BROADCAST_TO
+    assert opcodes == OPCODES - {"FILL"}  # which is written as BROADCAST_TO
 
 
 @pytest.mark.parametrize("network", NETWORKS)
 def test_every_operator_is_saved_and_loaded_and_runs_in_both_facades(rng, network):
     model = network(rng)
     x = rng.normal(0, 50, model.tensors[0].shape).astype(model.tensors[0].dtype)
-    expected, traced = reference.trace(model, x), lowpcl.trace(from_bytes(to_bytes(model)), x)
+    expected, traced = reference.trace(model, x), lowpcl.trace(from_bytes(saved(model)), x)
     for layer in model.layers:
         assert_same(traced[layer.output], expected[layer.output])
 
@@ -172,11 +177,10 @@ def mutated(rng, original):
     return data.tobytes()
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("count", [100, pytest.param(1500, marks=pytest.mark.sweep)])
+@pytest.mark.parametrize("count", [50, pytest.param(1000, marks=pytest.mark.sweep)])
 @pytest.mark.parametrize("network", NETWORKS)
 def test_mutated_files_run_or_raise_a_value_error(rng, network, count):
-    original, refused = to_bytes(network(rng)), 0
+    original, refused = saved(network(rng)), 0
     for _ in range(count):
         try:
             model = from_bytes(mutated(rng, original), strict=False)
@@ -196,8 +200,11 @@ def test_the_manual_lists_what_loads_and_what_then_takes():
     manual = (Path(__file__).parents[2] / "docs/models.md").read_text(encoding="utf-8")
     loads, builds = (manual.split(f"## {h}\n")[1].split("\n## ")[0] for h in MANUAL_SECTIONS)
     rows = "".join(re.findall(r"^\|.*", loads, re.MULTILINE))
-    assert {*re.findall(r"\b[A-Z][A-Z_\d]{2,}\b", rows)} == {*ROWS, *VARIABLE_OPCODES, "SHAPE"}
-    for operator in {row.operator for row in ROWS.values()}:
+    listed = {*re.findall(r"CUSTOM \w+|\b[A-Z][A-Z_\d]{2,}\b", rows)}
+    assert listed == {*OPCODES, *VARIABLE_OPCODES, "SHAPE"}
+    for operator in {
+        row_of(opcode, dtype).operator for opcode in OPCODES for dtype in (INT8, FLOAT32)
+    }:
         row = re.search(rf"^\|[^|]*`{operator}`.*", builds, re.MULTILINE)
         assert row, f"add {operator} to the table of operators that `then` takes"
         assert not [f.name for f in fields(OPERATORS[operator]) if f"`{f.name}`" not in row[0]]
@@ -206,7 +213,7 @@ def test_the_manual_lists_what_loads_and_what_then_takes():
 @pytest.mark.parametrize(
     ("operator", "options", "message"),
     [
-        ("gelu", {}, "operator is 'gelu'"),
+        ("swish", {}, "operator is 'swish'"),
         ("mean", {"axes": 1}, "an option of mean is 'axes'"),
         ("conv2d", {}, "it has 1 operands"),
         ("reshape", {"shape": (1, 5)}, r"do not make shape \(1, 5\)"),

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from oracles import TFLITE_LIKES, live_calls, with_outputs
 from support import assert_same, data_path, random_values
+from tflite_files import assert_close
 
 import lowpcl
 from lowpcl import reference
@@ -14,7 +15,9 @@ from lowpcl.tools.networks.plans import make_plan
 
 MICRO, LITERT = TFLITE_LIKES[:1], TFLITE_LIKES[1:]
 QUICK = {
+    "dilated": LITERT,  # TFLite Micro trusts its stored shapes
     "dtln_lstm": TFLITE_LIKES,
+    "encoder_block": LITERT,  # it has a GELU
     "keyword_svdf": MICRO,  # LiteRT corrupts its heap on an int8 state
     "kws_ref_model": TFLITE_LIKES,
     "lenet_float_tail": TFLITE_LIKES,
@@ -36,16 +39,14 @@ SLOW = {
     "traffic_custom_op": LITERT,
     "vww_96_int8": TFLITE_LIKES,
 }
-WITH_FLOAT_TAILS = ("lenet_float_tail", "movenet")
-NOT_ON_BYTES_ALONE = (*WITH_FLOAT_TAILS, "dtln_lstm", "keyword_svdf", "mnist_lstm")
+WITH_FLOAT_TAILS = ("lenet_float_tail", "movenet", "traffic_custom_op")
+NOT_ON_BYTES_ALONE = (*WITH_FLOAT_TAILS, "encoder_block", "dtln_lstm", "keyword_svdf", "mnist_lstm")
 
 
 def load(name):
-    """The model up to any layer that cannot run, with all its results as outputs."""
-    model = lowpcl.load_tflite(data_path(f"models/{name}.tflite"), strict=False)
-    custom = ["CUSTOM TFLite_Detection_PostProcess"] * (name == "traffic_custom_op")
-    assert [layer.opcode for layer in model.unsupported] == custom
-    return replace(model, outputs=tuple(a.output for a in model.layers if not a.problem))
+    """The model, with all its results as outputs."""
+    model = lowpcl.load_tflite(data_path(f"models/{name}.tflite"))
+    return replace(model, outputs=tuple(layer.output for layer in model.layers))
 
 
 def some_input(rng, tensor):
@@ -57,16 +58,16 @@ def some_input(rng, tensor):
 @pytest.mark.parametrize("name", QUICK | SLOW)
 def test_it_opens_and_8_bit_layers_stay_on_the_device(name):
     model = load(name)
+    assert model.preset().name == (QUICK | SLOW)[name][0]
     given = (*model.inputs, *(state.tensor for state in model.state))
     steps = make_plan(model, given, model.outputs, model.preset(), 1).steps
     assert any(isinstance(s.step, Formula) for s in steps) == (name in NOT_ON_BYTES_ALONE)
 
 
-@pytest.mark.filterwarnings("error::UserWarning", "ignore:float_function is not exact")
 @pytest.mark.parametrize(
     ("name", "like"),
     [
-        pytest.param(name, like, marks=[pytest.mark.sweep] * (name in SLOW))
+        pytest.param(name, like, marks=pytest.mark.sweep if name in SLOW else ())
         for name, likes in (QUICK | SLOW).items()
         for like in likes
     ],
@@ -87,17 +88,19 @@ def test_every_tensor_is_the_runtimes(rng, name, like):
                 assert_same(y, expected)
 
 
-def test_trace_goes_up_to_a_custom_operator_whose_results_have_no_shape(rng):
-    path = data_path("models/traffic_custom_op.tflite")
-    with pytest.raises(ValueError, match="CUSTOM TFLite_Detection_PostProcess, and a custom"):
-        lowpcl.load_tflite(path)
-    model = lowpcl.load_tflite(path, strict=False)
-    (custom,) = model.unsupported
-    x = [some_input(rng, model.tensors[i]) for i in model.inputs]
-    boxes = rng.random((1, 100, 4), "float32")
-    traced = reference.trace(model, x, like="xnnpack", given={custom.output: boxes})
-    made = (index for layer in model.layers[:-1] for index in layer.outputs)
-    assert {*traced} == {*model.inputs, *made}
+@pytest.mark.parametrize("like", LITERT)
+def test_each_layer_of_a_dynamic_range_model_is_close_given_its_inputs(rng, like):
+    model = load("yunet_dynamic")
+    data = with_outputs(data_path("models/yunet_dynamic.tflite").read_bytes(), model.outputs)
+    x = 255 * rng.random(model.tensors[model.inputs[0]].shape, "float32")
+    (results,) = live_calls(data, like, [[x]], len(model.outputs))
+    live = {model.inputs[0]: x, **dict(zip(model.outputs, results, strict=True))}
+    for layer in model.layers:
+        inputs = tuple(dict.fromkeys(index for index in layer.inputs if index in live))
+        alone = replace(model, layers=(layer,), inputs=inputs, outputs=(layer.output,))
+        operands = [live[index] for index in inputs]
+        y = reference.run(alone, operands if len(inputs) > 1 else operands[0], like=like)
+        assert_close(y, live[layer.output], layer.opcode)
 
 
 def test_opcodes_that_stand_only_in_the_newer_field():

@@ -1,13 +1,15 @@
 """Files as converters and editors leave them, read as the runtimes read them."""
 
+import pickle
+
 import numpy as np
 import pytest
 from networks import BYTES, weights
 from oracles import TFLITE_LIKES, edited, from_bytes, live_tensors
 from support import assert_same, random_values
+from tflite_files import add_operator, open_sizes, saved
 
 from lowpcl import Model, QArray, QParams, reference
-from lowpcl.tools.networks.tflite.write import to_bytes
 
 schema = pytest.importorskip("ai_edge_litert.schema_py_generated")
 LITERT = TFLITE_LIKES[1:]
@@ -24,40 +26,15 @@ def assert_read_alike(rng, data, likes=TFLITE_LIKES, **options):
     return model
 
 
-def open_sizes(*axes):
-    """As converters store an unknown size: 1 in the shape, and -1 in the signature."""
-
-    def change(model, graph):
-        for tensor in graph.tensors:
-            if not tensor.buffer:
-                is_open = np.isin(range(len(tensor.shape)), axes)
-                tensor.shapeSignature = np.where(is_open, -1, tensor.shape).tolist()
-                tensor.shape = np.where(is_open, 1, tensor.shape).tolist()
-
-    return change
-
-
-def add_operator(model, graph, opcode, inputs, output):
-    """Puts an operator with no options first. Returns the index of its result."""
-    code, operator = schema.OperatorCodeT(), schema.OperatorT()
-    code.builtinCode = code.deprecatedBuiltinCode = getattr(schema.BuiltinOperator, opcode)
-    model.operatorCodes.append(code)
-    graph.tensors.append(output)
-    operator.opcodeIndex = len(model.operatorCodes) - 1
-    operator.inputs, operator.outputs = inputs, [len(graph.tensors) - 1]
-    graph.operators.insert(0, operator)
-    return operator.outputs[0]
-
-
 @pytest.mark.parametrize("unused", ["builtinCode", "deprecatedBuiltinCode"])
 def test_an_opcode_may_stand_in_either_field(rng, unused):
-    data = to_bytes(IMAGE.then("multiply", weights(rng, 2)))
+    data = saved(IMAGE.then("multiply", weights(rng, 2)))
     data = edited(data, lambda model, graph: setattr(model.operatorCodes[0], unused, 0))
     assert assert_read_alike(rng, data).layers[0].opcode == "MUL"
 
 
 def test_an_opcode_above_127_is_written_and_read(rng):
-    data = to_bytes(IMAGE.then("broadcast_to", shape=(3, 4, 6, 2)))
+    data = saved(IMAGE.then("broadcast_to", shape=(3, 4, 6, 2)))
     (code,) = schema.ModelT.InitFromPackedBuf(data).operatorCodes
     assert (code.deprecatedBuiltinCode, code.builtinCode) == (127, 130)
     assert assert_read_alike(rng, data).layers[0].opcode == "BROADCAST_TO"
@@ -68,11 +45,11 @@ def without_options(model, graph):
 
 
 def test_a_softmax_with_no_options_has_beta_0(rng):
-    data = edited(to_bytes(IMAGE.then("softmax")), without_options)
+    data = edited(saved(IMAGE.then("softmax")), without_options)
     model = assert_read_alike(rng, data, LITERT[1:])  # the others abort
     assert model.layers[0].options["beta"] == 0
-    with pytest.warns(UserWarning, match="tflite-micro would refuse a softmax whose beta is 0"):
-        y = reference.run(model, random_values(rng, (1, 4, 6, 2), "int8"))
+    assert model.preset().name == "litert-optimized"
+    y = reference.run(model, random_values(rng, (1, 4, 6, 2), "int8"))
     assert np.all(y == 0)  # a half
 
 
@@ -90,7 +67,7 @@ def test_absent_options_are_the_schemas_defaults(rng, operator, operands, option
         without_options(model, graph)
         graph.tensors[graph.outputs[0]].shape = []
 
-    data = edited(to_bytes(IMAGE.then(operator, *operands, **options)), change)
+    data = edited(saved(IMAGE.then(operator, *operands, **options)), change)
     read = assert_read_alike(rng, data, LITERT[:2]).layers[0].options
     assert not any(read[name] for name in options if (operator, name) != ("mean", "axis"))
 
@@ -103,19 +80,19 @@ def test_pad_widths_in_int64(rng):
         stored.data = stored.data.view("int32").astype("int64").view("uint8")
 
     model = IMAGE.then("pad", widths=((0, 0), (1, 2), (3, 0), (0, 1)))
-    assert_read_alike(rng, edited(to_bytes(model), widen), LITERT)
+    assert_read_alike(rng, edited(saved(model), widen), LITERT)
 
 
 @pytest.mark.parametrize("shape", [None, []])
 def test_a_reshape_whose_result_has_no_stored_shape(rng, shape):
-    data = to_bytes(IMAGE.then("reshape", shape=(2, 24)).then("softmax"))
+    data = saved(IMAGE.then("reshape", shape=(2, 24)).then("softmax"))
     data = edited(data, lambda model, graph: setattr(graph.tensors[1], "shape", shape))
     assert assert_read_alike(rng, data, LITERT).tensors[1].shape == (2, 24)
 
 
 def test_a_reshape_that_folds_an_axis_into_an_open_batch(rng):
     model = IMAGE.then("reshape", shape=(24, 2)).then("fully_connected", weights(rng, 5, 2))
-    read = assert_read_alike(rng, edited(to_bytes(model), open_sizes(0)), LITERT)
+    read = assert_read_alike(rng, edited(saved(model), open_sizes(0)), LITERT)
     assert read.tensors[read.outputs[0]].shape == (24, 5)
 
 
@@ -124,21 +101,21 @@ def test_a_softmax_scale_that_is_a_little_off(rng, error):
     def change(model, graph):
         graph.tensors[1].quantization.scale = [(1 + error) / 256]
 
-    model = assert_read_alike(rng, edited(to_bytes(IMAGE.then("softmax")), change), LITERT)
+    model = assert_read_alike(rng, edited(saved(IMAGE.then("softmax")), change), LITERT)
     assert model.tensors[1].scale == np.float32((1 + error) / 256)
 
 
 @pytest.mark.parametrize(("units", "shape"), [(3, [1, 3]), (1, [])])
 def test_a_bias_may_have_any_shape(rng, units, shape):
     model = IMAGE.then("fully_connected", weights(rng, units, 2), np.int32([900] * units))
-    data = edited(to_bytes(model), lambda model, graph: setattr(graph.tensors[2], "shape", shape))
+    data = edited(saved(model), lambda model, graph: setattr(graph.tensors[2], "shape", shape))
     assert_read_alike(rng, data)
 
 
 @pytest.fixture
 def any_size(rng):
     model = IMAGE.then("conv2d", weights(rng, 3, 3, 3, 2), stride=2)
-    return edited(to_bytes(model.then("mean", axis=1)), open_sizes(0, 1, 2))
+    return edited(saved(model.then("mean", axis=1)), open_sizes(0, 1, 2))
 
 
 @pytest.mark.parametrize(
@@ -149,10 +126,22 @@ def test_input_shapes_sets_open_sizes(rng, any_size, shapes):
     assert model.tensors[model.outputs[0]].shape == (1, 3, 3)
 
 
+def test_open_sizes_come_from_the_input(ops, rng, any_size):
+    model = pickle.loads(pickle.dumps(from_bytes(any_size)))
+    for shape in [(1, 9, 7, 2), (3, 4, 12, 2), (1, 9, 7, 2)]:
+        x = random_values(rng, shape, "int8")
+        (expected,) = live_tensors(any_size, "litert-reference", [x], model.outputs)
+        assert_same(ops.run(model, x), expected)
+        assert_same(ops.Runner(model)(x), expected)
+    with pytest.raises(ValueError, match=r"pass shape \(any, any, any, 2\)"):
+        ops.run(model, np.zeros((1, 9, 7, 3), "int8"))
+    with pytest.raises(ValueError, match="make the window fit the image"):
+        ops.run(model, np.zeros((1, 2, 2, 2), "int8"))
+
+
 @pytest.mark.parametrize(
     ("shapes", "message"),
     [
-        (None, "The model's input has open sizes, which input_shapes sets"),
         ({"image": (1, 9, 7, 2)}, r"the key 'image', but the inputs are 'input' \(tensor 0\)"),
         ((9, 7, 2), "give 0 4 sizes"),
         ([(1, 9, 7, 2)] * 2, "give one shape each"),
@@ -184,7 +173,7 @@ def test_xnnpack_leaves_a_layer_whose_size_is_computed(rng, operator, dtype):
         layer.inputs = [*layer.inputs]
         layer.inputs[slot] = add_operator(model, graph, "MAXIMUM", [stored, stored], size)
 
-    read = assert_read_alike(rng, edited(to_bytes(model), compute_size), LITERT)
+    read = assert_read_alike(rng, edited(saved(model), compute_size), LITERT)
     x = random_values(rng, (1, 5, 7, 2), dtype)
     assert len(read.layers) == 1
     assert (reference.run(read, x, like="xnnpack") != reference.run(model, x, like="xnnpack")).any()
@@ -206,14 +195,13 @@ def test_outputs_that_are_constants_inputs_or_repeats(ops, rng):
     def change(model, graph):
         graph.outputs = [1, constant_tensor(model, graph, anchors), 0, 1]
 
-    results = ops.run(from_bytes(edited(to_bytes(IMAGE.then("relu")), change)), x)
+    results = ops.run(from_bytes(edited(saved(IMAGE.then("relu")), change)), x)
     for y, expected in zip(results, [np.maximum(x, 3), anchors, x, np.maximum(x, 3)], strict=True):
         assert_same(y, expected)
 
 
 @pytest.mark.parametrize("operator", ["mean", "sum"])
-@pytest.mark.filterwarnings("ignore:float_function")
 def test_a_float_tail_may_add_up(ops, rng, operator):
     model, x = IMAGE.then("dequantize").then(operator, axis=(1, 2)), np.ones((1, 4, 6, 2), "int8")
-    (expected,) = live_tensors(to_bytes(model), "tflite-micro", [x], model.outputs)
+    (expected,) = live_tensors(saved(model), "tflite-micro", [x], model.outputs)
     np.testing.assert_allclose(ops.run(model, x), expected, 1e-6)

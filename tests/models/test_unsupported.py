@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 from oracles import edited, from_bytes
 from support import assert_same, random_values
+from tflite_files import saved
 
 import lowpcl
 from lowpcl import Model, QArray, QParams, reference
-from lowpcl.tools.networks.tflite.write import to_bytes
 
 DIGITS = lowpcl.digits_model()
-FLOAT32, CUSTOM, SIN = 0, 32, 66
+CUSTOM, SELECT_V2 = 32, 123
 
 
 def second_layer(number, name=""):
@@ -20,28 +20,14 @@ def second_layer(number, name=""):
         code = model.operatorCodes[graph.operators[1].opcodeIndex]
         code.builtinCode, code.deprecatedBuiltinCode, code.customCode = number, number, name
 
-    return edited(to_bytes(DIGITS), change)
-
-
-def in_floats(keep_weights):
-    def change(model, graph):
-        for tensor in graph.tensors:
-            stored = model.buffers[tensor.buffer]
-            if len(tensor.shape) > 1 and tensor.buffer and not keep_weights:
-                stored.data = stored.data.astype("float32").view("uint8")
-            if not (keep_weights and len(tensor.shape) > 1 and tensor.buffer):
-                tensor.type, tensor.quantization = FLOAT32, None
-
-    return edited(to_bytes(DIGITS), change)
+    return edited(saved(DIGITS), change)
 
 
 CAUSES = {
-    "float": (lambda: in_floats(keep_weights=False), "it is a float model"),
-    "dynamic-range": (lambda: in_floats(keep_weights=True), "dynamic-range quantization"),
     "Edge TPU": (lambda: second_layer(CUSTOM, "edgetpu-custom-op"), "compiled for an NPU"),
     "Ethos-U": (lambda: second_layer(CUSTOM, "ethos-u"), "compiled for an NPU"),
     "custom": (lambda: second_layer(CUSTOM, "Mine"), "a custom operator"),
-    "built in": (lambda: second_layer(SIN), "(unsupported operators: SIN|not have this operator)"),
+    "built in": (lambda: second_layer(SELECT_V2), "(operators: SELECT_V2|not have this operator)"),
 }
 
 
@@ -57,7 +43,7 @@ def test_a_refusal_names_its_cause_and_no_other(cause):
     with pytest.raises(ValueError, match=f"cannot run: .*{words}"):
         reference.run(model, np.zeros((1, 8, 8, 1), model.tensors[0].dtype))
     with pytest.raises(ValueError, match=f"cannot be written: .*{words}"):
-        to_bytes(model)
+        saved(model)
 
 
 @pytest.mark.parametrize("batch", [1, 3])
@@ -94,23 +80,6 @@ def test_given_values_that_do_not_fit(given, error, message):
         reference.trace(DIGITS, np.zeros((1, 8, 8, 1), np.int8), given=given)
 
 
-@pytest.mark.parametrize("like", [{}, {"like": "tflite-micro"}, {"like": "cmsis-nn"}], ids=str)
-def test_a_uint8_model_warns_where_the_runtime_would_refuse_it(ops, like):
-    w = QArray(np.uint8([[130, 126]]), 1, 128)
-    model = Model.start((1, 2), QParams(1, 0, "uint8")).then("fully_connected", w)
-    with pytest.warns(UserWarning, match="would refuse this model, as it has no uint8 FULLY") as w:
-        for _ in range(2):
-            assert ops.run(model, np.uint8([[5, 1]]), **like).tolist() == [[8]]
-    assert len(w) == 1
-
-
-@pytest.mark.filterwarnings("error")
-def test_uint8_at_the_ends_of_an_int8_model_does_not_warn():
-    model = Model.start((1, 1), QParams(1, 128, "uint8")).then("quantize", to=QParams(1))
-    model = model.then("relu").then("quantize", to=QParams(1, 128, "uint8"))
-    assert reference.run(model, np.uint8([[7]])).tolist() == [[128]]
-
-
 def test_what_vela_leaves_has_a_scratch_tensor_with_no_value():
     def change(model, graph):
         first, last = graph.operators[0], graph.operators[-1]
@@ -119,7 +88,7 @@ def test_what_vela_leaves_has_a_scratch_tensor_with_no_value():
         first.inputs, first.outputs = [1, 2, 3, 6, 0], last.outputs
         graph.operators = [first]
 
-    data = edited(to_bytes(DIGITS), change)
+    data = edited(saved(DIGITS), change)
     with pytest.raises(ValueError, match="compiled for an NPU"):
         from_bytes(data)
     assert from_bytes(data, strict=False).unsupported[0].inputs == (1, 2, 0)
@@ -139,7 +108,7 @@ def test_an_operator_with_no_result_holds_nothing_up(rng):
 def test_a_variable_that_nothing_sets_holds_up_only_its_readers():
     model = Model.start((1, 1), QParams(1)).then("relu")
     model = model.then("read_variable", QArray(np.int8([[7]]))).then("add", 1)
-    data = edited(to_bytes(model), lambda model, graph: graph.operators.pop(0))
+    data = edited(saved(model), lambda model, graph: graph.operators.pop(0))
     with pytest.raises(ValueError, match=r"READ_VARIABLE: .* is read before anything sets it"):
         from_bytes(data)
     traced = reference.trace(from_bytes(data, strict=False), np.int8([[5]]))

@@ -22,6 +22,7 @@ _RUNTIMES = ("tflite-micro", "litert-reference", "litert-optimized", "xnnpack")
 _LIMITS = {
     "computed_option": "it takes no size, axis or width that is computed from shapes",
     "later_subgraph": "it runs only a file's first subgraph; convert this signature alone",
+    "open_sizes": "it cannot change the sizes that the file leaves open; convert with fixed ones",
     "integer_weights": "it has no dynamic-range kernels; convert with full integer quantization",
     "11_operands": "it takes at most 10 operands here; join them in two steps",
     **{f"{n}_axes": f"it takes at most {n - 1} axes here" for n in (5, 6, 7)},

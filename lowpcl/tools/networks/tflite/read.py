@@ -10,6 +10,7 @@ from lowpcl.tools.networks.graph import Model
 from lowpcl.tools.networks.loading import InputShapes
 
 from .flatbuffer import Damaged, TfliteFile
+from .open_sizes import with_open_sizes
 from .refusals import refusal
 from .subgraph import SubgraphReader
 
@@ -60,12 +61,14 @@ def load_tflite(
     """Read a model. A layer that lowpcl cannot run raises ValueError, which says why.
 
     With `strict=False` such layers stay in the model, and `model.unsupported` lists them.
-    `input_shapes` sets sizes that the file leaves open: a shape for each input, in a list, or in a
-    dict by name or tensor index. `signature` names one of several entry points. The default is
-    "serving_default", or else the file's first subgraph.
+    Sizes that the file leaves open come from each x, unless `input_shapes` fixes them: a shape for
+    each input, in a list, or in a dict by name or tensor index. `signature` names one of several
+    entry points. The default is "serving_default", or else the file's first subgraph.
     """
     with _opened(path) as file:
-        model = SubgraphReader(file, _subgraph(file, signature), input_shapes).model()
+        reader = SubgraphReader(file, _subgraph(file, signature), input_shapes)
+        is_open = reader.has_open_sizes and input_shapes is None
+        model = with_open_sizes(reader) if is_open else reader.model()
         if checks.as_flag("strict", strict) and model.unsupported:
             raise ValueError(refusal(model))
     return model

@@ -45,6 +45,7 @@ class SubgraphReader:
         self.tensors |= resized
         self.is_resized, self.has_shapes = bool(resized), input_shapes is not None
         self.shapes_changed = self.is_resized  # if so, the stored ones no longer hold
+        self.has_open_sizes = any(self.is_open(index, 1) for index in self.inputs)  # beyond a batch
         results = (i for layer in self.graph.items("Operators") for i in layer.indices("Outputs"))
         self.written = {*self.inputs, *results}
         self.variables = Variables(self.tensors, self.graph.get("TensorsLength"))
@@ -63,6 +64,13 @@ class SubgraphReader:
 
     def is_open(self, index: int, first_axis: int = 0) -> bool:
         return -1 in self.stored(index).indices("ShapeSignature")[first_axis:]
+
+    def pattern(self, index: int) -> Shape:
+        """A tensor's shape, with 0 where the file leaves a size open."""
+        signature, shape = self.stored(index).indices("ShapeSignature"), self.tensors[index].shape
+        if len(signature) != len(shape):
+            return shape
+        return tuple(0 if n == -1 else size for n, size in zip(signature, shape, strict=True))
 
     def layer(self, operator: Guarded, opcode: str, row: OpcodeRow) -> Layer:
         inputs, outputs = operator.indices("Inputs"), operator.indices("Outputs")
@@ -167,6 +175,8 @@ class SubgraphReader:
             traits.add(f"stale_shape/{layer.operator}")
         if self.number != 0:
             traits.add("later_subgraph")
+        if self.has_open_sizes:
+            traits.add("open_sizes")
         return replace(layer, traits=(*layer.traits, *sorted(traits)))
 
     def is_stale(self, index: int) -> bool:
@@ -185,7 +195,7 @@ class SubgraphReader:
                 return self.with_traits(layer, inputs)
             except (TypeError, ValueError) as error:
                 problem = str(error)
-                if not self.has_shapes and any(self.is_open(i, 1) for i in self.inputs):
+                if not self.has_shapes and self.has_open_sizes:
                     problem += ". The model's input has open sizes, which input_shapes sets"
         # Neither the state of a recurrent layer nor the scratch space of an NPU has a value.
         known = (i for i in inputs if i in self.written or self.tensors[i].data is not None)
