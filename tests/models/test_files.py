@@ -6,21 +6,19 @@ import re
 from dataclasses import fields
 from pathlib import Path
 
-import networks
 import numpy as np
 import pytest
+from networks import NETWORKS
 from oracles import TFLITE_LIKES, edited, from_bytes, live_tensors
 from support import assert_same, random_values
-from tflite_files import floats, functions, saved
+from tflite_files import saved
 
 import lowpcl
 from lowpcl import Model, QArray, QParams, reference
-from lowpcl.core.checks import FLOAT32, INT8
 from lowpcl.tools.networks.operators.base import OPERATORS
-from lowpcl.tools.networks.tflite.schema import ROWS, row_of
+from lowpcl.tools.networks.tflite.schema import ROWS
 from lowpcl.tools.networks.tflite.variables import VARIABLE_OPCODES
 
-NETWORKS = (*networks.NETWORKS, floats, functions)
 DIGITS = saved(lowpcl.digits_model())
 OPCODES = {*ROWS}  # before any test adds one
 MANUAL_SECTIONS = ("What loads", "Building a model")
@@ -118,7 +116,7 @@ def set_tensor(index, **fields):
     [
         (
             unsupported,
-            "unsupported operators: CUSTOM Mine, RFFT2D, SELECT_V2. lowpcl.define_operator",
+            "operators: CUSTOM Mine, RFFT2D, SELECT_V2. lowpcl.define_operator",
         ),
         (retype(1), "is float16"),
         (set_tensor(0, shape=[1, 10**5, 10**5, 1]), "too large"),
@@ -202,9 +200,7 @@ def test_the_manual_lists_what_loads_and_what_then_takes():
     rows = "".join(re.findall(r"^\|.*", loads, re.MULTILINE))
     listed = {*re.findall(r"CUSTOM \w+|\b[A-Z][A-Z_\d]{2,}\b", rows)}
     assert listed == {*OPCODES, *VARIABLE_OPCODES, "SHAPE"}
-    for operator in {
-        row_of(opcode, dtype).operator for opcode in OPCODES for dtype in (INT8, FLOAT32)
-    }:
+    for operator in {ROWS[opcode].operator for opcode in OPCODES}:
         row = re.search(rf"^\|[^|]*`{operator}`.*", builds, re.MULTILINE)
         assert row, f"add {operator} to the table of operators that `then` takes"
         assert not [f.name for f in fields(OPERATORS[operator]) if f"`{f.name}`" not in row[0]]

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from oracles import TFLITE_LIKES, live_calls, with_outputs
+from oracles import TFLITE_LIKES, from_bytes, live_calls, with_outputs
 from support import assert_same, data_path, random_values
 from tflite_files import assert_close
 
@@ -101,6 +101,17 @@ def test_each_layer_of_a_dynamic_range_model_is_close_given_its_inputs(rng, like
         operands = [live[index] for index in inputs]
         y = reference.run(alone, operands if len(inputs) > 1 else operands[0], like=like)
         assert_close(y, live[layer.output], layer.opcode)
+
+
+def test_trace_goes_up_to_a_custom_operator_whose_results_have_no_shape(rng):
+    data = data_path("models/traffic_custom_op.tflite").read_bytes()
+    model = from_bytes(data.replace(b"TFLite_Detection", b"Myself_Detection"), strict=False)
+    (custom,) = model.unsupported
+    x = [some_input(rng, model.tensors[i]) for i in model.inputs]
+    boxes = rng.random((1, 100, 4), "float32")
+    traced = reference.trace(model, x, like="xnnpack", given={custom.output: boxes})
+    made = (index for layer in model.layers[:-1] for index in layer.outputs)
+    assert {*traced} == {*model.inputs, *made}
 
 
 def test_opcodes_that_stand_only_in_the_newer_field():

@@ -150,7 +150,7 @@ def test_a_file_that_micro_miscomputes_is_refused_under_its_preset(ops, rng, inf
     assert right.shape != on_a_board.shape or not np.allclose(right, on_a_board, atol=1e-3)
     assert_close(ops.run(model, x), right)
     for like in ("tflite-micro", "cmsis-nn"):
-        with pytest.raises(ValueError, match="use one that has|litert"):
+        with pytest.raises(ValueError, match="such as 'litert-reference'"):
             ops.run(model, x, like=like)
     printed = info(data)
     assert sound_runtimes(printed) == LITERT
