@@ -137,13 +137,13 @@ def floats(rng):
         ("float_fully_connected", w.reshape(8, 8), {}),
         *((name, {}) for name in ("sin", "cos", "log", "square")),
         ("power", np.float32([0.5]), {}),
-        ("reshape", {"shape": (1, 2, 4)}),
+        ("reshape", {"shape": (1, 8, 4)}),
     )
     (scores,) = model.outputs
     model = chain(model, *((name, {}) for name in ("round", "ceil", "floor")))
     options = dict.fromkeys(("y_scale", "x_scale", "h_scale", "w_scale", "nms_iou_threshold"), 1.0)
     options |= {"max_detections": 2, "num_classes": 3, "nms_score_threshold": 0.0}
-    return model.then("detection", scores, np.ones((2, 4), "float32"), **options)
+    return model.then("detection", scores, np.ones((8, 4), "float32"), **options)
 
 
 def functions(rng):

@@ -164,7 +164,8 @@ def test_saving_mends_stale_shapes(rng):
 
 
 def test_a_kernel_that_works_its_shape_out_again_is_sound(rng, info):
-    data = edited(saved(IMAGE.then("gather", np.int32([0, 0, 0]))), open_sizes(0))
+    model = IMAGE.then("gather", np.int32([0, 0, 0])).then("mean", axis=0, keepdims=True)
+    data = edited(saved(model), open_sizes(0))
     assert sound_runtimes(info(data)) == TFLITE_LIKES
     x = some_input(rng, model := from_bytes(data))
     assert_same(reference.run(model, x), live(data, "tflite-micro", x))
