@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -111,18 +112,14 @@ def tflite_likes(layers: Sequence[Layer], tensors: Mapping[int, TensorInfo]) -> 
 
     Where none is sound, it is the first that lowpcl can follow through every layer.
     """
-    followed = []
-    for name in _RUNTIMES:
-        found = list(objections(layers, tensors, PRESETS[name]))
-        if not found:
-            return _with_rival(name)
-        if all(objection.runs for objection in found):
-            followed.append(name)
-    return _with_rival(followed[0] if followed else _RUNTIMES[0])
 
+    def against(name: str) -> Iterator[Objection]:
+        return objections(layers, tensors, PRESETS[name])
 
-def _with_rival(name: str) -> tuple[str, str]:
-    return name, [other for other in _RUNTIMES if other != name][-1]
+    sound = (name for name in _RUNTIMES if not any(against(name)))
+    followed = (name for name in _RUNTIMES if all(each.runs for each in against(name)))
+    own = next(chain(sound, followed, _RUNTIMES))
+    return own, [name for name in _RUNTIMES if name != own][-1]
 
 
 def likes_after(
