@@ -1,10 +1,13 @@
 """What the tests of .tflite files share."""
 
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
+from oracles import edited, from_bytes, live_calls, with_outputs
+from support import assert_same
 
 import lowpcl
 
@@ -21,6 +24,32 @@ def assert_close(y, expected, message=""):
     assert (y.shape, y.dtype) == (expected.shape, expected.dtype)
     tolerance = 1e-5 * np.abs(expected).max()
     np.testing.assert_allclose(y, expected, rtol=0, atol=tolerance, err_msg=message)
+
+
+def assert_each_layer_is_live(data, x, like):
+    """Given the runtime's own operands, integer results are exact and float32 ones close."""
+    model = from_bytes(data)
+    results = [layer.output for layer in model.layers]
+    (values,) = live_calls(with_outputs(edited(data, _inline(data)), results), like, [[x]], None)
+    live = {model.inputs[0]: x, **dict(zip(results, values, strict=True))}
+    for layer in model.layers:
+        inputs = tuple(dict.fromkeys(index for index in layer.inputs if index in live))
+        alone = replace(model, layers=(layer,), inputs=inputs, outputs=(layer.output,))
+        operands = [live[index] for index in inputs]
+        y = lowpcl.reference.run(alone, operands if len(inputs) > 1 else operands[0], like=like)
+        (assert_close if y.dtype == "float32" else assert_same)(y, live[layer.output])
+
+
+def _inline(data):
+    """Weights that follow a file's tables would be lost when it is edited."""
+
+    def change(model, graph):
+        for buffer in model.buffers:
+            if buffer.offset > 1:
+                buffer.data = np.frombuffer(data, "uint8", buffer.size, buffer.offset)
+                buffer.offset = buffer.size = 0
+
+    return change
 
 
 def add_operator(model, graph, opcode, inputs, output):

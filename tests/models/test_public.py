@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from oracles import TFLITE_LIKES, from_bytes, live_calls, with_outputs
 from support import assert_same, data_path, random_values
-from tflite_files import assert_close
+from tflite_files import assert_each_layer_is_live
 
 import lowpcl
 from lowpcl import reference
@@ -91,16 +91,8 @@ def test_every_tensor_is_the_runtimes(rng, name, like):
 @pytest.mark.parametrize("like", LITERT)
 def test_each_layer_of_a_dynamic_range_model_is_close_given_its_inputs(rng, like):
     model = load("yunet_dynamic")
-    data = with_outputs(data_path("models/yunet_dynamic.tflite").read_bytes(), model.outputs)
     x = 255 * rng.random(model.tensors[model.inputs[0]].shape, "float32")
-    (results,) = live_calls(data, like, [[x]], len(model.outputs))
-    live = {model.inputs[0]: x, **dict(zip(model.outputs, results, strict=True))}
-    for layer in model.layers:
-        inputs = tuple(dict.fromkeys(index for index in layer.inputs if index in live))
-        alone = replace(model, layers=(layer,), inputs=inputs, outputs=(layer.output,))
-        operands = [live[index] for index in inputs]
-        y = reference.run(alone, operands if len(inputs) > 1 else operands[0], like=like)
-        assert_close(y, live[layer.output], layer.opcode)
+    assert_each_layer_is_live(data_path("models/yunet_dynamic.tflite").read_bytes(), x, like)
 
 
 def test_trace_goes_up_to_a_custom_operator_whose_results_have_no_shape(rng):

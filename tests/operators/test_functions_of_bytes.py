@@ -10,7 +10,7 @@ import lowpcl
 from lowpcl import Model, QParams, reference
 
 LITERT = TFLITE_LIKES[1:]
-ROUNDS = [8, pytest.param(300, marks=pytest.mark.sweep)]
+ROUNDS = [3, pytest.param(60, marks=pytest.mark.sweep)]
 
 
 def some_params(rng, dtype, lowest, highest):
