@@ -29,7 +29,7 @@ def test_a_saved_model_loads_as_it_was(rng):
     model = Model.start((1, 5, 6, 2), QParams(0.1, 99, "uint8"))
     model = model.then("conv2d", w, stride=(1, 2), padding=((1, 0), (2, 1)), activation="relu6")
     model = (
-        model.then("pool2d", kind="avg", size=(2, 1)).then("mean", axis=-2).then("softmax", beta=2)
+        model.then("pool2d", kind="avg", size=(2, 1)).then("mean", axis=2).then("softmax", beta=2)
     )
     loaded, x = from_bytes(saved(model)), random_values(rng, (2, 5, 6, 2), "uint8")
     assert repr(loaded) == repr(model) == repr(from_bytes(saved(loaded)))
