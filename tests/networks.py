@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from support import random_values
 
-from lowpcl import Model, QArray, QParams, quantize
+from lowpcl import Model, QArray, QParams
 
 BYTES = QParams(0.1, 3)
 
@@ -124,31 +124,4 @@ def wide_with_a_tail(rng):
     return replace(model, outputs=(*model.outputs, reals))
 
 
-def floats(rng):
-    w = np.float32(rng.normal(0, 0.1, (4, 2, 2, 4)))
-    model = chain(
-        Model.start((1, 4, 4, 4)),
-        ("float_conv2d", quantize(w, symmetric=True, axis=0), {"padding": "same"}),
-        ("float_depthwise_conv2d", w[:1], {}),
-        ("float_transpose_conv2d", w, {"stride": 2}),
-        ("float_pool2d", {"kind": "max", "size": 2}),
-        ("float_resize_bilinear", {"size": (2, 4)}),
-        ("float_batch_matmul", ..., {"transpose_b": True}),
-        ("float_fully_connected", w.reshape(8, 8), {}),
-        *((name, {}) for name in ("sin", "cos", "log", "square")),
-        ("power", np.float32([0.5]), {}),
-        ("reshape", {"shape": (1, 8, 4)}),
-    )
-    (scores,) = model.outputs
-    model = chain(model, *((name, {}) for name in ("round", "ceil", "floor")))
-    options = dict.fromkeys(("y_scale", "x_scale", "h_scale", "w_scale", "nms_iou_threshold"), 1.0)
-    options |= {"max_detections": 2, "num_classes": 3, "nms_score_threshold": 0.0}
-    return model.then("detection", scores, np.ones((8, 4), "float32"), **options)
-
-
-def functions(rng):
-    names = ("gelu", "negate", "elu", "exp", "abs", "l2_normalize", "log_softmax")
-    return chain(Model.start((1, 2, 5), BYTES), *((name, {}) for name in names))
-
-
-NETWORKS = (images, pointwise, movement, streaming, wide_with_a_tail, floats, functions)
+NETWORKS = (images, pointwise, movement, streaming, wide_with_a_tail)

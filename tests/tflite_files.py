@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from networks import BYTES, chain
 from oracles import edited, from_bytes, live_calls, with_outputs
 from support import assert_same
 
@@ -50,6 +51,34 @@ def _inline(data):
                 buffer.offset = buffer.size = 0
 
     return change
+
+
+def floats(rng):
+    """With `functions` and those of networks.py, these networks have every operator."""
+    w = np.float32(rng.normal(0, 0.1, (4, 2, 2, 4)))
+    model = chain(
+        lowpcl.Model.start((1, 4, 4, 4)),
+        ("float_conv2d", lowpcl.quantize(w, symmetric=True, axis=0), {"padding": "same"}),
+        ("float_depthwise_conv2d", w[:1], {}),
+        ("float_transpose_conv2d", w, {"stride": 2}),
+        ("float_pool2d", {"kind": "max", "size": 2}),
+        ("float_resize_bilinear", {"size": (2, 4)}),
+        ("float_batch_matmul", ..., {"transpose_b": True}),
+        ("float_fully_connected", w.reshape(8, 8), {}),
+        *((name, {}) for name in ("sin", "cos", "log", "square")),
+        ("power", np.float32([0.5]), {}),
+        ("reshape", {"shape": (1, 8, 4)}),
+    )
+    (scores,) = model.outputs
+    model = chain(model, *((name, {}) for name in ("round", "ceil", "floor")))
+    options = dict.fromkeys(("y_scale", "x_scale", "h_scale", "w_scale", "nms_iou_threshold"), 1.0)
+    options |= {"max_detections": 2, "num_classes": 3, "nms_score_threshold": 0.0}
+    return model.then("detection", scores, np.ones((8, 4), "float32"), **options)
+
+
+def functions(rng):
+    names = ("gelu", "negate", "elu", "exp", "abs", "l2_normalize", "log_softmax")
+    return chain(lowpcl.Model.start((1, 2, 5), BYTES), *((name, {}) for name in names))
 
 
 def add_operator(model, graph, opcode, inputs, output):

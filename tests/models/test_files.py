@@ -6,12 +6,12 @@ import re
 from dataclasses import fields
 from pathlib import Path
 
+import networks
 import numpy as np
 import pytest
-from networks import NETWORKS
 from oracles import TFLITE_LIKES, edited, from_bytes, live_tensors
 from support import assert_same, random_values
-from tflite_files import saved
+from tflite_files import floats, functions, saved
 
 import lowpcl
 from lowpcl import Model, QArray, QParams, reference
@@ -19,6 +19,7 @@ from lowpcl.tools.networks.operators.base import OPERATORS
 from lowpcl.tools.networks.tflite.schema import ROWS
 from lowpcl.tools.networks.tflite.variables import VARIABLE_OPCODES
 
+NETWORKS = (*networks.NETWORKS, floats, functions)
 DIGITS = saved(lowpcl.digits_model())
 OPCODES = {*ROWS}  # before any test adds one
 MANUAL_SECTIONS = ("What loads", "Building a model")
