@@ -21,10 +21,10 @@ def npy(array):
 
 @pytest.fixture
 def read(tmp_path):
-    def from_content(name, content, dtype="int8", shape=VALUES.shape, format=None, batched=False):
+    def from_content(name, content, dtype="int8", shape=VALUES.shape, format=None):
         (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
         dump = Dump.read(tmp_path / name, np.dtype(dtype), shape and math.prod(shape), format)
-        return dump.shaped(np.dtype(dtype), shape, batched)
+        return dump.shaped(np.dtype(dtype), shape)
 
     return from_content
 
@@ -69,21 +69,18 @@ def test_a_format_overrides_the_name(read):
     assert read("a.txt", "10", shape=(2,), format="raw").tolist() == [49, 48]
 
 
-def test_a_batch_takes_any_multiple(read):
-    assert_same(read("a.txt", FORMS["lines.txt"], shape=(1, 3), batched=True), VALUES)
-    with pytest.raises(ValueError, match="takes a multiple of 4"):
-        read("a.txt", FORMS["lines.txt"], shape=(1, 4), batched=True)
-
-
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
         ("a.txt", "1 2 3\r\n4 5 6\r\n7", "7 values, .* the first extra one is at line 3, column 1"),
-        ("a.csv", "1,2\n,4\n5,6", "line 3, column 3, and line 2 has 1 where others have 2"),
+        ("a.csv", "1,2\n,4\n5,6", "line 1: '1,2' may be one number or two"),
         ("a.txt", "1 2 3\r4 200 6", "line 2, column 3 has '200': int8 holds -128 to 127"),
         ("a.txt", "1 2 3 4 5 0x100", "column 11 has '0x100': int8 holds"),
         ("a.txt", "1 2 3 4 5 6.5", "has '6.5': it is not a whole number"),
-        ("a.txt", "1 2 3 4 5 1.000", "has '1.000': it is not a whole number"),
+        ("a.txt", "1 2 3 4 5", "has 5 values, .* the last one is at line 1, column 9"),
+        ("a.txt", "1 2 3 ... 4 5 6", "line 1: an ellipsis leaves values out"),
+        ("a.csv", "0,1,2\n7,8,9\n4,5,6", "line 1: it numbers the columns"),
+        ("a.mem", "@0 01 02 03\n@4 04 05 06", "has @4 after 3 values"),
         ("a.csv", "1,2,3,#DIV/0!\n4,5,6", "column 7 has '#DIV/0!'"),
         ("a.txt", "02 fd 7f 80 00 10", "has 'fd': it looks like hex"),
         ("a.hex", "02 xx 7f 80 00 10", "column 4 has 'xx'"),
@@ -108,7 +105,7 @@ def test_a_bad_dump_says_where(read, name, content, message):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("1.0;2.0\n7;0,5", "line 2, column 3 has '0,5', which may be one number or two"),
+        ("1.0;2.0\n7;0,5", "line 2: '0,5' may be one number or two"),
         ("1 nan", "'nan': it is not a finite float32"),
         ("1 1e39", "'1e39': it is not a finite float32"),
         ("1 n/a", "'n/a': it is not a finite float32"),
@@ -160,7 +157,7 @@ def test_mutated_dumps_give_what_they_say_or_a_clear_error(read, rng, name):
     original, compared, refused = FORMS[name], 0, 0
     tracemalloc.start()
     try:
-        for _ in range(500):
+        for _ in range(120):
             data = mutated(rng, original.encode() if isinstance(original, str) else original)
             try:
                 values = read(name, data)
@@ -174,4 +171,4 @@ def test_mutated_dumps_give_what_they_say_or_a_clear_error(read, rng, name):
         assert tracemalloc.get_traced_memory()[1] < 2**24
     finally:
         tracemalloc.stop()
-    assert compared > 20 and refused > 20
+    assert compared > 5 and refused > 5

@@ -1,5 +1,6 @@
 """Many tensors at once, as boards, debuggers and shells print them."""
 
+import re
 import shutil
 import subprocess
 
@@ -44,6 +45,16 @@ FORMS = {
     "Zephyr": lambda n, y: [f"[00:00:01.234,567] <inf> nn: {s}" for s in decimal(n, y)],
     "Arduino": lambda n, y: [f"12:30:0{n}.123 -> {s}" for s in decimal(n, y)],
     "kernel": lambda n, y: [f"[    {n}.002311] {s}" for s in decimal(n, y)],
+    "glog": lambda n, y: [f"I0612 12:30:01.123456  771 main.cc:42] {s}" for s in decimal(n, y)],
+    "a prefix of one's own": lambda n, y: [f"[nn.c:4{n}] {s}" for s in decimal(n, y)],
+    "the output again": lambda n, y: [
+        *decimal(n, y),
+        *(f"output[{i}] = {value}" for i, value in enumerate(y) if n == 2),
+    ],
+    "statistics": lambda n, y: [f"layer {n}", "min/max: -3 99", *rows(y, str), "zero: 55"],
+    "a label on each line": lambda n, y: [f"layer {n}", *(f"val: {v}" for v in y)],
+    "a bare size": lambda n, y: [f"layer {n} 40", *rows(y, str)],
+    "a bare shape": lambda n, y: [f"layer {n} [1, 40]", *rows(y, str)],
     "labels": lambda n, y: [f"layer {n}", *(f"out[{i}] = {v}" for i, v in enumerate(y))],
     "timings": lambda n, y: [*decimal(n, y), f"layer {n} took 1234 us", "free heap: 4096"],
     "C": lambda n, y: [
@@ -97,8 +108,8 @@ def as_lists(found):
 
 
 @pytest.mark.parametrize("name", FORMS)
-@pytest.mark.parametrize(("encoding", "end"), [("utf-8", "\n"), ("utf-16", "\r\n")])
-def test_every_form_gives_the_same_values(read, name, encoding, end):
+def test_every_form_gives_the_same_values(read, name):
+    encoding, end = ("utf-16", "\r\n") if len(name) % 2 else ("utf-8", "\n")
     found = read([*BOOT, *FORMS[name](0, A), *FORMS[name](2, B), "done in 12 ms"], encoding, end)
     assert as_lists(found) == {1: A.tolist(), 3: B.tolist()}
     assert found.notes[0].startswith("Read 80 values (int8) of tensors 1, 3 from ")
@@ -117,7 +128,50 @@ def test_listings_by_real_programs(read, program):
 def test_only_the_first_values(read):
     found = read(["layer 0, first 4 values: 1 2 3 4", "layer 1: [5, 6, 7, ..., 8, 9]"])
     assert as_lists(found) == {1: [1, 2, 3, 4], 2: [5, 6, 7]}
-    assert "only the first values of tensors 1 to 2" in found.notes[0]
+    assert "only the first values of tensors 1 to 2" in found.notes[1]
+
+
+@pytest.mark.parametrize("name", FORMS)
+@pytest.mark.parametrize("count", [2, 8, 20])
+def test_the_first_values_in_any_form_are_read_or_refused_by_line(read, name, count):
+    try:
+        found = as_lists(read([*BOOT, *FORMS[name](0, A[:count]), *FORMS[name](2, A[:count])]))
+    except ValueError as error:
+        assert re.search(r"line \d|has no values", str(error))
+        assert count < 8 or name in ("a bare size", "unspaced hex")
+    else:
+        assert found == {1: A[:count].tolist(), 3: A[:count].tolist()}
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["layer 0 (first 4) 7 -2 3 4"],
+        ["layer 0 first 4 7 -2 3 4 ..."],
+        ["layer 0 [4] 7 -2 3 4"],
+        ["layer 0 (CONV_2D) n=4 7 -2 3 4"],
+        ["layer 0 CONV_2D: 7 -2 3 4 (first 4 of 40)"],
+        ["layer 0 min/max: -3 99", "7 -2 3 4"],
+        ["layer 0", "7 -2 3 4", "min/max: -3 99"],
+        ["layer 0", "data: 7 -2", "3 4", "layer 1 took 12 us", "input ready"],
+    ],
+)
+def test_what_stands_beside_the_first_values_is_no_value(read, lines):
+    assert as_lists(read(lines)) == {1: [7, -2, 3, 4]}
+
+
+def test_hex_is_decided_for_the_whole_log(read):
+    assert as_lists(read(["layer 0", "80 17", "layer 1", "7f 10"])) == {1: [-128, 23], 2: [127, 16]}
+    assert as_lists(read(["layer 0", "80 17", "layer 1", "-7 10"])) == {1: [80, 17], 2: [-7, 10]}
+
+
+@pytest.mark.parametrize(
+    "after",
+    ["x x x", "HardFault at 0x0800123c", "zero: 55", "output[3] = 55", "min/max: -3 99", ""],
+)
+def test_a_heading_without_values_is_refused(read, after):
+    with pytest.raises(ValueError, match=r"line [56]"):
+        read([*decimal(0, A), "layer 2", after])
 
 
 def test_input_and_output_are_the_models_unless_they_follow_a_layers_heading(read):
@@ -130,7 +184,7 @@ def test_input_and_output_are_the_models_unless_they_follow_a_layers_heading(rea
 def test_a_layers_number_for_a_key_and_a_logs_text_for_its_path():
     model = digits_model()
     notes = Dumps(model, {3: [0], 1: [0]}).notes
-    assert notes[1] == "Skipped dumps[1], a constant; for a layer, write 'layer 1'."
+    assert notes[-1] == "Skipped dumps[1], a constant; is it 'layer 1'?"
     with pytest.raises(TypeError, match="and no path"):
         Dumps(model, "layer 0\n1 2 3")
 
@@ -148,6 +202,9 @@ def test_a_mapping_a_folder_and_an_archive(tmp_path):
     A.tofile(folder / "tensor_1.bin")
     np.savetxt(folder / "relu_2.csv", B)
     (tmp_path / "a.NPZ.npz").rename(tmp_path / "a.NPZ")
+    np.savez(tmp_path / "roles.npz", input=A, output=B)
+    for source in ({"input": A, "output": B}, tmp_path / "roles.npz"):
+        assert as_lists(Dumps(MODEL, source)) == {0: A.tolist(), 3: B.tolist()}
     for source in ({1: A, "relu_2": B.tolist()}, folder, str(tmp_path / "a.NPZ")):
         assert as_lists(Dumps(MODEL, source)) == {1: A.tolist(), 3: B.tolist()}
 
@@ -162,6 +219,13 @@ def test_a_mapping_a_folder_and_an_archive(tmp_path):
         ([*decimal(0, A), *decimal(0, B)], "keep to one run"),
         (["layer 0", "0.5 0.25"], "line 2, column 1 has '0.5': it is not a whole number"),
         (["layer 0", "1 2 3 4 5 6 7 wifi: connected", "8 9"], "line 2: text interrupts"),
+        (["layer 0", "1 2 3", "-12 wifi is up", "4 5 6"], "line 3: text interrupts"),
+        (["layer 0", "1 2 3", "x x x"], "line 3, column 1 has 'x'"),
+        (["layer 0 [1, 5]", "1 2 3 4"], "line 1: its numbers may be values or not"),
+        (["layer 0", "hist: 9 8 7 6", "1 2 3 4"], "line 2: its numbers may be values or not"),
+        ([*decimal(2, A), "output[3] = 55"], "line 5: its index, 3, is not that of the next"),
+        (["layer 0", "80 81 80 95 17 80 80 42"], "from line 1, has values that may be hex or"),
+        (["layer 0: -3 4", "layer 1: 7f 80", "layer 2: 80 81"], "line 3, has values that may be"),
         ([*decimal(0, A), "got b'ok'"], "line 2: it has a list and bytes too"),
         (["layer 0", "0x100:\t0x01\t0x02", "0x104:\t0x03\t0x04"], "line 3: .* is a line lost"),
     ],

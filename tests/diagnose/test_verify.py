@@ -1,5 +1,6 @@
 """verify, on boards whose dumps come from live runtimes or are worked out by hand."""
 
+import re
 from dataclasses import replace
 
 import boards
@@ -9,7 +10,7 @@ from oracles import live_tensors
 from support import data_path, random_values
 
 import lowpcl
-from lowpcl import Model, QArray, QParams, identify_layer, verify
+from lowpcl import Model, Preset, QArray, QParams, Rule, identify_layer, verify
 from lowpcl.tools.networks.tflite.write import to_bytes
 
 DIGITS = lowpcl.digits_model()
@@ -160,7 +161,7 @@ def test_an_onnx_model_in_its_own_layout_and_names(tmp_path):
     lowpcl.export(model, x, tmp_path / "v.npz")
     with np.load(tmp_path / "v.npz") as file:
         assert file["layer3_accumulators"].shape == file["layer3_output"].shape == (1, 16, 15, 15)
-    assert verify(model, x, tmp_path / "v.npz").presets == ("onnxruntime",)
+    assert verify(model, x, tmp_path / "v.npz").like == "onnxruntime"
 
 
 def test_mistakes(x):
@@ -182,3 +183,111 @@ def test_another_input_is_suspected_and_a_bad_report_is_false(rng):
     dumps = {"layer 0": lowpcl.reference.trace(model, x)[3].values}
     assert verify(model, x, dumps) and not verify(model, other, dumps)
     assert "Is this the input that the board ran?" in verify(model, other, dumps).verdict
+
+
+def test_the_input_is_not_doubted_when_earlier_layers_vouch_for_it(x):
+    dumps = {i: y.ravel()[:8] for i, y in boards.dumps_of(DIGITS, x[:1]).items()}
+    dumps[OUTPUTS[0]] = dumps[OUTPUTS[0]] ^ np.int8([0] * 7 + [4])
+    assert "4 of 6 dumped layers fit" in verify(DIGITS, x[:1], dumps).verdict
+    model = Model.start((1, 9), QParams(1.0)).then("relu").then("add", 0, to=QParams(1.0))
+    ramp = np.int8([[1, 2, 3, 4, 5, 6, 7, 8, 9]])
+    report = verify(model, ramp, {"layer 0": ramp, "layer 1": [2, 4, 6, 8, 17, 12, 14, 16, 18]})
+    assert report.first == 1 and "Is this the input" not in report.verdict
+
+
+def test_a_tflite_board_that_saturates_pairs_is_bad():
+    w = QArray(np.int8([[127, 127], [100, 90], [1, 2], [120, 110]]), 1.0)
+    model = Model.start((1, 2), QParams(1.0, -128)).then("fully_connected", w, to=QParams(512.0))
+    x = np.int8([[127, 127], [72, 122], [-28, -118], [100, -128]])
+    sums = ((x.astype(int) + 128) @ w.values.T.astype(int)).clip(max=2**15 - 1)
+    report = verify(model, x, {"output": np.rint(sums / 512).astype(int)})
+    assert not report.ok and "saturating_pairs" in report.verdict
+    assert not any(name.startswith("onnxruntime") for name in report.presets)
+
+
+def test_a_second_bad_layer_gets_its_cause(x):
+    x, given = x[:1], {}
+    for number, fault in ((0, "raw_zero_padding"), (2, "missing_bias")):
+        layer = DIGITS.layers[number]
+        operand = ({0: x} | boards.dumps_of(DIGITS, x, given=given))[layer.inputs[0]]
+        given[layer.output] = boards.weighted_layer(DIGITS, layer, operand, "tflite-micro", fault)
+    report = verify(DIGITS, x, boards.dumps_of(DIGITS, x, given=given))
+    assert [row.cause for row in report.layers[:3]] == ["raw_zero_padding", None, "missing_bias"]
+    assert report.cause == "raw_zero_padding" and "Layer 2, CONV_2D, is bad too" in report.verdict
+
+
+def test_it_says_which_layers_could_tell_the_fitting_presets_apart():
+    w = QArray(np.int8([[5], [10], [-10], [-6]]), 0.25)
+    model = Model.start((1, 1), QParams(1.0)).then("reshape", shape=(1, 1))
+    model = model.then("fully_connected", w)
+
+    def advice(x, dumps, name):
+        lines = verify(model, np.int8([[x]]), dumps).verdict.splitlines()
+        return next(line for line in lines if re.match(f"- .*{name}[,:]", line))
+
+    assert "other rules in layer 1" in advice(4, {"layer 1": [5, 10, -10, -6]}, "xnnpack")
+    assert "other bytes in layer 1" in advice(1, {"layer 0": [1]}, "xnnpack")
+    assert "no input can tell" in advice(4, {"layer 1": [5, 10, -10, -6]}, "cmsis-nn")
+
+
+def test_a_defect_that_gives_the_bytes_is_named_with_its_remedy():
+    w, x = QArray(np.int8([1, -1]).reshape(2, 1, 1, 1)), np.int8([5, -7]).reshape(1, 1, 2, 1)
+    model = Model.start(x.shape, QParams(1.0)).then("transpose_conv2d", w, activation="relu")
+    model = model.then("reshape", shape=(1, 4))
+    for like in (None, "cmsis-nn"):
+        for heading in ("layer 0", "output"):
+            report = verify(model, x, {heading: [5, -5, -7, 7]}, like=like)
+            assert report.cause == "runtime_defect" and "a layer of its own" in report.verdict
+    report = verify(model, x, {"layer 0": [5, 0, 0, 7]})
+    assert report.ok and "cmsis-nn" not in report.presets
+
+
+def test_a_defect_that_leaves_the_result_undefined_is_named(rng):
+    model = lowpcl.load_tflite(data_path("models/dilated.tflite"))
+    x = boards.noise(model, rng)
+    tensors = [layer.output for layer in model.layers]
+    data = data_path("models/dilated.tflite").read_bytes()
+    dumps = dict(zip(tensors, live_tensors(data, "tflite-micro", [x], tensors), strict=True))
+    report = verify(model, x, dumps)
+    assert report.cause == "runtime_defect" and "of tflite-micro" in report.verdict
+
+
+@pytest.mark.parametrize("form", ["%.2f", "%f", "%.3g", "%.1e", "%.9g"])
+def test_floats_are_judged_to_the_digits_that_were_printed(tmp_path, form):
+    model = Model.start((1, 4), QParams(0.0123)).then("dequantize")
+    x, log = np.int8([[-128, 1, 37, 100]]), tmp_path / "board.log"
+    for last, ok in ((1.23, True), (1.33, False)):
+        log.write_text("output\n" + " ".join(form % v for v in (-1.5744, 0.0123, 0.4551, last)))
+        assert verify(model, x, log).ok == ok
+
+
+def test_an_input_with_few_digits_does_not_make_its_quantizer_bad(tmp_path, rng):
+    model = Model.start((1, 64)).then("quantize", to=QParams(1 / 255, -128))
+    real, log = rng.uniform(0, 1, (1, 64)).astype(np.float32), tmp_path / "board.log"
+    right, printed = lowpcl.reference.run(model, real), real.round(2)
+    for y, verdict in ((right, "not judged"), (right ^ -128, "bad")):
+        log.write_text(f"input\n{np.array2string(printed)}\noutput\n{y}")
+        assert verify(model, real, log).layers[0].verdict == ("ok" if y is right else "bad")
+        if verdict == "bad":
+            assert verify(model, printed, log).first == 0
+        else:
+            with pytest.raises(ValueError, match="not dumped with all its digits"):
+                verify(model, printed, log)
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        Rule("single_even", "5_bits", accumulator=15, overflow="saturate", clamp=(-120, 90)),
+        Rule(lambda acc, multiplier: np.ceil(acc * multiplier)),
+    ],
+)
+def test_a_chip_of_ones_own(x, rule):
+    chip, x = Preset("chip", {"conv2d": rule}, fallback="tflite-micro"), x[:1]
+    dumps = boards.dumps_of(DIGITS, x, chip)
+    assert verify(DIGITS, x, dumps, like=chip).presets == ("chip",)
+    layer = DIGITS.layers[2]
+    bias = replace(DIGITS.tensors[layer.inputs[2]], data=np.zeros(16, np.int32))
+    careless = replace(DIGITS, tensors={**DIGITS.tensors, layer.inputs[2]: bias})
+    report = verify(DIGITS, x, boards.dumps_of(careless, x, chip), like=chip)
+    assert report.first == 2

@@ -14,20 +14,29 @@ from lowpcl.tools.diagnose.reading.logs import Dumps
 from lowpcl.tools.diagnose.studied_layer import check_layer, starting_point
 from lowpcl.tools.networks.formats import load_model
 from lowpcl.tools.networks.graph import Model
-from lowpcl.tools.networks.inputs import Batch
+from lowpcl.tools.networks.inputs import Batch, fitted
 from lowpcl.tools.networks.plans import batched
 
 MODEL_HELP = "a quantized .tflite or .onnx file"
 PRESET_NAMES = ", ".join(PRESETS)
-INPUT_OPTIONS = ("input", "layer_input", "real", "range", "seed", "given")
+INPUT_OPTIONS = ("input", "layer_input", "batch", "real", "range", "seed", "given", "signature")
 
 
-def open_model(path: str) -> Model:
+def open_model(path: str, signature: str | None = None) -> Model:
     """Layers that lowpcl cannot run stay in it, and each command says what it left out."""
-    return load_model(path, strict=False)
+    return load_model(path, strict=False, signature=signature)
+
+
+def add_signature_option(parser: Any) -> None:
+    parser.add_argument(
+        "--signature",
+        metavar="NAME",
+        help="which signature of a .tflite file to take (default: serving_default, or the first)",
+    )
 
 
 def add_input_options(parser: Any, layer_input: bool = False) -> None:
+    add_signature_option(parser)
     source = parser.add_mutually_exclusive_group()
     source.add_argument(
         "--input",
@@ -41,6 +50,9 @@ def add_input_options(parser: Any, layer_input: bool = False) -> None:
             "--layer-input", action="append", metavar="X", help="the layer's own input instead"
         )
     source.add_argument("--seed", type=int, metavar="N", help="of the random input (default: 0)")
+    parser.add_argument(
+        "--batch", type=int, metavar="N", help="how many inputs X holds, if it has no shape"
+    )
     parser.add_argument(
         "--real",
         action="store_const",
@@ -73,7 +85,7 @@ def preset_or_file(word: str) -> Preset:
         raise argparse.ArgumentTypeError(str(error)) from None
 
 
-def add_like_option(parser: Any, default: str = "tflite-micro, or onnxruntime for .onnx") -> None:
+def add_like_option(parser: Any, default: str = "the first that runs the file soundly") -> None:
     parser.add_argument(
         "--like",
         type=preset_or_file,
@@ -94,21 +106,25 @@ def _read(model: Model, indices: Sequence[int], args: argparse.Namespace) -> dic
     if args.range and not (any(are_pictures) and math.isfinite(sum(args.range))):
         raise ValueError("--range takes two finite numbers, and an --input that is a picture")
     seed = checks.as_integer("--seed", args.seed or 0, 0)
+    if args.batch is not None and (not paths or any(are_pictures) or args.batch < 1):
+        raise ValueError("--batch takes a count from 1, and an --input that is a file of values")
     for position, (index, tensor) in enumerate(zip(indices, tensors, strict=True)):
+        pattern = model.open_sizes.get(index, ())
         if not paths:
             values[index], note = samples.seeded(model, index, seed, position)
         elif are_pictures[position]:
             span = args.range or samples.real_range(model, index)
-            values[index], note = samples.from_picture(paths[position], tensor, span)
+            values[index], note = samples.from_picture(paths[position], tensor, span, pattern)
         else:
-            values[index], note = samples.from_numbers(paths[position], tensor, bool(args.real))
+            how = bool(args.real), args.batch, pattern
+            values[index], note = samples.from_numbers(paths[position], tensor, *how)
         print(note)
     return values
 
 
-def whole_tensors(model: Model, dumps: Dumps, batch: int) -> dict[int, Array]:
+def whole_tensors(dumps: Dumps) -> dict[int, Array]:
     """Those of which every value was dumped, in their shapes."""
-    tensors = {index: batched(model.tensors[index], batch) for index in dumps.values}
+    tensors = {index: batched(dumps.model.tensors[index], dumps.batch) for index in dumps.values}
     return {
         i: x.reshape(tensors[i].shape) for i, x in dumps.values.items() if x.size == tensors[i].size
     }
@@ -117,19 +133,24 @@ def whole_tensors(model: Model, dumps: Dumps, batch: int) -> dict[int, Array]:
 def read_inputs(
     model: Model, args: argparse.Namespace, known: dict[int, Array] | None = None
 ) -> Batch:
-    """The model's inputs or a layer's own, with what --given adds. Prints what it read."""
+    """The model's inputs or a layer's own, with what --given adds. Prints what it read.
+
+    They are for `fitted(model, values)`, which has the sizes that the file leaves open.
+    """
     indices = model.inputs
     if args.layer_input:
         if args.layer is None:
             raise ValueError("give the model's --input, or a --layer and its --layer-input")
         reads = model.layers[check_layer(model, args.layer)].inputs
         indices = tuple(dict.fromkeys(i for i in reads if model.tensors[i].data is None))
-    start = starting_point(model, known or _read(model, indices, args))
+    values = _read(model, indices, args) if known is None else known
+    model = fitted(model, values)
+    start = starting_point(model, values)
     if args.given is None:
         return start
     dumps = Dumps(model, args.given, start.size)
     print(*dumps.notes, sep="\n")
-    given = whole_tensors(model, dumps, start.size)
+    given = whole_tensors(dumps)
     if short := dumps.values.keys() - given.keys():
         raise ValueError(f"{args.given} has only part of tensor {min(short)}; --given takes all")
     return starting_point(model, start.values, given)

@@ -12,7 +12,9 @@ from lowpcl.core.checks import Array
 from lowpcl.core.files import check_writable, write_file
 from lowpcl.tools.diagnose.comparing.accuracy import top_classes
 from lowpcl.tools.diagnose.partial_runs import name_left_out, what_can_run
+from lowpcl.tools.diagnose.sentences import distinct, listed
 from lowpcl.tools.networks.graph import Model
+from lowpcl.tools.networks.inputs import fitted
 from lowpcl.tools.networks.on_reference import BACKEND
 
 from .inputs import MODEL_HELP, add_input_options, add_like_option, open_model, read_inputs
@@ -42,23 +44,28 @@ def _saved(path: Path, results: Mapping[int, Array]) -> bytes:
 
 
 def _run(args: argparse.Namespace) -> None:
-    model = open_model(args.model)
-    start, preset = read_inputs(model, args), model.preset(args.like)
-    known, left_out = what_can_run(model, start.values, preset)
-    wanted = [index for index in model.outputs if index in known]
-    if len(wanted) < len(model.outputs):  # then show how far it gets
-        reached = (i for number in left_out for i in model.layers[number].inputs if i in known)
-        wanted = list(dict.fromkeys([*wanted, *(i for i in reached if i not in start.values)]))
-    if not wanted:
-        raise ValueError(" ".join(["nothing can be computed.", *name_left_out(left_out)]))
+    model = open_model(args.model, args.signature)
+    start = read_inputs(model, args)
+    model = fitted(model, start.values)
+    preset = model.preset(args.like)
     if args.out:
-        suffixes = (".npz", ".npy")[: 1 + (len(wanted) == 1)]
+        suffixes = (".npz", ".npy") if len(model.outputs) == 1 else (".npz",)
         if check_writable(args.out, args.overwrite).suffix.lower() not in suffixes:
             raise ValueError(f"--out is {args.out}; end it in {' or '.join(suffixes)}")
-    results = BACKEND.compute(model, start, wanted, preset)
+    known, left_out = what_can_run(model, start.values, preset)
+    wanted = [index for index in model.outputs if index in known]
+    if missing := [index for index in model.outputs if index not in known]:
+        reached = (i for number in left_out for i in model.layers[number].inputs if i in known)
+        wanted += [index for index in reached if index not in start.values]  # how far it gets
+    results = BACKEND.compute(model, start, distinct(wanted), preset) if wanted else {}
     print(f"Ran like {preset.name}.", *name_left_out(left_out), sep="\n")
     for index, y in results.items():
         print(*_shown(model, index, y), sep="\n")
+    if missing:
+        raise ValueError(
+            f"the output, {listed('tensor', missing)}, cannot be computed, so nothing is saved; "
+            "--given takes the results of the layers that are left out"
+        )
     if args.out:
         print(f"wrote {write_file(args.out, _saved(args.out, results), args.overwrite)}")
 

@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 from lowpcl.tools.diagnose.reading.logs import Dumps
-from lowpcl.tools.diagnose.verdicts.verify import verify
+from lowpcl.tools.diagnose.verdicts.verify import OK, verify
 
 from .inputs import (
     MODEL_HELP,
@@ -17,24 +17,30 @@ from .inputs import (
 
 
 def _run(args: argparse.Namespace) -> int:
-    model, dumps, inputs = open_model(args.model), None, None
+    model, dumps, inputs = open_model(args.model, args.signature), None, None
     if args.input is None and args.seed is None:
-        dumps = Dumps(model, args.dumps)
-        whole = whole_tensors(model, dumps, 1)
-        if whole.keys() >= set(model.inputs):
-            inputs = {index: whole[index] for index in model.inputs}
+        dumps = Dumps(model, args.dumps, batch=None)
+        whole = whole_tensors(dumps)
+        # A tagged log always has the input, so what it lacks was lost, and is not made up.
+        if whole.keys() >= set(model.inputs) or dumps.tagged.digests:
+            inputs = {index: whole[index] for index in model.inputs if index in whole}
+            model = dumps.model
             print("The input is the one in the dumps.")
     start = read_inputs(model, args, inputs)
     report = verify(model, start.values, dumps or args.dumps, like=args.like)
     print(report)
-    if dumps and not inputs and not report.ok:
+    is_vouched = any(row.verdict == OK for row in report.layers[: report.first])
+    if dumps and inputs is None and not report.ok and (report.first is None or not is_vouched):
         print("\nIf the board ran on another input than this random one, name it with --input.")
-    return int(not report.ok)
+    return 0 if report.ok else 1
 
 
 def register(commands: Any) -> None:
     summary = "check a board's dumps of a model's layers, and explain the first bad one"
-    epilog = "The exit status is 0 if all that was judged is right, 1 if not, and 2 for bad input."
+    epilog = (
+        "The exit status is 0 if all that was judged is right, 1 if not, and 2 if there is no "
+        "verdict. `lowpcl logger` gives the code that prints a log."
+    )
     parser = commands.add_parser("verify", help=summary, description=summary, epilog=epilog)
     parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
     parser.add_argument(
@@ -44,5 +50,5 @@ def register(commands: Any) -> None:
         "values; or a folder or an .npz file, named likewise",
     )
     add_input_options(parser)
-    add_like_option(parser, "try them all")
+    add_like_option(parser, "try each runtime of the file's format")
     parser.set_defaults(run=_run)

@@ -1,12 +1,13 @@
 """Running as much of a model as can run, and saying what was left out."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from lowpcl.presets import Like, NoRule, Preset
 from lowpcl.tools.networks.graph import Model
 from lowpcl.tools.networks.inputs import Batch
 from lowpcl.tools.networks.on_reference import BACKEND
+from lowpcl.tools.networks.operators.steps import Copies, Reshaped
 from lowpcl.tools.networks.plans import reachable
 
 from .sentences import listed
@@ -47,6 +48,11 @@ def run_what_can(model: Model, start: Batch, like: Like) -> tuple[Batch, dict[in
     """As what_can_run, with the values."""
     wanted, left_out = what_can_run(model, start.values, like)
     return Batch(BACKEND.compute(model, start, wanted, like), start.size), left_out
+
+
+def only_moves(subjects: Iterable[Subject]) -> bool:
+    """Whether these layers do no arithmetic, so that they say nothing of a model's."""
+    return all(isinstance(subject.step, Copies | Reshaped) for subject in subjects)
 
 
 def name_left_out(reasons: Mapping[int, str], heading: str = "Left out") -> list[str]:

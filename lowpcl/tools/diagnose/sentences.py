@@ -23,5 +23,5 @@ def listed(noun: str, numbers: Iterable[int]) -> str:
     values = np.unique(list(numbers))
     runs = np.split(values, np.flatnonzero(np.diff(values) > 1) + 1)
     parts = [f"{run[0]} to {run[-1]}" if len(run) > 1 else str(run[0]) for run in runs]
-    more = f" and more, {len(values)} in all" * (len(parts) > 8)
-    return f"{noun}{'s' * (len(values) > 1)} {', '.join(parts[:8])}{more}"
+    more = f" and more, {len(values)} in all" if len(parts) > 8 else ""
+    return f"{noun}{'s' if len(values) > 1 else ''} {', '.join(parts[:8])}{more}"

@@ -1,8 +1,11 @@
 """Reading one tensor from a file: .npy, raw binary, or text."""
 
-import io
+import json
 import math
 import re
+import zipfile
+import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any, NamedTuple
@@ -15,29 +18,71 @@ from lowpcl.core.files import PathLike
 from lowpcl.core.tensors import plain
 from lowpcl.tools.diagnose.causes.search import check_same_order
 from lowpcl.tools.diagnose.sentences import listed
+from lowpcl.tools.networks.progress import with_progress
 
-from .printouts import NotWhole, Printout, from_bytes, lines_of
+from .listings import from_bytes
+from .printouts import Printout
 
 FORMATS = ("npy", "raw", "text", "hex")
 MOST_BYTES = 2**29  # in one file
 SUFFIXES = {".npy": "npy", ".bin": "raw", ".raw": "raw", ".hex": "hex", ".mem": "hex"}
 _TEXT = re.compile(rb"(\xef\xbb\xbf)?[\s -~]*|\xff\xfe([\s -~]\0)*")
+_NOISE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\0|\ufeff")  # colours, and a line that is starting up
+_CLOCK = r"(?:(?:\d{4}-)?\d\d-\d\d[ T])?\d\d?:\d\d:\d\d(?:[.,]\d+)*(?:Z|[+-]\d\d:\d\d)?"
+_STAMP = re.compile(
+    rf"""\s*(?:(?: [IWEF]\d{{4,8}}\ {_CLOCK}\ +\d+\ \S+:\d+\]  # glog
+        | \[{_CLOCK}\] | {_CLOCK}(?:\s*->|[:>])?             # terminals
+        | \[\s*\d+(?:\.\d+)?(?:\s?[mu]?s)?\](?=\s+[^\s\]=])  # seconds or ticks since booting
+        | \d\d>                                              # Segger's RTT
+        | [EWIDV]\ \(\d+\)\ [\w.-]+: | <(?:err|wrn|inf|dbg)>\ [\w.]+:  # ESP-IDF and Zephyr
+        )\s*)+""",
+    re.VERBOSE,
+)
 
 
-def check_size(name: object, size: int) -> None:
+def _check_size(name: object, size: int) -> None:
     if size > MOST_BYTES:
         raise ValueError(f"{name} has {size >> 20} MB; keep to {MOST_BYTES >> 20}, or split it")
+
+
+def read_bytes(path: Path) -> bytes:
+    _check_size(path, path.stat().st_size)
+    return path.read_bytes()
+
+
+def read_npz(path: Path) -> dict[str, Array]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            _check_size("unpacked, it", sum(entry.file_size for entry in archive.infolist()))
+        with np.load(path) as file:
+            return dict(file)
+    except (ValueError, zipfile.BadZipFile, zlib.error, EOFError, MemoryError) as error:
+        raise ValueError(f"cannot read {path} as arrays written by numpy.savez: {error}") from None
+
+
+def text_of(data: bytes) -> str:
+    encoding = json.detect_encoding(data[:3])  # room for a byte order mark, and no guess
+    return re.sub("\r\n?", "\n", _NOISE.sub("", data.decode(encoding, errors="replace")))
+
+
+def lines_of(text: str) -> Iterator[tuple[int, str]]:
+    """The numbered lines, without time stamps."""
+    for number, line in enumerate(with_progress(text.split("\n"), "reading", "lines"), 1):
+        stamp = _STAMP.match(line)
+        yield number, " " * stamp.end() + line[stamp.end() :] if stamp else line
 
 
 def as_stored(name: str, given: Any, dtype: DType, lenient: bool = False) -> Array:
     """Numbers of any type, if `dtype` holds them. If `lenient`, a byte may have either sign."""
     values = checks.on_host(name, plain(given))
-    if values.dtype.kind not in "fiu":
+    if values.dtype == dtype:
+        return values
+    if values.dtype.kind not in "fiu" or dtype not in (FLOAT32, *LIMITS):
         raise ValueError(f"{name} holds {values.dtype}; save {dtype} values")
     if dtype == FLOAT32:
         return checks.as_reals(name, values)
     if values.dtype.kind == "f" and np.any(values != np.rint(values)):
-        raise NotWhole(f"{name} holds {values.dtype}; save {dtype} values, as they are stored")
+        raise ValueError(f"{name} holds {values.dtype}; save {dtype} values, as they are stored")
     low, high = (-128, 255) if lenient and dtype.itemsize == 1 else LIMITS[dtype]
     remedy = f"use {low} to {high}, as the tensor is {dtype}"
     checks.require_all(name, values, (values >= low) & (values <= high), remedy)
@@ -51,91 +96,53 @@ def _from_npy(path: Path) -> Array:
         raise ValueError(f"{path} is not an array written by numpy.save: {error}") from None
 
 
-def _looks_like(data: bytes, kind: DType) -> bool:
-    values = np.frombuffer(data, kind, len(data) // kind.itemsize)
-    if kind.kind == "i":
-        return bool(values.any() and values.min() >= -128 and values.max() <= 255)
-    with np.errstate(invalid="ignore"):
-        if kind == FLOAT32 and not values[::2].any():  # as with whole numbers in float64
-            return False
-        sizes = np.abs(values[values != 0])
-        return bool(sizes.size and np.all((sizes > 1e-12) & (sizes < 1e6)))
-
-
-def _wider_type(data: bytes, dtype: DType, size: int) -> str:
-    """The type of which raw bytes look like whole samples, when they could be a batch too."""
-    if len(data) > 8 and re.fullmatch(rb"[-\d.,\s]*\d[,\s][-\d.,\s]*", data[:4096]):
-        return "text"
-    if dtype == FLOAT32 and _looks_like(data, dtype):
-        return ""
-    for kind in map(np.dtype, ("int64", "int32", "int16", "float32", "float64")):
-        is_whole = kind.itemsize > dtype.itemsize and len(data) % (size * kind.itemsize) == 0
-        if is_whole and _looks_like(data, kind):
-            return kind.name
-    return ""
-
-
 class Dump(NamedTuple):
-    """The numbers in a file, in the type and the shape that the file gave them."""
+    """A file's array, or its closed text."""
 
     path: Path
     format: str
-    values: Array
-    text: Printout | None
+    content: Array | Printout
 
     @staticmethod
-    def read(
-        path: PathLike, dtype: DType, size: int | None, format: str | None, lenient: bool = False
-    ) -> "Dump":
+    def read(path: PathLike, dtype: DType, size: int | None, format: str | None) -> "Dump":
         """Without `format`, a .npy header decides, or else the suffix. Other files are text,
         unless they are binary and have just the size of the values."""
-        path = Path(path)
         checks.check_choice("format", format, (None, *FORMATS))
-        check_size(path, path.stat().st_size)
-        data = path.read_bytes()
+        data = read_bytes(path := Path(path))
         if format is None:
             format = "npy" if data[:6] == b"\x93NUMPY" else SUFFIXES.get(path.suffix.lower())
         if format is None and size and len(data) == size * dtype.itemsize:
             format = "text" if _TEXT.fullmatch(data) else "raw"
         if format == "npy":
-            return Dump(path, format, _from_npy(path), None)
+            return Dump(path, format, _from_npy(path))
         if format == "raw":
-            larger = size and len(data) > size * dtype.itemsize
-            if size and larger and (kind := _wider_type(data, dtype, size)):
-                raise ValueError(
-                    f"{path} looks like {kind}, and not like raw {dtype} values; "
-                    + ("name it .txt" if kind == "text" else "save it as .npy, which has a type")
-                    + ", or pass --real" * (kind == "float32")
-                )
-            return Dump(path, format, from_bytes(path, data, dtype), None)
+            return Dump(path, format, from_bytes(path, data, dtype))
         if format is None and data[:1024].decode(errors="replace").count("\ufffd") > 64:
             raise ValueError(f"{path} is no text; save it as .npy, or if it is raw bytes, as .bin")
-        text = Printout(path, size, format == "hex")
-        for number, line in lines_of(io.BufferedReader(io.BytesIO(data)), len(data)):
+        text = Printout(path, size, is_hex=format == "hex")
+        for number, line in lines_of(text_of(data)):
             text.add(number, line)
-        return Dump(path, format or "text", text.values(dtype, lenient), text)
+        text.close()
+        return Dump(path, format or "text", text)
 
     @property
     def note(self) -> str:
-        skipped = self.text.skipped if self.text else []
+        skipped = self.content.skipped if isinstance(self.content, Printout) else []
         return f"as {self.format}" + (f", less {listed('line', skipped)}" if skipped else "")
 
-    def shaped(self, dtype: DType, shape: Shape | None, batched: bool = False) -> Array:
-        """The values, in `shape` if given. If `batched`, any count may replace its leading 1."""
-        values, size = as_stored(str(self.path), self.values, dtype), math.prod(shape or ())
-        cut = self.text and self.text.cut
+    def shaped(self, dtype: DType, shape: Shape | None, remedy: str = "") -> Array:
+        """The values, in `shape` if given. `remedy` ends the message for a wrong count."""
+        text = self.content if isinstance(self.content, Printout) else None
+        values = as_stored(str(self.path), text.values(dtype) if text else self.content, dtype)
         if not values.size:
-            remedy = "; if it is raw bytes, name it .bin" * bool(self.text and self.text.skipped)
-            raise ValueError(f"{self.path} holds no values{remedy}")
-        if shape is None and not cut:
-            return values.astype(dtype)
-        if shape and batched and values.size % size == 0 and not cut:
-            shape = (values.size // size, *shape[1:])
-        elif shape is None or values.size != size:
+            raise ValueError(f"{self.path} holds no values; if it is raw bytes, name it .bin")
+        if text and text.cut:
+            raise ValueError(f"{self.path}, line {text.cut}: an ellipsis leaves values out")
+        shape = values.shape if shape is None else shape
+        if values.size != (size := math.prod(shape)):
             raise ValueError(
                 f"{self.path}, read as {self.format}, has {values.size} values, but shape {shape} "
-                f"takes {'a multiple of ' * batched}{size}"
-                + (self.text.miscount(size) if self.text else "")
+                f"takes {size}{text.miscount(size) if text else ''}{remedy}"
             )
         check_same_order(str(self.path), values.shape, shape)
         return values.astype(dtype).reshape(shape)

@@ -2,248 +2,135 @@
 
 import os
 import re
-import zipfile
-import zlib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from lowpcl.core.checks import Array
-from lowpcl.core.tensors import TensorInfo
+from lowpcl.core.checks import FLOAT32, Array, DType
 from lowpcl.tools.diagnose.sentences import listed
 from lowpcl.tools.networks.graph import Model
-from lowpcl.tools.networks.layers import Layer
 from lowpcl.tools.networks.plans import batched
 
-from .dumps import SUFFIXES, Dump, as_stored, check_size
-from .printouts import Printout, lines_of, words_of
+from .dumps import SUFFIXES, Dump, as_stored, read_bytes, read_npz, text_of
+from .headings import HOW, Headings
+from .printouts import Printout
+from .tagged import TaggedLog, sized_by
 
-# After a colon or in brackets, a number counts only if it stands alone, and so opens no list.
-_GAP = r" #| +|[_#=-]| ?\[(?=\d+\])| ?[:=] ?(?=\d+(?![\s,;]*-?\d))"
-_NUMBERED = rf"(?<![A-Za-z])(?i:(layer|tensor))(?:{_GAP})?(\d{{1,9}})(?!\d)"
-_ROLE = re.compile(r"(?<![a-z])(input|output|weights?|bias)(\d{0,2})(?![a-z])", re.IGNORECASE)
-# A heading with no number, alone or before a list. "output: 3" is a message.
-_BARE_ROLE = re.compile(r"(?i)^[^a-z]*(input|output)\W*?(?=$|-?\d+[\s,;]+-?\d)")
-# What `export` writes beside a layer's tensors.
-_PARAMETER = re.compile(
-    r"\w*_(accumulators|multiplier|shift|scale|zero_point|shape|min|max|stride|dilation|padding)\b"
-)
-_HOW = "name it 'layer N', 'tensor N' or as the model does"
+Found: TypeAlias = tuple[int, str, ArrayLike | Printout]  # a tensor, a place, and what is there
 
 
-def read_npz(path: Path) -> dict[str, Array]:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            check_size("unpacked, it", sum(entry.file_size for entry in archive.infolist()))
-        with np.load(path) as file:
-            return dict(file)
-    except (ValueError, zipfile.BadZipFile, zlib.error, EOFError, MemoryError) as error:
-        raise ValueError(f"cannot read {path} as arrays written by numpy.savez: {error}") from None
-
-
-@dataclass(frozen=True)
-class _Section:
-    """A heading in a log, and the lines that follow it."""
-
-    meant: int | ValueError | None  # its tensor, what is wrong with it, or None for a constant
-    line: int
-    text: Printout
-    layer: Layer | None = None  # to which a bare "input" or "output" would refer
-    role: str = ""  # which of those two opened it
+def _settle_hex(texts: list[tuple[str, Printout, DType]]) -> None:
+    """Whether "80 17" is hex is decided once, by all the values."""
+    has_decimal, has_hex, unsure = False, False, []
+    for place, text, dtype in texts:
+        if not all(re.fullmatch(f"(?i)[0-9a-f]{{{2 * dtype.itemsize}}}", t) for t in text.distinct):
+            has_decimal |= dtype != FLOAT32
+        elif any(re.search("(?i)^0|[a-f]", token) for token in text.distinct):
+            has_hex = text.is_hex = True
+        elif text.distinct:
+            unsure.append((place, text))
+    count = sum(text.order.size for _, text in unsure)  # a few may have two digits by chance
+    if has_hex == has_decimal and count >= (1 if has_hex else 8):
+        remedy = "write 0x before hex, or + before the first decimal value"
+        raise ValueError(f"{unsure[0][0]} has values that may be hex or decimal; {remedy}")
+    for _, text in unsure:
+        text.is_hex = has_hex
 
 
 class Dumps:
-    """`values` are flat, by tensor index, and may stop short. `notes` say what was read."""
+    """`values` are flat, by tensor index, and may stop short. `notes` say what was read.
 
-    def __init__(self, model: Model, source: Any, batch: int = 1) -> None:
+    Without a `batch`, the dumped inputs give it, and the sizes that `model` leaves open.
+    """
+
+    def __init__(self, model: Model, source: object, batch: int | None = 1) -> None:
+        self.model, self.batch, self._headings = model, batch or 1, Headings(model)
         self.values: dict[int, Array] = {}
-        self.notes: list[str] = []
-        self._model, self._batch, self._places = model, batch, dict[int, str]()
-        self._recast: list[int] = []
-        self._names: dict[str, list[int]] = {}
-        for index, tensor in model.tensors.items():
-            self._names.setdefault(tensor.name, []).append(index)
-        names = sorted((n for n in self._names if re.match(r"[^\d\s,-]", n)), key=len, reverse=True)
-        named = rf"(?<![\w/.;-])({'|'.join(map(re.escape, names)) or '(?!)'})(?![\w/]|[.;]\w)"
-        self._heading = re.compile(rf"(?=[^\d\s,-])(?:{named}|{_NUMBERED})")
-        if isinstance(source, Mapping):
-            self._from_mapping(source)
-        elif not isinstance(source, str | os.PathLike) or "\n" in str(source):
-            raise TypeError(
-                f"dumps is of type {type(source).__name__}, and no path; pass {{tensor index or "
-                "name: values}, or the path of a folder, an .npz file or a log"
-            )
-        elif (path := Path(source)).is_dir():
-            self._from_files(sorted(p for p in path.iterdir() if p.is_file() and p.name[0] != "."))
-        elif path.suffix.lower() == ".npz":
-            self._from_mapping(read_npz(path), path)
-        elif SUFFIXES.get(path.suffix.lower()) in ("npy", "raw"):
-            self._from_files([path])
-        else:
-            self._from_log(path)
-        self._sum_up("dumps" if isinstance(source, Mapping) else str(source))
-
-    def _sum_up(self, source: str) -> None:
-        if not self.values:
-            raise ValueError(f"{source} has no values of a tensor that the model computes; {_HOW}")
-        short = [i for i, values in self.values.items() if values.size < self._tensor(i).size]
-        kinds = ", ".join(dict.fromkeys(values.dtype.name for values in self.values.values()))
-        count = sum(values.size for values in self.values.values())
-        read = f"Read {count} values ({kinds}) of {listed('tensor', self.values)} from {source}"
-        partly = f"; only the first values of {listed('tensor', short)}" if short else ""
-        self.notes.insert(0, f"{read}{partly}.")
-        if self._recast:
-            tensors = listed("tensor", self._recast)
+        self.slack: dict[int, Array] = {}  # how far printing may have moved each real value
+        self.notes, self.tagged, self._places = list[str](), TaggedLog(), dict[int, str]()
+        name, found = "dumps" if isinstance(source, Mapping) else source, list(self._find(source))
+        if batch is None:
+            shapes = {i: x.shape for i, _, x in found if isinstance(x, np.ndarray)}
+            self.model, self.batch = sized_by(model, shapes | self.tagged.shapes)
+        self.tagged.check_shapes(self.model, self.batch)
+        texts = [(i, at, x) for i, at, x in found if isinstance(x, Printout) and not x.is_hex]
+        _settle_hex([(place, text, model.tensors[i].dtype) for i, place, text in texts])
+        if recast := [each[0] for each in found if self._keep(*each)]:
+            tensors = listed("tensor", recast)
             self.notes.append(f"The values of {tensors} have the other signedness; read as bytes.")
+        if not self.values and not self.tagged.digests:
+            raise ValueError(f"{name} has no values of a tensor that the model computes; {HOW}")
+        if short := [i for i, values in self.values.items() if values.size < self._size(i)]:
+            self.notes.insert(0, f"There are only the first values of {listed('tensor', short)}.")
+        if kinds := ", ".join(dict.fromkeys(x.dtype.name for x in self.values.values())):
+            count, tensors = sum(map(len, self.values.values())), listed("tensor", self.values)
+            self.notes.insert(0, f"Read {count} values ({kinds}) of {tensors} from {name}.")
 
-    def _tensor(self, index: int) -> TensorInfo:
-        return batched(self._model.tensors[index], self._batch)
+    def _size(self, index: int) -> int:
+        return batched(self.model.tensors[index], self.batch).size
 
-    def _keep(self, index: int, given: Any, place: str, text: Printout | None = None) -> None:
-        tensor = self._tensor(index)
-        numbers = as_stored(place, given, tensor.dtype, lenient=True).ravel()
-        values = numbers.astype(tensor.dtype)
-        if values.size > tensor.size:
+    def _find(self, source: object) -> Iterator[Found]:
+        if isinstance(source, Mapping):
+            yield from self._by_key(
+                {key: (f"dumps[{key!r}]", x) for key, x in source.items()}, True
+            )
+        elif not isinstance(source, str | os.PathLike) or "\n" in str(source):
+            wanted = "{tensor index or name: values}, or the path of a folder, an .npz or a log"
+            raise TypeError(f"dumps is of type {type(source).__name__}, and no path; pass {wanted}")
+        elif (path := Path(source)).is_dir() or SUFFIXES.get(path.suffix.lower()) in ("npy", "raw"):
+            files = sorted(filter(Path.is_file, path.glob("[!.]*"))) if path.is_dir() else [path]
+            yield from self._by_key({file: (str(file), file) for file in files})
+        elif path.suffix.lower() == ".npz":
+            yield from self._by_key({k: (f"{path}[{k!r}]", x) for k, x in read_npz(path).items()})
+        elif TaggedLog.is_in(text := text_of(read_bytes(path))):
+            yield from self.tagged.read(path, text, self.model, self.notes)
+        else:
+            yield from self._headings.read(path, text, self.batch, self.notes)
+
+    def _by_key(
+        self, entries: Mapping[object, tuple[str, ArrayLike | Path]], strict: bool = False
+    ) -> Iterator[Found]:
+        for key, (place, content) in entries.items():
+            try:
+                index = self._headings.of_key(key)
+            except ValueError as error:
+                raise ValueError(f"{place}: {error}; {HOW}") from None
+            except KeyError as error:
+                if strict:
+                    raise ValueError(f"dumps has the key {key!r}; use an index, or {HOW}") from None
+                if error.args[0] not in ("manifest", "testbench"):
+                    self.notes.append(f"Skipped {place}, which names no tensor.")
+                continue
+            if index is None:
+                if str(key).isdecimal():
+                    self.notes.append(f"Skipped {place}, a constant; is it 'layer {key}'?")
+            elif isinstance(content, Path):
+                dtype = self.model.tensors[index].dtype
+                yield index, place, Dump.read(content, dtype, self._size(index), None).content
+            else:
+                yield index, place, content
+
+    def _keep(self, index: int, place: str, content: ArrayLike | Printout) -> bool:
+        """Returns whether the values had the other signedness."""
+        dtype, size = self.model.tensors[index].dtype, self._size(index)
+        text = content if isinstance(content, Printout) else None
+        numbers = as_stored(place, text.values(dtype, True) if text else content, dtype, True)
+        values = numbers.astype(dtype).ravel()
+        if not 0 < values.size <= size:
             raise ValueError(
-                f"{place} has {values.size} values, but tensor {index} has shape {tensor.shape}, "
-                f"which takes {tensor.size}{text.miscount(tensor.size) if text else ''}; "
+                f"{place} has {values.size} values, but tensor {index} takes {size}"
+                f"{text.miscount(size) if text else ''}; "
                 "check which tensor it is (layers count from 0), and keep to one run"
             )
         earlier = self.values.get(index, values[:0])
-        if not np.array_equal(earlier[: values.size], values[: earlier.size]):
-            raise ValueError(
-                f"{self._places[index]} and {place} give tensor {index} different values; "
-                "keep one of them, or one run"
-            )
+        if earlier[: values.size].tobytes() != values[: earlier.size].tobytes():
+            both = f"{self._places[index]} and {place}"
+            raise ValueError(f"{both} give tensor {index} different values; keep to one run")
         if values.size > earlier.size:
             self.values[index], self._places[index] = values, place
-            self._recast += [index] * bool(np.any(values != numbers))
-
-    def _named(self, name: str) -> int:
-        first, *others = self._names[name]
-        if others and any(self._model.tensors[i].data is None for i in (first, *others)):
-            raise ValueError(f"{listed('tensor', self._names[name])} are all named {name!r}")
-        return first
-
-    def _numbered(self, match: re.Match[str]) -> int | None:
-        number, layers = int(match[3]), self._model.layers
-        if match[2].lower() == "tensor":
-            if number not in self._model.tensors:
-                raise ValueError(f"the model has no tensor {number}")
-            return number
-        if number >= len(layers):
-            raise ValueError(
-                f"the model has no layer {number}; they count from 0, and operators that were "
-                "worked out while loading do not count"
-            )
-        label = self._heading.sub(
-            lambda m: m[0] * bool(_ROLE.fullmatch(m[0])), match.string[match.end() :]
-        )
-        role, nth = [("output", ""), *_ROLE.findall(label)][-1]
-        tensors = {"input": layers[number].inputs, "output": layers[number].outputs}
-        chosen = tensors.get(role.lower(), ())[max(int(nth or 1) - 1, 0) :]
-        return chosen[0] if chosen and not _PARAMETER.match(match.string, match.end()) else None
-
-    def _meant(self, matches: list[re.Match[str]]) -> int | None:
-        """The tensor that a heading names, or None for a constant. A number outranks a name."""
-        match = min(matches, key=lambda m: ("tensor", "layer", "").index((m[2] or "").lower()))
-        index = self._numbered(match) if match[2] else self._named(match[1])
-        return None if index is None or self._model.tensors[index].data is not None else index
-
-    def _of_key(self, key: object, place: str) -> int | None:
-        """Raises KeyError if the key names nothing."""
-        numbered = key not in self._names and str(key).isdecimal()
-        matches = list(self._heading.finditer(f"tensor {key}" if numbered else str(key)))
-        try:
-            if key in self._names:
-                index = self._named(str(key))
-                return index if self._model.tensors[index].data is None else None
-            if not any(match[2] for match in matches):
-                raise KeyError(key)
-            return self._meant(matches)
-        except ValueError as error:
-            raise ValueError(f"{place}: {error}; {_HOW}") from None
-
-    def _from_mapping(self, source: Mapping[Any, Any], path: Path | None = None) -> None:
-        for key, values in source.items():
-            place = f"{path or 'dumps'}[{key!r}]"
-            try:
-                index = self._of_key(key, place)
-            except KeyError:
-                if path is None:
-                    raise ValueError(
-                        f"dumps has the key {key!r}; use an index, or {_HOW}"
-                    ) from None
-                self.notes += [f"Skipped {place}, which names no tensor."] * (key != "manifest")
-                continue
-            if index is not None:
-                self._keep(index, values, place)
-            elif str(key).isdecimal():
-                self.notes.append(f"Skipped {place}, a constant; for a layer, write 'layer {key}'.")
-
-    def _from_files(self, paths: list[Path]) -> None:
-        safe = {re.sub(r"\W", "_", name): name for name in self._names}  # as file names have them
-        for path in paths:
-            key = path.stem if path.stem in self._names else safe.get(re.sub(r"\W", "_", path.stem))
-            try:
-                index = self._of_key(key or path.stem, str(path))
-            except KeyError:
-                if path.stem not in ("manifest", "testbench"):
-                    self.notes.append(f"Skipped {path}, which names no tensor.")
-                continue
-            if index is not None:
-                tensor = self._tensor(index)
-                dump = Dump.read(path, tensor.dtype, tensor.size, None, lenient=True)
-                self._keep(index, dump.values, str(path), dump.text)
-
-    def _headed(self, words: str, section: _Section) -> tuple[_Section, int] | None:
-        """The section that a line opens, if any, and where its heading ends."""
-        if bare := _BARE_ROLE.match(words):
-            role, layer = bare[1].lower(), section.layer
-            if role == section.role:  # a label on each line
-                return section, bare.end()
-            if layer and section.meant in layer.outputs and section.text.has_values():
-                layer = None  # it is finished, so the model's own is meant
-            owner = layer or self._model
-            first, *others = owner.inputs if role == "input" else owner.outputs
-            several = ValueError(f"the model has several {role}s") if others and not layer else None
-            return replace(section, meant=several or first, layer=layer, role=role), bare.end()
-        if not (matches := list(self._heading.finditer(words))):
-            return None
-        try:
-            meant: int | ValueError | None = self._meant(matches)
-        except ValueError as error:
-            meant = error
-        layer = next((layer for layer in self._model.layers if meant in layer.outputs), None)
-        return replace(section, meant=meant, layer=layer, role=""), matches[-1].end()
-
-    def _sections(self, path: Path) -> Iterator[_Section]:
-        section = _Section(None, 0, Printout(path, None))
-        is_hex = SUFFIXES.get(path.suffix.lower()) == "hex"
-        check_size(path, size := path.stat().st_size)
-        with path.open("rb") as file:
-            for number, line in lines_of(file, size):
-                new, end = self._headed(words_of(line), section) or (section, 0)
-                if new.meant != section.meant:
-                    yield section
-                    count = self._tensor(new.meant).size if isinstance(new.meant, int) else None
-                    new = replace(new, line=number, text=Printout(path, count, is_hex))
-                section = new
-                if section.meant is not None:
-                    section.text.add(number, line, end)
-        yield section
-
-    def _from_log(self, path: Path) -> None:
-        skipped = []
-        for section in self._sections(path):
-            index, first, text = section.meant, section.line, section.text
-            place = f"{path}, from line {first},"
-            if isinstance(index, int):
-                self._keep(index, text.values(self._tensor(index).dtype, True), place, text)
-            elif index and text.values(np.dtype(np.float32)).size > 1:
-                raise ValueError(f"{path}, line {first}: {index}; {_HOW}")
-            skipped += text.skipped
-        self.notes += [f"Skipped {listed('line', skipped)} as text."] if skipped else []
+            if text and dtype == FLOAT32 and text.has_reals():
+                self.slack[index] = text.slack(values)
+        return dtype.itemsize == 1 and bool(np.any(values != numbers.ravel()))

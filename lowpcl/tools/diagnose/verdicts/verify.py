@@ -1,144 +1,56 @@
 """From a board's dumps to its runtime, its first bad layer, and the cause."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from lowpcl.core import checks
-from lowpcl.core.checks import FLOAT32, Array
+from lowpcl.core.checks import Array
 from lowpcl.core.tables import Table, Tabular
+from lowpcl.core.wording import counted
 from lowpcl.presets import PRESETS, Like, Preset
 from lowpcl.tools.diagnose.causes import around_layers
-from lowpcl.tools.diagnose.causes.findings import Candidate
-from lowpcl.tools.diagnose.causes.identify import Inquiry
-from lowpcl.tools.diagnose.partial_runs import name_left_out, obstacle, why_not
+from lowpcl.tools.diagnose.partial_runs import name_left_out, only_moves
 from lowpcl.tools.diagnose.reading.logs import Dumps
 from lowpcl.tools.diagnose.sentences import distinct, listed, one_of
-from lowpcl.tools.diagnose.studied_layer import Subject, channel_axis, starting_point, tensor_names
+from lowpcl.tools.diagnose.studied_layer import channel_axis, starting_point, tensor_names
 from lowpcl.tools.networks.graph import Model
-from lowpcl.tools.networks.inputs import Batch
-from lowpcl.tools.networks.plans import batched, make_plan
-from lowpcl.tools.networks.progress import progress
+from lowpcl.tools.networks.inputs import Batch, fitted
+from lowpcl.tools.networks.layers import is_close
+from lowpcl.tools.networks.plans import batched
+from lowpcl.tools.networks.progress import with_progress
 
-OK, BAD, NOT_DUMPED, NOT_JUDGED = "ok", "bad", "not dumped", "not judged"
-_MOST_SUSPECTS = 3  # of the layers that lead up to a bad one, and were not dumped
+from .attempts import (
+    BAD,
+    NOT_JUDGED,
+    OK,
+    ROUGH_INPUT,
+    WRONG_INPUT,
+    Attempt,
+    Judge,
+    LayerVerdict,
+    digest,
+    gaps,
+    is_rough,
+    on_the_board,
+)
+from .diagnosis import BadLayer, Diagnosis
 
-
-class LayerVerdict(NamedTuple):
-    layer: int
-    operator: str
-    tensor: int
-    verdict: str  # "ok", "bad", "not dumped" or "not judged"
-    checked: int = 0  # how many values were compared
-    wrong: int = 0
-    largest: float = 0
-    presets: tuple[str, ...] = ()  # those that give its bytes
-    note: str = ""  # what the damage looks like, or why there is no verdict
-
-
-def _gaps(observed: Array, expected: Array) -> Array:
-    """Flat differences. float32 values pass for equal within the six decimals that printf gives."""
-    right = expected.ravel()[: observed.size]
-    gaps = np.subtract(observed, right, dtype=np.float64)
-    if right.dtype == FLOAT32:
-        gaps[np.abs(gaps) <= 1e-6 + 1e-5 * np.abs(right)] = 0
-    return np.asarray(gaps)
+__all__ = ["BAD", "OK", "Report", "verify"]
+_MOST_NAMED = 4  # presets, beside a bad layer
+_MOST_DIAGNOSED = 4  # bad layers, since each search can take seconds
 
 
-def _pattern(model: Model, observed: Array, expected: Array) -> str:
-    axis = channel_axis(model, expected.ndim)
-    return around_layers.pattern(_gaps(observed, expected), expected.shape, axis)
+def _layer_gaps(attempt: Attempt, row: LayerVerdict, dumps: Dumps) -> Array:
+    subject = attempt.subject(row.layer)
+    y = subject.results()[row.tensor]
+    return gaps(dumps, row.tensor, y, is_close(subject.planned.book))
 
 
-def _completed(observed: Array, expected: Array) -> Array:
-    return np.append(observed, expected.ravel()[observed.size :]).reshape(expected.shape)
-
-
-class _Shared:
-    """The work on one layer, which presets with the same rules and operands do only once."""
-
-    def __init__(self) -> None:
-        self._results: dict[tuple[object, ...], dict[int, Array]] = {}
-        self._arrays: dict[tuple[int, bytes], Array] = {}
-
-    def results(self, subject: Subject) -> dict[int, Array]:
-        key = (subject.rules(), *(id(subject.values[i]) for i in subject.plan.given))
-        if key not in self._results:
-            self._results[key] = subject.results()
-        return self._results[key]
-
-    def one_copy(self, index: int, values: Array) -> Array:
-        """Equal values of a tensor become one object, so that `id` can compare operands."""
-        return self._arrays.setdefault((index, values.tobytes()), values)
-
-
-class _Attempt:
-    """One preset's way through the model. Where there is a dump, it goes on from that."""
-
-    def __init__(self, model: Model, preset: Preset, start: Batch, dumps: Mapping[int, Array]):
-        self.model, self.preset, self.dumps = model, preset, dumps
-        self.known = Batch(dict(start.values), start.size)
-        self.rows: list[LayerVerdict] = []
-        self.tainted: set[int] = set()  # made from a bad layer's values that were not dumped
-        self.fitted = 0  # layers that it gives, from inputs that are beyond doubt
-
-    def _results(self, number: int, shared: _Shared) -> tuple[dict[int, Array], str]:
-        """A layer's results, and why there are none or why they may not be the runtime's."""
-        if reason := obstacle(self.model, number, self.known.values):
-            return {}, reason
-        subject = Subject.of(self.model, number, self.known, self.preset)
-        try:
-            return shared.results(subject), "".join(subject.planned.book.caveats[:1])
-        except (ValueError, OverflowError) as error:
-            return {}, why_not(self.preset, error)
-
-    def _compared(self, number: int, results: Mapping[int, Array]) -> LayerVerdict:
-        layer = self.model.layers[number]
-        gaps = {i: _gaps(self.dumps[i], y) for i, y in results.items() if i in self.dumps}
-        if not gaps:
-            return LayerVerdict(number, layer.opcode, layer.output, NOT_DUMPED)
-        tensor = next((i for i in gaps if gaps[i].any()), layer.output)
-        sizes = np.abs(np.concatenate(list(gaps.values())))
-        counts = sizes.size, int(np.count_nonzero(sizes)), float(sizes.max())
-        return LayerVerdict(number, layer.opcode, tensor, BAD if sizes.any() else OK, *counts)
-
-    def _on_the_board(self, index: int, y: Array | None, is_doubted: bool) -> Array | None:
-        """A tensor's values for later layers: the dump, and the computed `y` where that ends."""
-        tensor = batched(self.model.tensors[index], self.known.size)
-        observed = self.dumps.get(index, np.empty(0, tensor.dtype))
-        if y is not None and not is_doubted:
-            return y
-        if observed.size == tensor.size:
-            return observed.reshape(tensor.shape)
-        self.tainted.add(index)
-        return None if y is None else _completed(observed, y)
-
-    def judge(self, number: int, shared: _Shared) -> None:
-        layer, (results, caveat) = self.model.layers[number], self._results(number, shared)
-        row = self._compared(number, results)
-        tainted = bool(self.tainted.intersection(layer.inputs))
-        if row.wrong and tainted:
-            row = row._replace(verdict=NOT_JUDGED, note="its input is wrong, and not all dumped")
-        elif not results or (row.wrong and caveat and row.largest <= 1):
-            row = row._replace(verdict=NOT_JUDGED, note=caveat)
-        self.rows.append(row)
-        self.fitted += row.verdict == OK and not tainted
-        for index in set(layer.outputs) - self.known.values.keys():
-            y = self._on_the_board(index, results.get(index), tainted or row.wrong > 0)
-            if y is not None:
-                self.known.values[index] = shared.one_copy(index, y)
-
-    @property
-    def first(self) -> int | None:
-        return next((row.layer for row in self.rows if row.verdict == BAD), None)
-
-    @property
-    def rank(self) -> tuple[int, ...]:
-        """The evidence of all layers, pooled. Less is better."""
-        unruled = sum(row.verdict == NOT_JUDGED and not row.wrong for row in self.rows)
-        return -self.fitted, unruled
+def _pattern(model: Model, found: Array, shape: tuple[int, ...]) -> str:
+    return around_layers.pattern(found, shape, channel_axis(model, len(shape)))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -156,7 +68,8 @@ class Report(Tabular):
     verdict: str
     layers: tuple[LayerVerdict, ...]
     values: dict[int, Array]
-    _attempt: _Attempt = field(compare=False)
+    _attempt: Attempt = field(compare=False)
+    _dumps: Dumps = field(compare=False)
 
     def __bool__(self) -> bool:
         return self.ok
@@ -165,109 +78,134 @@ class Report(Tabular):
         """A layer's dump less its result from its own inputs. The rest is masked."""
         a, row = self._attempt, self.layers[layer]
         shape = batched(a.model.tensors[row.tensor], a.known.size).shape
-        gaps = np.full(shape, np.nan)
-        if row.checked and row.tensor in a.dumps:
-            y = Subject.of(a.model, row.layer, a.known, a.preset).results()[row.tensor]
-            gaps.ravel()[: a.dumps[row.tensor].size] = _gaps(a.dumps[row.tensor], y)
-        return np.ma.masked_array(np.nan_to_num(gaps), np.isnan(gaps))
+        found = np.full(shape, np.nan)
+        if row.checked and row.tensor in self._dumps.values:
+            dumped = _layer_gaps(a, row, self._dumps)
+            found.ravel()[: dumped.size] = dumped
+        return np.ma.masked_array(np.nan_to_num(found), np.isnan(found))
 
     def _table(self) -> Table:
-        names, rows = tensor_names(self._attempt.model), []
-        for r in (row for row in self.layers if row.checked):
-            what = r.layer, r.operator, names.get(r.tensor, r.tensor), r.verdict
-            rows.append((*what, r.checked, r.wrong, f"{r.largest:g}", r.note * (r.verdict == BAD)))
-        header = ("layer", "operator", "tensor", "verdict", "checked", "wrong", "largest", "note")
-        width = len(header) - (self.first is None)
-        return Table(header[:width], [row[:width] for row in rows], self.verdict)
+        names, rows, bad = tensor_names(self._attempt.model), [], []
+        header = ["layer", "operator", "tensor", "verdict", "checked", "wrong", "largest"]
+        if self.first is not None:
+            header.append("note")
+        for r in (row for row in self.layers if row.checked or row.verdict == BAD):
+            row = [r.layer, r.operator, names.get(r.tensor, r.tensor), r.verdict]
+            row += [r.checked, r.wrong, f"{r.largest:g}", r.note if r.verdict == BAD else ""]
+            rows.append(row[: len(header)])
+            if r.verdict == BAD:
+                bad.append(rows[-1])
+        return Table(header, rows, self.verdict, bad)
 
 
-def _name(fits: tuple[Candidate, ...]) -> tuple[str | None, str]:
-    """The cause, if only one gives the observed bytes, and a sentence on it."""
-    sound = tuple(c for c in fits if not c.fault or (c.presets and c.leftover))
-    fits = sound or tuple(c for c in fits if c.presets) or fits  # a runtime outranks a guess
-    names = ("rounding",) if sound else distinct(c.fault for c in fits)
-    if not names:
-        return None, "Cause: unknown. No other rounding and no known fault gives these bytes."
-    if len(names) > 1:
-        return None, f"Cause: unclear, as {one_of(names)} would give these bytes. Dump more."
-    detail = "; or ".join(distinct(c.detail for c in fits)[:2])
-    if sound:
-        roundings = (c.rounding for c in [c for c in fits if c.presets] or fits)
-        detail = f"it rounds by {one_of(roundings)}"
-    if users := distinct(name for c in fits for name in c.presets):
-        detail += f", as in {one_of(users)}"
-    return names[0], f"Cause: {names[0]}: {detail}."
+def _runtimes(model: Model) -> list[Preset]:
+    """Those that run the model's format, its own first."""
+    own = model.preset()
+    return [*distinct([own, *(p for p in PRESETS.values() if {*p.formats} & {*own.formats})])]
 
 
-def _twin(a: _Attempt, row: LayerVerdict) -> int | None:
-    """Another layer, whose result starts with the values that were dumped for this one."""
-    observed = a.dumps[row.tensor]
-    for other in a.rows if np.unique(observed).size > 3 else ():
-        y = a.known.values.get(other.tensor, np.empty(0)).ravel()
-        if not other.wrong and np.array_equal(y[: observed.size], observed):
-            return other.layer
-    return None
+def _check_start(
+    model: Model, start: Batch, dumps: Dumps
+) -> tuple[list[Diagnosis], dict[int, str]]:
+    """Puts dumped inputs in the place of x. Gives how they differ, and the doubts that remain."""
+    strays, doubts = [], {}
+    produced = {index for layer in model.layers for index in layer.outputs}
+    for index, x in [(i, x) for i, x in start.values.items() if i not in produced]:
+        observed, cause = dumps.values.get(index, x.ravel()[:0]), None
+        if observed.size and (found := gaps(dumps, index, x)).any():
+            how = f"{_pattern(model, found, x.shape)}."
+            for name, detail, misread in around_layers.misreadings(x):
+                if not gaps(dumps, index, misread).any():
+                    x, cause, how = misread, name, f"{how} Cause: {name}: it {detail}."
+                    break
+        elif observed.size < x.size and dumps.tagged.digests.get(index, digest(x)) != digest(x):
+            how = "its checksum differs."
+        else:
+            how = ""
+        start.values[index] = on_the_board(dumps, index, x)
+        if how and index in model.inputs:
+            strays.append(Diagnosis(cause, f"The dump of input {index} is not x: {how}"))
+        if how and not cause and observed.size < x.size:
+            doubts[index] = WRONG_INPUT
+        elif is_rough(dumps, index) and (how or np.array_equal(observed, x.ravel())):
+            doubts[index] = ROUGH_INPUT  # only the printed digits are known
+    return strays, doubts
 
 
-def _diagnose(a: _Attempt, row: LayerVerdict) -> tuple[str | None, list[str]]:
-    """The layers since the last dumps are suspects too, as nothing vouches for them."""
-    model, values = a.model, a.known.values
-    computed = {i for r in a.rows if r.verdict != NOT_JUDGED for i in model.layers[r.layer].outputs}
-    others = [i for i in values if i not in model.layers[row.layer].outputs]
-    given = [i for i in others if i not in computed or i in a.dumps]
-    plan = make_plan(model, given, [row.tensor], a.preset, a.known.size)
-    numbers, lines = list(plan.layers), []
-
-    def starting_at(first: int) -> Subject:
-        return Subject(
-            replace(plan, layers={n: plan.layers[n] for n in numbers if n >= first}), values
-        )
-
-    whole = [i for i in given if i not in computed or a.dumps[i].size == values[i].size]
-    if unseen := list(make_plan(model, whole, [row.tensor], a.preset, a.known.size).layers)[:-1]:
-        lines.append(f"The fault may lie in {listed('layer', unseen)} too: not dumped in full.")
-    if values[row.tensor].dtype == FLOAT32:
-        return None, lines
-    earlier = distinct([*numbers[:-1][:1], *numbers[:-1][-_MOST_SUSPECTS:]])
-    inquiry = Inquiry(starting_at(row.layer), a.dumps[row.tensor])
-    fits = inquiry.run(map(starting_at, earlier)).fits
-    cause, sentence = _name(fits)
-    if not fits and (twin := _twin(a, row)) is not None:
-        sentence += f" But they are those of layer {twin}: is it misnumbered? Layers count from 0."
-    elif not fits and set(model.inputs).intersection(plan.given).difference(a.dumps):
-        sentence += " Is this the input that the board ran? Have it print that too."
-    return cause, [sentence, *lines]
-
-
-def _nearest(ranked: list[_Attempt]) -> Iterator[str]:
+def _nearest(ranked: Sequence[Attempt]) -> Iterator[str]:
     """Which presets fit the most layers."""
     best = ranked[0]
-    if not best.fitted:
-        yield "No dumped layer fits any preset that was tried."
-        return
+    right = sum(row.verdict == OK for row in best.rows)
+    dumped = counted(
+        sum(row.checked > 0 or row.verdict == BAD for row in best.rows), "dumped layer"
+    )
     equals = [a for a in ranked if a.rank == best.rank]
-    names = one_of(a.preset.name for a in equals if a.first == best.first)
-    yield f"{best.fitted} of {sum(r.checked > 0 for r in best.rows)} dumped layers fit {names}."
+    if not right:
+        yield f"No dumped layer fits {'any preset' if len(ranked) > 1 else best.preset.name}."
+        return
+    names = [a.preset.name for a in equals if a.first == best.first]
+    if len(names) > _MOST_NAMED + 1:
+        names[_MOST_NAMED:] = [f"{len(names) - _MOST_NAMED} other presets"]
+    yield f"{right} of {dumped} fit {one_of(names)}."
     if rivals := [a.preset.name for a in equals if a.first != best.first]:
         yield f"As many fit {one_of(rivals)}, which blames another layer; pass like."
 
 
-def _start(model: Model, start: Batch, dumps: Mapping[int, Array]) -> tuple[str | None, list[str]]:
-    """Puts dumped inputs in the place of x. Says how they differ, and why, if they do."""
-    cause, lines = None, []
-    for index in [i for i in start.values if i in dumps]:
-        x, observed = start.values[index], dumps[index]
-        if not _gaps(observed, x).any():
-            continue
-        found = [m for m in around_layers.misreadings(x) if not _gaps(observed, m[2]).any()]
-        start.values[index] = _completed(observed, found[0][2] if found else x)
-        if index in model.inputs:
-            why = "".join(f" Cause: {name}: it {detail}." for name, detail, _ in found[:1])
-            lines.append(
-                f"The dump of input {index} is not x: {_pattern(model, observed, x)}.{why}"
-            )
-            cause = cause or (found[0][0] if found else None)
-    return cause, lines
+def _how_to_tell_apart(best: Attempt, others: Sequence[Attempt]) -> Iterator[str]:
+    """For the presets that fit as well as the best one, the layers in which they could differ."""
+    groups: dict[str, list[str]] = {}
+    for other in others:
+        exact = [n for n in best.arithmetic if n in other.arithmetic]
+        numbers = [n for n in exact if best.arithmetic[n] != other.arithmetic[n]]
+        results = {n: best.model.layers[n].output for n in numbers}
+        ours, theirs = best.known.values, other.known.values
+        if shown := [n for n, i in results.items() if not np.array_equal(ours[i], theirs[i])]:
+            advice = f"other bytes in layer {shown[0]}, so dump that in full"
+        elif numbers:
+            advice = f"other rules in {listed('layer', numbers)}, which other inputs may show"
+        else:
+            advice = "the same rules in every layer, so no input can tell"
+        groups.setdefault(advice, []).append(other.preset.name)
+    if groups:
+        yield f"To tell them from {best.preset.name}:"
+    yield from (f"- {', '.join(names)}: {advice}." for advice, names in groups.items())
+
+
+def _bad_layers(ranked: Sequence[Attempt], rows: list[LayerVerdict], dumps: Dumps) -> Iterator[str]:
+    """Gives the bad rows their notes and causes, and says what it found."""
+    best, bad = ranked[0], [row for row in rows if row.verdict == BAD]
+    fitting = [a.preset for a in ranked if a.rank == best.rank]
+    for position, row in enumerate(bad):
+        if row.wrong:
+            shape = best.known.values[row.tensor].shape
+            row = row._replace(note=_pattern(best.model, _layer_gaps(best, row, dumps), shape))
+        if position < _MOST_DIAGNOSED:
+            found = BadLayer(best, row, dumps).diagnose(_runtimes(best.model), fitting)
+            row = row._replace(cause=found.cause)
+            which = "is bad too" if position else "is the first bad one"
+            yield f"Layer {row.layer}, {row.operator}, {which}: {row.note}."
+            yield from found.sentence.splitlines()
+        rows[row.layer] = row
+    if rest := [row.layer for row in bad[_MOST_DIAGNOSED:]]:
+        yield f"Also bad: {listed('layer', rest)}."
+    yield from _nearest(ranked)
+
+
+def _check_enough(best: Attempt, dumps: Dumps, unjudged: list[str]) -> None:
+    """A log in which nothing is bad may still be no evidence for a sound board."""
+    right = [row.layer for row in best.rows if row.verdict == OK]
+    shown = dumps.values.keys() | dumps.tagged.digests.keys()
+    is_passed_over = any(row.verdict == NOT_JUDGED and row.tensor in shown for row in best.rows)
+    if dumps.tagged.is_cut_off:
+        remedy = f"No fault shows up to layer {right[-1]}. " if right else ""
+        remedy += "The model's output is missing; see why the log stops."
+    elif not right:
+        remedy = "No layer can be judged; dump more."
+    elif is_passed_over and only_moves(map(best.subject, right)):
+        remedy = "No layer that computes can be judged; dump more."
+    else:
+        return
+    raise ValueError(" ".join([*dumps.notes, *unjudged, remedy]))
 
 
 def verify(
@@ -281,8 +219,8 @@ def verify(
     """Judge each layer on its own dumped inputs, name the runtime, and explain the first bad layer.
 
     `dumps` is {tensor index or name: values}, or the path of a folder, an .npz file or a log. Any
-    tensor may be missing, or have only its first values. Without `like`, all presets are tried.
-    `given` is as in trace. docs/diagnosis.md lists the causes.
+    tensor may be missing, or have only its first values. Without `like`, each runtime of the
+    model's format is tried. `given` is as in trace. docs/diagnosis.md lists the causes.
 
     >>> from lowpcl import QArray, QParams
     >>> w = QArray(np.int8([[1, 2, 4], [3, 0, -1], [5, 1, 1]]))
@@ -292,48 +230,41 @@ def verify(
     (False, 0, 'missing_bias')
     """
     checks.check_instance("model", model, Model)
+    model = fitted(model, x)
     start = starting_point(model, x, given)
     read = dumps if isinstance(dumps, Dumps) else Dumps(model, dumps, start.size)
-    produced = {index for layer in model.layers for index in layer.outputs}
-    cause, strays = _start(
-        model, start, {i: v for i, v in read.values.items() if i not in produced}
-    )
-    own = model.preset(like)
-    presets = distinct([own, *PRESETS.values()]) if like is None else [own]
-    attempts = [_Attempt(model, preset, start, read.values) for preset in presets]
-    with progress(len(model.layers), "verifying") as advance:
-        for number in range(len(model.layers)):
-            shared = _Shared()
-            for attempt in attempts:
-                attempt.judge(number, shared)
-            advance()
-    attempts.sort(key=lambda attempt: attempt.rank)  # among equals, the model's own stays first
-    best, rows = attempts[0], []
+    strays, doubts = _check_start(model, start, read)
+    presets = _runtimes(model) if like is None else [model.preset(like)]
+    ranked = [Attempt(model, preset, start, doubts) for preset in presets]
+    for number in with_progress(range(len(model.layers)), "verifying", "layers"):
+        judge = Judge(model, number, read, start.size)
+        for attempt in ranked:
+            attempt.advance(judge)
+    ranked.sort(key=lambda a: (a.rank, len(a.defective)))  # among equals, the model's own leads
+    best, rows = ranked[0], []
     for row in best.rows:
-        users = tuple(a.preset.name for a in attempts if a.rows[row.layer].verdict == OK)
-        if row.verdict == BAD:
-            y = Subject.of(model, row.layer, best.known, best.preset).results()[row.tensor]
-            row = row._replace(note=_pattern(model, read.values[row.tensor], y))
+        users = tuple(a.preset.name for a in ranked if a.gives(row.layer))
         rows.append(row._replace(presets=users))
-    unjudged = name_left_out(
-        {r.layer: r.note for r in rows if r.verdict == NOT_JUDGED}, "Not judged"
-    )
-    if not strays and not any(row.verdict in (OK, BAD) for row in rows):
-        raise ValueError(" ".join([*read.notes, *unjudged, "No layer can be judged; dump more."]))
+    reasons = {row.layer: row.note for row in rows if row.verdict == NOT_JUDGED}
+    unjudged = name_left_out(reasons, "Not judged")
+    sound = [row.layer for row in rows[: best.first] if row.verdict == OK]
+    others = [a for a in ranked[1:] if all(map(a.gives, sound))]
+    names = tuple(a.preset.name for a in (best, *others))
 
-    sound = [row for row in rows[: best.first] if row.verdict == OK]
-    fitting = tuple(
-        a.preset.name for a in attempts if all(a.preset.name in r.presets for r in sound)
-    )
-    judged = "The one judged layer is" if len(sound) == 1 else f"All {len(sound)} judged layers are"
-    lines = [f"{judged} right, with the bytes of {one_of(fitting)}."]
     if best.first is not None:
-        bad = rows[best.first]
-        cause, why = _diagnose(best, bad)
-        lines = [f"Layer {bad.layer}, {bad.operator}, is the first bad one: {bad.note}."]
-        lines += [*why, *_nearest(attempts)]
-    verdict = "\n".join([*read.notes, *strays, *lines, *unjudged])
+        lines = list(_bad_layers(ranked, rows, read))
+    elif strays and not sound:
+        lines = []
+    else:
+        _check_enough(best, read, unjudged)
+        judged = (
+            "The one judged layer is" if len(sound) == 1 else f"All {len(sound)} judged layers are"
+        )
+        lines = [f"{judged} right, with the bytes of {one_of(names)}."]
+        lines += _how_to_tell_apart(best, others)
+    verdict = "\n".join([*read.notes, *(stray.sentence for stray in strays), *lines, *unjudged])
+    cause = strays[0].cause if strays else None
+    if best.first is not None:
+        cause = rows[best.first].cause
     ok, values = best.first is None and not strays, best.known.values
-    return Report(
-        ok, fitting, best.first, cause, best.preset.name, verdict, tuple(rows), values, best
-    )
+    return Report(ok, names, best.first, cause, names[0], verdict, tuple(rows), values, best, read)
