@@ -15,7 +15,7 @@ from oracles import live_tensors
 from support import assert_same, random_values
 
 import lowpcl
-from lowpcl import FixedPoint, FloatScale, Model, QArray, QParams, export, reference
+from lowpcl import FixedPoint, FloatScale, Model, Preset, QArray, QParams, Rule, export, reference
 from lowpcl.tools.diagnose.reading.dumps import Dump
 from lowpcl.tools.networks.tflite.write import to_bytes
 
@@ -227,6 +227,64 @@ def test_a_testbench_prints_what_verify_reads_and_notices_a_fault(tmp_path, rng,
     assert done.returncode and (report.first, report.cause) == (0, "missing_bias")
 
 
+def chip(rule):
+    operators = ("conv2d", "depthwise_conv2d", "fully_connected")
+    return Preset("chip", dict.fromkeys(operators, rule), fallback="tflite-micro")
+
+
+@pytest.mark.parametrize("language", ["c", "verilog"])
+@pytest.mark.parametrize(
+    "rule",
+    [
+        Rule("single", "6_bits", accumulator=15, overflow="saturate", clamp=(-120, 90)),
+        Rule("double", accumulator=14),
+    ],
+)
+def test_a_testbench_follows_a_chip_of_ones_own(tmp_path, x, language, rule):
+    path, like = tmp_path / ("my vectors.h" if language == "c" else ""), chip(rule)
+    export(DIGITS, x[:1], path, like=like, testbench=True)
+    (tmp_path / "board.log").write_bytes((done := run_testbench(tmp_path, language)).stdout)
+    assert done.returncode == 0 and lowpcl.verify(DIGITS, x[:1], tmp_path / "board.log", like=like)
+    assert not np.array_equal(reference.run(DIGITS, x[:1], like=like), reference.run(DIGITS, x[:1]))
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [Rule("single_even"), Rule(lambda acc, m: np.floor(acc * m))],
+)
+def test_any_chip_has_vectors_but_not_a_testbench(tmp_path, x, rule):
+    assert lowpcl.verify(
+        DIGITS, x, export(DIGITS, x, tmp_path / "a.npz", like=chip(rule))[0], like=chip(rule)
+    )
+    with pytest.raises(ValueError, match="no layer suits the testbenches"):
+        export(DIGITS, x, tmp_path / "a.h", like=chip(rule), testbench=True)
+    mixed = Preset("chip", {"fully_connected": rule}, fallback="tflite-micro")
+    with pytest.warns(UserWarning, match="Not in the testbench: layer 4"):
+        export(DIGITS, x, tmp_path / "a.h", like=mixed, testbench=True)
+
+
+def test_the_sums_of_a_narrow_accumulator_by_hand(tmp_path):
+    model = Model.start((1, 2), QParams(1.0))
+    model = model.then("fully_connected", QArray(np.int8([[100, 100], [1, 2]])), to=QParams(4.0))
+    export(model, np.int8([[2, 1]]), tmp_path / "a.npz", like=chip(Rule("single", accumulator=8)))
+    manifest, arrays = read_npz(tmp_path / "a.npz")
+    assert arrays["layer0_accumulators"].tolist() == [[300 - 256, 4]]
+    assert manifest["layer0"]["accumulator"] == {"bits": 8, "overflow": "wrap"}
+
+
+def test_a_file_that_the_user_changed_is_never_removed(tmp_path, x):
+    export(DIGITS, x, tmp_path, testbench=True)
+    for name in ("testbench.v", "layer0_input.hex"):
+        (tmp_path / name).write_text((tmp_path / name).read_text() + "// mine\n")
+    files = export(DIGITS, x, tmp_path, layer=5, overwrite=True)
+    assert {path.name for path in {*contents(tmp_path)} - {*files}} == {
+        "testbench.v",
+        "layer0_input.hex",
+    }
+    export(DIGITS, x, tmp_path, testbench=True, overwrite=True)
+    assert "mine" not in (tmp_path / "testbench.v").read_text()
+
+
 def test_unsupported_layers_are_left_out_and_named(tmp_path, x):
     layers = [*DIGITS.layers]
     layers[3] = replace(layers[3], problem="it is custom")
@@ -307,7 +365,7 @@ def test_mistakes_leave_nothing_behind(tmp_path, x):
         (x[:0], "hex", {}, "is empty; pass at least one input"),
         (x[0], "hex", {}, r"pass shape \(1, 8, 8, 1\)"),
         (x, "a.npz", {"testbench": True}, "a testbench goes with"),
-        (x, "hex", {"testbench": True, "like": "xnnpack"}, "there is none"),
+        (x, "hex", {"testbench": True, "like": "xnnpack"}, "round only by 'double' or 'single'"),
         (x, "hex", {"layer": 6}, "use -6 to 5"),
         (x, "hex", {"like": "gemmlowp"}, "has no rule for softmax"),
     ]:

@@ -4,19 +4,20 @@ import argparse
 from typing import Any
 
 from lowpcl.tools.diagnose.exporting.export import write_vectors
+from lowpcl.tools.networks.inputs import fitted
 
 from .inputs import MODEL_HELP, add_input_options, add_like_option, open_model, read_inputs
 
 
 def _run(args: argparse.Namespace) -> None:
-    model = open_model(args.model)
-    start, preset = read_inputs(model, args), model.preset(args.like)
-    files, left_out = write_vectors(
-        model, start, args.out, args.layer, preset, args.testbench, args.overwrite
+    model = open_model(args.model, args.signature)
+    start = read_inputs(model, args)
+    model = fitted(model, start.values)
+    files, left_out, kept = write_vectors(
+        model, start, args.out, args.layer, model.preset(args.like), args.testbench, args.overwrite
     )
-    print(
-        *left_out, f"wrote {args.out}" + f", with {len(files)} files" * (len(files) > 1), sep="\n"
-    )
+    count = f", with {len(files)} files" if len(files) > 1 else ""
+    print(*left_out, *kept, f"wrote {args.out}{count}", sep="\n")
 
 
 def register(commands: Any) -> None:

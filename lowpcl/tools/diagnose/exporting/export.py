@@ -6,26 +6,28 @@ import json
 import os
 import re
 import warnings
+import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from lowpcl.core.checks import FLOAT32, INT32, Array
+from lowpcl.core.checks import FLOAT32, INT32, INT64, Array
 from lowpcl.core.files import PathLike, check_writable, write_files
+from lowpcl.core.rounding import held_to
 from lowpcl.core.scaling import clamp_limits
 from lowpcl.core.stages import FixedPoint, FloatBias, Stage, bounds
 from lowpcl.presets import Like
 from lowpcl.presets.weighted import WEIGHTED
 from lowpcl.tools.diagnose.explaining.weightless_layers import PAIRWISE, constants_of
-from lowpcl.tools.diagnose.partial_runs import name_left_out, run_what_can
+from lowpcl.tools.diagnose.partial_runs import name_left_out, only_moves, run_what_can
 from lowpcl.tools.diagnose.reading.printouts import FORMAT, VERSION
 from lowpcl.tools.diagnose.studied_layer import Subject, layer_of_model, starting_point
 from lowpcl.tools.diagnose.weighted_terms import Weighted
 from lowpcl.tools.networks.graph import OWN, Model
-from lowpcl.tools.networks.inputs import Batch
-from lowpcl.tools.networks.layers import arguments
+from lowpcl.tools.networks.inputs import Batch, fitted
+from lowpcl.tools.networks.layers import arguments, is_close
 from lowpcl.tools.networks.operators.elementwise.addition_formulas import CommonScale, SumWeights
 from lowpcl.tools.networks.operators.reducing.softmax import FixedPointSoftmax
 from lowpcl.tools.networks.plans import make_plan, reachable
@@ -34,7 +36,7 @@ from . import testbenches
 
 _MARK = f"// {FORMAT} {VERSION}\n".encode()  # the first line of each file in a folder
 Named: TypeAlias = Iterator[tuple[str, Any]]
-_C_TYPES = {"float32": "float", "float64": "double"}
+_C_TYPES = {"bool": "uint8_t", "float16": "float", "float32": "float", "float64": "double"}
 _C_PRINTERS = """
 // lowpcl_print_int8("layer", 3, values, count) prints a tensor as `lowpcl verify` reads it.
 // To print with another function than printf, define LOWPCL_PRINTF first.
@@ -73,9 +75,11 @@ def _stage_arrays(stage: Stage, shape: tuple[int, ...] = ()) -> Named:
 
 def _weighted_arrays(subject: Subject, weighted: Weighted) -> Named:
     layer, step = subject.planned.layer, weighted.step
-    yield "accumulators", layer.to_file(layer.output, weighted.accumulators()).astype(INT32)
-    yield from _stage_arrays(step.stages.main, weighted.shape[-1:])
-    low, high = bounds(step.stages.main)
+    sums, stage = layer.to_file(layer.output, weighted.accumulators()), step.stages.main
+    dtype = INT32 if stage.accumulator <= 32 else INT64
+    yield "accumulators", held_to(sums, stage.accumulator, stage.overflow).astype(dtype)
+    yield from _stage_arrays(stage, weighted.shape[-1:])
+    low, high = bounds(stage)
     yield from _integers(min=low, max=high)
     if window := step.window:
         yield from _integers(stride=window.stride, dilation=window.dilation, padding=window.padding)
@@ -112,7 +116,11 @@ def _layer_vectors(subject: Subject) -> tuple[dict[str, Any], dict[str, Any]]:
     tensors |= zip(_numbered("output", len(layer.outputs)), layer.outputs, strict=True)
     entry: dict[str, Any] = {"operator": layer.opcode, "options": dict(layer.options)}
     entry["tensors"], arrays = {r: described[i].name for r, i in tensors.items()}, {}
+    if is_close(subject.planned.book):
+        entry["close"] = True
     for role, index in tensors.items():
+        if not described[index].size and described[index].data is not None:
+            continue  # ONNX has empty constants for operands that are not used
         arrays[role] = subject.stored(index)
         if params := described[index].params:
             arrays[f"{role}_scale"] = np.asarray(params.scale, FLOAT32)
@@ -121,6 +129,13 @@ def _layer_vectors(subject: Subject) -> tuple[dict[str, Any], dict[str, Any]]:
         arrays.update(_weighted_arrays(subject, weighted))
         stages = weighted.step.stages
         entry["rounding"] = stages.main.rounding
+        if stages.main.holds:
+            entry["accumulator"] = {
+                "bits": stages.main.accumulator,
+                "overflow": stages.main.overflow,
+            }
+        if weighted.step.saturates:
+            entry["saturating_pairs"] = True
         if rest := stages.leftover:
             entry["leftover"] = {"rounding": rest.rounding, "from_channel": stages.grouped}
     elif layer.operator in PAIRWISE and subject.y.params:
@@ -151,13 +166,23 @@ def _subjects(
             subject = Subject.of(model, number, known, like)
             is_given = not start.values.keys().isdisjoint(layer.outputs)
             subjects.append(computed(subject) if is_given else subject)
-    if left_out and not subjects:
-        raise ValueError(" ".join(["no layer can be exported.", *name_left_out(left_out)]))
+    if left_out and only_moves(subjects):
+        raise ValueError(
+            " ".join(["no layer that computes can be exported.", *name_left_out(left_out)])
+        )
     return subjects, left_out
 
 
 def _describe(name: str, array: Array) -> str:
     return f"// {name}: {array.dtype}, shape {list(array.shape)}"
+
+
+def _c_words(array: Array) -> list[str]:
+    if array.dtype.kind != "f":
+        return [str(int(value)) for value in array.ravel().tolist()]
+    suffix = "" if array.dtype == np.float64 else "f"
+    special = {"inf": "(1e300 * 1e300)", "-inf": "(-1e300 * 1e300)", "nan": "(1e300 * 1e300 * 0)"}
+    return [special.get(word, word + suffix) for word in map(repr, array.ravel().tolist())]
 
 
 def _c_header(prefix: str, manifest: str, arrays: dict[str, Array]) -> str:
@@ -173,13 +198,13 @@ def _c_header(prefix: str, manifest: str, arrays: dict[str, Array]) -> str:
     ]
     for name, array in arrays.items():
         kind = _C_TYPES.get(array.dtype.name, f"{array.dtype}_t")
-        words = [repr(v) + "f" * (kind == "float") for v in array.ravel().tolist()]
+        words = _c_words(array)
         text = words[0]
         if array.ndim:
             step = 16 if array.itemsize == 1 else 4
             rows = (", ".join(words[i : i + step]) for i in range(0, array.size, step))
             text = "{\n    " + ",\n    ".join(rows) + "\n}"
-        size = f"[{array.size}]" * (array.ndim > 0)
+        size = f"[{array.size}]" if array.ndim else ""
         lines += ["", _describe(name, array)]
         if array.ndim:
             lines.append(f"#define {prefix.upper()}_{name.upper()}_SIZE {array.size}")
@@ -190,9 +215,14 @@ def _c_header(prefix: str, manifest: str, arrays: dict[str, Array]) -> str:
     return "\n".join([*lines, "", "#endif", ""])
 
 
+def _marked(title: str, body: bytes) -> bytes:
+    """A folder's file. Its checksum shows later whether someone has changed it."""
+    return _MARK + f"{title}, crc32 {zlib.crc32(title.encode() + body):08x}\n".encode() + body
+
+
 def _hex_words(name: str, array: Array) -> bytes:
     words = array.astype(array.dtype.newbyteorder(">")).tobytes().hex("\n", array.itemsize)
-    return _MARK + f"{_describe(name, array)}\n{words}\n".encode()
+    return _marked(_describe(name, array), f"{words}\n".encode())
 
 
 def _form(name: PathLike) -> str:
@@ -207,22 +237,24 @@ def _form(name: PathLike) -> str:
     return ""
 
 
-def _is_exported(file: Path) -> bool:
-    if not file.is_file():
-        return False
-    with file.open("rb") as content:
-        return content.readline(64).startswith(f"// {FORMAT} ".encode())
+def _is_as_exported(file: Path) -> bool:
+    content = file.read_bytes() if file.is_file() else b""
+    parts = re.fullmatch(rb"[^\n]*\n([ -~]*), crc32 \w+\n(.*)", content, re.DOTALL)
+    return parts is not None and content == _marked(parts[1].decode(), parts[2])
 
 
-def _write_folder(folder: Path, files: dict[Path, bytes], overwrite: bool) -> None:
-    """Vectors of an earlier export go. Other files stay."""
+def _write_folder(folder: Path, files: dict[Path, bytes], overwrite: bool) -> list[str]:
+    """What an earlier export wrote goes, unless it was changed. Returns a note on that."""
     with contextlib.ExitStack() as undo:
         if not (target := Path(os.path.realpath(folder))).is_dir():
             target.mkdir()
             undo.callback(target.rmdir)
-        earlier = [*folder.glob("layer*_*.hex"), folder / "testbench.v"]
-        write_files(files, overwrite, filter(_is_exported, earlier))
+        earlier = sorted({*folder.glob("layer*_*.hex"), *folder.glob("testbench.v")} - {*files})
+        stale = [file for file in earlier if _is_as_exported(file)]
+        write_files(files, overwrite, stale)
         undo.pop_all()
+    kept = ", ".join(file.name for file in earlier if file not in stale)
+    return [f"Kept as they are, though this export has no such files: {kept}."] if kept else []
 
 
 def write_vectors(
@@ -233,14 +265,14 @@ def write_vectors(
     like: Like,
     testbench: bool,
     overwrite: bool,
-) -> tuple[list[Path], list[str]]:
-    """As export. Returns the files, and what was left out."""
+) -> tuple[list[Path], list[str], list[str]]:
+    """As export. Returns the files, the lines on layers left out, and those on files kept."""
     path, form = Path(name), _form(name)
     if not path.is_dir():
         check_writable(path, overwrite and bool(form))
     if testbench and form == ".npz":
         raise ValueError(f"path is {path}, but a testbench goes with a .h file or a folder")
-    subjects, left_out = _subjects(model, start, layer, like)
+    subjects, left_out = _subjects(model.under(like), start, layer, like)
     entries, arrays = dict[str, Any](), dict[str, Any]()
     for subject in subjects:
         number = subject.planned.number
@@ -252,6 +284,9 @@ def write_vectors(
     content = {"format": FORMAT, "version": VERSION, "like": model.preset(like).name, **entries}
     manifest = json.dumps(content, indent=1, default=lambda value: np.asarray(value).tolist())
 
+    notes, kept = name_left_out(left_out), []
+    if testbench:
+        notes += name_left_out(testbenches.left_out(subjects), "Not in the testbench")
     if form == ".npz":
         np.savez_compressed(archive := io.BytesIO(), manifest=manifest, **arrays)
         write_files(files := {path: archive.getvalue()}, overwrite)
@@ -266,9 +301,11 @@ def write_vectors(
         files = {path / f"{name}.hex": _hex_words(name, array) for name, array in arrays.items()}
         files[path / "manifest.json"] = f"{manifest}\n".encode()
         if testbench:
-            files[path / "testbench.v"] = _MARK + testbenches.in_verilog(subjects)
-        _write_folder(path, files, overwrite)
-    return list(files), name_left_out(left_out)
+            files[path / "testbench.v"] = _marked(
+                "// testbench.v", testbenches.in_verilog(subjects)
+            )
+        kept = _write_folder(path, files, overwrite)
+    return list(files), notes, kept
 
 
 def export(
@@ -288,11 +325,12 @@ def export(
     file for each array. `testbench` adds an example in C or in Verilog. x and `given` are as in
     identify_layer. Unsupported layers are left out, with a warning. Returns the files.
     """
+    model = fitted(model, x)
     start = starting_point(model, x, given)
     if layer is None:  # planning raises if the preset that the caller chose lacks a rule
         wanted = reachable(model, start.values)
         _ = make_plan(model, start.values, wanted, model.preset(like), start.size).steps
-    files, left_out = write_vectors(model, start, path, layer, like, testbench, overwrite)
+    files, left_out, _ = write_vectors(model, start, path, layer, like, testbench, overwrite)
     if left_out:
         warnings.warn(" ".join(left_out), stacklevel=2)
     return files

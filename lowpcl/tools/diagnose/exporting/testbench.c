@@ -13,10 +13,18 @@ typedef struct {
     int NUMBER, BATCH, HEIGHT, WIDTH, DEPTH, OUT_HEIGHT, OUT_WIDTH, CHANNELS;
     int KERNEL_HEIGHT, KERNEL_WIDTH, STRIDE_Y, STRIDE_X, DILATION_Y, DILATION_X, TOP, LEFT;
     int GROUPS, CHANNEL_STEP, TERM_STEP; /* the steps through the weights */
-    int INPUT_ZERO_POINT, OUTPUT_ZERO_POINT, MIN, MAX, ROUNDS_ONCE;
+    int INPUT_ZERO_POINT, OUTPUT_ZERO_POINT, MIN, MAX;
+    int BITS, SATURATES, ROUNDS_ONCE; /* of the accumulator, and of the output stage */
     const int8_t *input, *weights, *output;
     const int32_t *multiplier, *shift, *bias;
 } Layer;
+
+/* The final sum, as an accumulator of so many bits holds it. */
+static int32_t held(int64_t sum, int bits, int saturates) {
+    int64_t half = (int64_t)1 << (bits - 1);
+    if (saturates) return (int32_t)(sum < -half ? -half : sum >= half ? half - 1 : sum);
+    return (int32_t)(((sum + half) & (2 * half - 1)) - half);
+}
 
 /* acc * multiplier / 2^(31 + shift). A positive shift goes right. */
 static int64_t rescale(int32_t acc, int32_t multiplier, int shift, int once) {
@@ -31,17 +39,17 @@ static int64_t rescale(int32_t acc, int32_t multiplier, int shift, int once) {
 static int8_t neuron(const Layer *l, int sample, int y, int x, int channel) {
     int depth = l->DEPTH / l->GROUPS, first = channel / (l->CHANNELS / l->GROUPS) * depth;
     int terms = l->KERNEL_HEIGHT * l->KERNEL_WIDTH * depth;
-    int32_t acc = l->bias ? l->bias[channel] : 0;
-    int64_t result;
+    int64_t sum = l->bias ? l->bias[channel] : 0, result;
     for (int k = 0; k < terms; k++) {
         int row = y * l->STRIDE_Y + k / depth / l->KERNEL_WIDTH * l->DILATION_Y - l->TOP;
         int column = x * l->STRIDE_X + k / depth % l->KERNEL_WIDTH * l->DILATION_X - l->LEFT;
         int pixel = (sample * l->HEIGHT + row) * l->WIDTH + column;
         if (row < 0 || row >= l->HEIGHT || column < 0 || column >= l->WIDTH) continue;
-        acc += (l->input[pixel * l->DEPTH + first + k % depth] - l->INPUT_ZERO_POINT) *
+        sum += (l->input[pixel * l->DEPTH + first + k % depth] - l->INPUT_ZERO_POINT) *
                l->weights[channel * l->CHANNEL_STEP + k * l->TERM_STEP];
     }
-    result = rescale(acc, l->multiplier[channel], l->shift[channel], l->ROUNDS_ONCE);
+    result = rescale(held(sum, l->BITS, l->SATURATES), l->multiplier[channel], l->shift[channel],
+                     l->ROUNDS_ONCE);
     result += l->OUTPUT_ZERO_POINT;
     return (int8_t)(result < l->MIN ? l->MIN : result > l->MAX ? l->MAX : result);
 }

@@ -6,15 +6,19 @@
 // `lowpcl verify` reads it, and fails if a byte is wrong. Put your own design in the place of `mac`
 // or `output_stage`.
 
-// One product for each clock.
-module mac (
+// One product for each clock. The final sum is held to BITS bits.
+module mac #(parameter BITS = 32, SATURATES = 0) (
     input clock, start,
     input signed [31:0] bias,
     input signed [8:0] x,  // less its zero point
     input signed [7:0] w,
-    output reg signed [31:0] acc
+    output signed [31:0] acc
 );
-  always @(posedge clock) acc <= (start ? bias : acc) + x * w;
+  localparam signed [63:0] HALF = 64'sd1 <<< (BITS - 1);
+  reg signed [63:0] sum;
+  wire signed [63:0] wrapped = $signed(sum[BITS-1:0]);
+  always @(posedge clock) sum <= (start ? bias : sum) + x * w;
+  assign acc = !SATURATES ? wrapped : sum < -HALF ? -HALF : sum >= HALF ? HALF - 1 : sum;
 endmodule
 
 // acc * multiplier / 2^(31 + shift), plus the zero point. A positive shift goes right.
@@ -38,7 +42,7 @@ module layer #(
     STRIDE_Y = 1, STRIDE_X = 1, DILATION_Y = 1, DILATION_X = 1, TOP = 0, LEFT = 0,
     GROUPS = 1, CHANNEL_STEP = 1, TERM_STEP = 1,  // the steps through the weights
     INPUT_ZERO_POINT = 0, OUTPUT_ZERO_POINT = 0, MIN = -128, MAX = 127, ROUNDS_ONCE = 0,
-    HAS_BIAS = 1
+    BITS = 32, SATURATES = 0, HAS_BIAS = 1
 ) ();
   localparam SHARE = DEPTH / GROUPS, TERMS = KERNEL_HEIGHT * KERNEL_WIDTH * SHARE;
   localparam RESULTS = BATCH * OUT_HEIGHT * OUT_WIDTH * CHANNELS;
@@ -51,7 +55,7 @@ module layer #(
   wire signed [31:0] acc;
   wire signed [7:0] y;
 
-  mac sums (clock, k == 0, HAS_BIAS ? biases[channel] : 32'sd0, x, w, acc);
+  mac #(BITS, SATURATES) sums (clock, k == 0, HAS_BIAS ? biases[channel] : 32'sd0, x, w, acc);
   output_stage #(OUTPUT_ZERO_POINT, MIN, MAX, ROUNDS_ONCE) stage (
       acc, multipliers[channel], shifts[channel], y);
 
