@@ -80,7 +80,7 @@ def test_identify_a_live_runtime_from_its_logits(command, rng):
     x.tofile("x.bin")
     (y,) = live_tensors(to_bytes(model), "xnnpack", [x], [model.layers[4].output])
     np.savetxt("logits.txt", y)
-    line = "identify logits.txt --model digits.tflite --input x.bin --layer 4"
+    line = "identify logits.txt --model digits.tflite --input x.bin --batch 40 --layer 4"
     assert "if the earlier layers too run like 'xnnpack'" in command(line, status=1)
     assert "fits all 400 values" in command(f"{line} --like xnnpack")
 
@@ -119,7 +119,7 @@ def test_diff_of_many_runtimes_and_its_exit_status(command):
     assert "xnnpack first diverge at layer 1" in command(line.format("xnnpack"), status=1)
     np.savez("floats.npz", fully_connected_1=np.float32([[1.25, 2.5, -2.5, -1.5]]))
     printed = command("diff 'my model.tflite' --input x.txt --floats floats.npz")
-    assert "lowest SNR, 10.9 dB, at layer 1" in printed  # 16.3125 over 1.3125
+    assert "its SNR is 10.9 dB" in printed  # 16.3125 over 1.3125
 
 
 def test_verify(command):
@@ -199,7 +199,7 @@ def test_info_flags_hazards_with_their_remedies(command, monkeypatch):
     def info(pair, bias):
         start = Model.start((1, 2), QParams(1.0, 0, "uint8"))
         model = start.then("fully_connected", QArray(np.int8([pair])), np.int32([bias]))
-        monkeypatch.setattr("lowpcl.tools.cli.inputs.load_model", lambda *_, strict: model)
+        monkeypatch.setattr("lowpcl.tools.cli.inputs.load_model", lambda *_, **__: model)
         return command("info MODEL")
 
     assert "Hazard" not in info([64, 64], 2**30)  # 255 * 128 fits int16
@@ -232,9 +232,11 @@ def test_real_values_as_the_input(echo):
 
 def test_a_wrong_file_is_not_taken_for_a_batch(echo, rng):
     x = random_values(rng, (1, 16), "int8")
-    for kind in ("float32", "int64", "int32", "int16", "float64"):
+    for kind in ("float32", "int64", "int16", "float16"):
         x.astype(kind).tofile("wide.bin")
-        assert f"looks like {kind}" in echo((1, 16), QParams(1.0), "--input wide.bin", status=2)
+        assert "save it as .npy" in echo((1, 16), QParams(1.0), "--input wide.bin", status=2)
+    Path("commas.csv").write_text("0,5\n" * 16)
+    assert "one number or two" in echo((1, 16), QParams(1.0), "--input commas.csv", status=2)
     np.savetxt("header.csv", [np.arange(16), x[0]], "%d", ",")
     assert "it numbers the columns" in echo((1, 16), QParams(1.0), "--input header.csv", status=2)
     np.save("x.npy", x)
@@ -242,20 +244,52 @@ def test_a_wrong_file_is_not_taken_for_a_batch(echo, rng):
     y, printed = echo((1, 16), QParams(1.0), "--input x.bin")
     assert (y == x).all() and "Read x.bin as npy: int8 of shape (1, 16)." in printed
     random_values(rng, (8, 16), "int8").tofile("batch.bin")
-    assert "(8, 16), a batch of 8" in echo((1, 16), QParams(1.0), "--input batch.bin")[1]
+    assert "how many with --batch" in echo((1, 16), QParams(1.0), "--input batch.bin", status=2)
+    assert "(8, 16), a batch of 8" in echo((1, 16), QParams(1.0), "--input batch.bin --batch 8")[1]
 
 
-def test_the_commands_say_what_they_left_out(command, monkeypatch):
+def test_savetxt_and_save_give_one_input(echo):
+    image, params = np.float64([[0, 1, 1, 0]]), QParams(1 / 255, -128)
+    np.save("image.npy", image)
+    np.savetxt("image.txt", image)
+    for name in ("image.npy", "image.txt"):
+        assert "stored or real" in echo((1, 4), params, f"--input {name}", status=2)
+        assert echo((1, 4), params, f"--input {name} --real")[0].tolist() == [
+            [-128, 127, 127, -128]
+        ]
+    np.savetxt("stored.txt", [[-128, 5, 127, 0]])
+    assert echo((1, 4), params, "--input stored.txt")[0].tolist() == [[-128, 5, 127, 0]]
+
+
+@pytest.mark.parametrize(("ink", "expected"), [(0, [255, 0]), (255, [0, 255])])
+def test_ink_on_a_transparent_picture_stays_visible(echo, ink, expected):
+    Image.fromarray(np.uint8([[[0, 0, 0, 0], [ink, ink, ink, 255]]])).save("ink.png")
+    y, _ = echo((1, 1, 2, 1), QParams(1.0, 0, "uint8"), "--input ink.png")
+    assert y.ravel().tolist() == expected
+
+
+def test_the_logger_is_copied_and_never_replaces_a_file(command):
+    assert "lowpcl::Log logger(resolver)" in command("logger")
+    assert "class Log" in Path("lowpcl_log.h").read_text()
+    assert "lowpcl_log.h exists" in command("logger .", status=2)
+    assert "is no folder" in command("logger my.h", status=2)
+    assert "wrote lowpcl_log.py" in command("logger --linux")
+
+
+def test_a_command_that_cannot_do_its_job_fails_and_writes_nothing(command, monkeypatch):
     model = MODEL.then("relu")
     layers = (model.layers[0], replace(model.layers[1], problem="it is custom"), model.layers[2])
     monkeypatch.setattr(
-        "lowpcl.tools.cli.inputs.load_model", lambda *_, strict: replace(model, layers=layers)
+        "lowpcl.tools.cli.inputs.load_model", lambda *_, **__: replace(model, layers=layers)
     )
     assert "Cannot run: layer 1: it is custom." in command("info MODEL")
     Path("given.log").write_text("layer 1: 4 -4 5 -5")
-    for line in ("run MODEL", "diff MODEL", "export MODEL v.npz --overwrite"):
-        assert "layer 1: it is custom.\nLeft out: layer 2: an operand" in command(line)
-        assert "Left out: layer 2" not in command(f"{line} --given given.log")
+    for line in ("run MODEL --out y.npy", "export MODEL v.npz", "diff MODEL --exit-code"):
+        assert "Left out: layer 2: an operand" in command(line, status=2)
+    assert not Path("y.npy").exists() and not Path("v.npz").exists()
+    Path("moved.log").write_text("layer 0: 1\nlayer 1: 4 -4 5 -5")
+    assert "No layer that computes" in command("verify MODEL moved.log --input x.txt", status=2)
+    assert "Left out: layer 2" not in command("export MODEL v.npz --given given.log")
     assert "[[4 0 5 0]]" in command("run MODEL --given given.log")
 
 

@@ -9,9 +9,35 @@ from collections.abc import Sequence
 
 from lowpcl.opencl.errors import DeviceError
 
-from . import bench, diff, doctor, export, grade, identify, info, notebooks, run, verify
+from . import (
+    bench,
+    diff,
+    doctor,
+    export,
+    grade,
+    identify,
+    info,
+    logger,
+    notebooks,
+    run,
+    verify,
+    what_if,
+)
 
-_COMMANDS = (info, run, diff, verify, identify, export, doctor, notebooks, grade, bench)
+_COMMANDS = (
+    info,
+    run,
+    diff,
+    what_if,
+    verify,
+    logger,
+    identify,
+    export,
+    doctor,
+    notebooks,
+    grade,
+    bench,
+)
 
 
 def _format_warning(message: object, *place: object, **more: object) -> str:
