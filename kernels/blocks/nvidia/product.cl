@@ -7,9 +7,13 @@
 //   gives  step `member` of columns 2 * quad and 2 * quad + 1, and of row `quad`
 //   gets   the sums of those two columns, for rows 2 * member and 2 * member + 1
 //
-// With few rows only the speed of reading w counts. As K is never divided, there are too few warps
-// to hide the wait for memory. So blocks pass through a ring of stages in local memory: while the
-// warps of a group work on one stage, cp.async fills the others. They share the stage's x.
+// With few rows only the speed of reading w counts. As K is never divided, there are few warps, and
+// each must have many loads under way. So a warp goes through K in batches of blocks:
+//
+//   start to load all of the batch's w, straight into registers
+//   wait for the batch's x in local memory, which the group's warps share
+//   start to copy the next batch's x
+//   multiply, scale and add
 //
 //   ROWS   8 or 16
 //   BLOCK  a multiple of 32
@@ -24,45 +28,87 @@
 #define EACH(i, count) UNROLL for (int i = 0; i < (count); i++)
 #define WARP_SIZE 32
 #define WARPS (LOCAL_SIZE / WARP_SIZE)
+#define QUAD ((int)get_local_id(0) % WARP_SIZE / 4)
+#define MEMBER ((int)get_local_id(0) % 4)
 #define EIGHTS (ROWS / 8)
-#define SLICES (BLOCK / 32)  // instructions for each block and eight rows
-#define PIECE 16             // bytes that one cp.async moves
-#define LOCAL_BYTES (48 * 1024)
-#ifndef STAGE_WORDS
-#define STAGE_WORDS 32  // of each column
-#endif
-#define SPAN (WORDS_A_BLOCK < STAGE_WORDS ? STAGE_WORDS / WORDS_A_BLOCK : 1)  // blocks in a stage
-#ifndef STAGES
-#define STAGES ((int)(LOCAL_BYTES / sizeof(Stage)))
-#endif
+#define SLICES (BLOCK / 32)         // instructions for each block and eight rows
+#define BATCH (64 / WORDS_A_BLOCK)  // blocks, whose words fill up to 32 registers of each lane
+#define PIECE 16                    // bytes that one cp.async moves
 
-// Adjacent columns are read in pairs, and so are the scales and sums of adjacent rows.
+// A lane's two columns of one block.
 typedef struct {
-    uint2 w[WARPS][SPAN][WORDS_A_BLOCK][PANEL / 2];
-    uint w_scales[WARPS][SPAN][PANEL * sizeof(Scale) / 4];
-    char2 w_zero_points[WARPS][SPAN][PANEL / 2];
-    uint2 x[SPAN][ROWS][STEPS];
-    uint4 x_blocks[SPAN][ROWS / 2];
-} Stage;
+    uint2 words[SLICES][BITS / 4];
+    uint2 scales;  // two floats, or two halves in the first word
+    char2 zero_points;
+} ColumnPair;
 
-// Starts to copy `count` blocks of `size` bytes, from block `first` on. So many `workers` share it.
-INLINE void copy_blocks(__local void *to, __global const void *from, int size, long first,
-                        int count, int workers) {
-    const int start = get_local_id(0) % workers * PIECE;
-    const uint target = (uint)(size_t)to + start;  // the low 32 bits address local memory
-    __global const char *const source = (__global const char *)from + first * size + start;
-    UNROLL for (int at = 0; at < SPAN * size; at += workers * PIECE) {
-        if (start + at < count * size)
-            __asm__ volatile("cp.async.cg.shared.global [%0], [%1], 16;"
-                             :: "r"(target + at), "l"(source + at) : "memory");
+// One batch of x. The scales and sums of adjacent rows are read together.
+typedef struct {
+    uint2 terms[BATCH][ROWS][STEPS];
+    uint4 row_pairs[BATCH][ROWS / 2];
+} RowBatch;
+
+// The arguments of the same names, moved on to what is read next.
+typedef struct {
+    __global const uint *w;
+    __global const Scale *w_scales;
+    __global const char *w_zero_points;
+    __global const uint2 *x;
+    __global const RowBlock *x_blocks;
+} Sources;
+
+// w is read only once, and so is kept out of L1. The loads must not say ".nc": the assembler would
+// move those past the barrier, each to its use, and the warp would then wait for each in turn.
+INLINE uint stream_word(__global const void *p) {
+    uint word;
+    __asm__ volatile("ld.global.L1::no_allocate.u32 %0, [%1];" : "=r"(word) : "l"(p) : "memory");
+    return word;
+}
+
+INLINE uint2 stream_pair(__global const void *p) {
+    uint first, second;
+    __asm__ volatile("ld.global.L1::no_allocate.v2.u32 {%0, %1}, [%2];"
+                     : "=r"(first), "=r"(second) : "l"(p) : "memory");
+    return (uint2)(first, second);
+}
+
+INLINE ColumnPair read_columns(const Sources *from, int b) {
+    ColumnPair pair;
+    EACH(slice, SLICES) EACH(side, BITS / 4) {
+        const int word = b * WORDS_A_BLOCK + side * STEPS + 4 * slice;
+        pair.words[slice][side] = stream_pair(from->w + word * PANEL);
+    }
+    __global const Scale *const scales = from->w_scales + b * PANEL;
+    pair.scales = HALF_SCALES ? (uint2)stream_word(scales) : stream_pair(scales);
+    if (ZERO_POINTS) pair.zero_points = *(__global const char2 *)(from->w_zero_points + b * PANEL);
+    return pair;
+}
+
+// The whole group starts to copy `bytes`, which are at `most` a constant. L1 keeps them for others.
+INLINE void start_copy(__local void *to, __global const void *from, int bytes, int most) {
+    const uint target = (uint)(size_t)to;  // the low 32 bits address local memory
+    UNROLL for (int round = 0; round < most; round += LOCAL_SIZE * PIECE) {
+        const int at = round + (int)get_local_id(0) * PIECE;
+        if (at < min(bytes, most))
+            __asm__ volatile("cp.async.ca.shared.global [%0], [%1], 16;"
+                             :: "r"(target + at), "l"((__global const char *)from + at) : "memory");
     }
 }
 
-INLINE float2 read_scales(__local const uint *words, int pair) {
-    if (!HALF_SCALES) return (float2)(as_float(words[2 * pair]), as_float(words[2 * pair + 1]));
+INLINE void fetch_rows(__local RowBatch *to, Sources *from, int blocks_left) {
+    const int count = min(blocks_left, BATCH);
+    start_copy(to->terms, from->x, count * sizeof(to->terms[0]), sizeof(to->terms));
+    start_copy(to->row_pairs, from->x_blocks, count * sizeof(to->row_pairs[0]),
+               sizeof(to->row_pairs));
+    from->x += BATCH * ROWS * STEPS;
+    from->x_blocks += BATCH * ROWS;
+}
+
+INLINE float2 as_scales(uint2 words) {
+    if (!HALF_SCALES) return as_float2(words);
     float first, second;
     __asm__("{ .reg .f16 a, b; mov.b32 {a, b}, %2; cvt.f32.f16 %0, a; cvt.f32.f16 %1, b; }"
-            : "=f"(first), "=f"(second) : "r"(words[pair]));
+            : "=f"(first), "=f"(second) : "r"(words.x));
     return (float2)(first, second);
 }
 
@@ -74,28 +120,24 @@ INLINE void mma(int sums[4], uint2 low, uint2 high, uint2 terms) {
 }
 
 // Sums and totals are in mma's order: two rows of the first column, and then of the second.
-INLINE void add_block(float totals[EIGHTS][4], __local const Stage *stage, int b, int offset) {
-    const int warp = get_local_id(0) / WARP_SIZE;
-    const int quad = get_local_id(0) % WARP_SIZE / 4;
-    const int member = get_local_id(0) % 4;
-    const float2 w_scales = read_scales(stage->w_scales[warp][b], quad);
+INLINE void add_block(float totals[EIGHTS][4], const ColumnPair *pair,
+                      __local const RowBatch *rows, int b, int offset) {
+    const float2 w_scales = as_scales(pair->scales);
     int2 zeros = offset;
-    if (ZERO_POINTS) zeros += CONVERT(int, stage->w_zero_points[warp][b][quad]);
+    if (ZERO_POINTS) zeros += CONVERT(int, pair->zero_points);
 
     EACH(eight, EIGHTS) {
-        const uint4 two_rows = stage->x_blocks[b][4 * eight + member];
+        const uint4 two_rows = rows->row_pairs[b][4 * eight + MEMBER];
         const float2 x_scales = as_float2(two_rows.even);
         const int2 x_sums = as_int2(two_rows.odd);
 
         int sums[4];
         EACH(i, 4) sums[i] = -(i < 2 ? zeros.x : zeros.y) * (i % 2 ? x_sums.y : x_sums.x);
         EACH(slice, SLICES) {
-            const int step = 4 * slice + member;
-            const uint2 words = stage->w[warp][b][step][quad];
-            const uint2 low = BITS == 4 ? words & NIBBLES : words;
-            const uint2 high = BITS == 4 ? (words >> 4) & NIBBLES
-                                         : stage->w[warp][b][step + STEPS][quad];
-            mma(sums, low, high, stage->x[b][8 * eight + quad][step]);
+            const uint2 *const words = pair->words[slice];
+            const uint2 low = BITS == 4 ? words[0] & NIBBLES : words[0];
+            const uint2 high = BITS == 4 ? (words[0] >> 4) & NIBBLES : words[BITS / 8];
+            mma(sums, low, high, rows->terms[b][8 * eight + QUAD][4 * slice + MEMBER]);
         }
         EACH(i, 4) {
             const float w_scale = i < 2 ? w_scales.x : w_scales.y;
@@ -104,55 +146,52 @@ INLINE void add_block(float totals[EIGHTS][4], __local const Stage *stage, int b
     }
 }
 
+// The first `count` blocks of those that are left. Only the last batch is not whole.
+INLINE void add_batch(float totals[EIGHTS][4], Sources *from, __local RowBatch *rows, int turn,
+                      int count, int blocks_left, int offset) {
+    ColumnPair pairs[BATCH];
+    EACH(b, BATCH) if (b < count) pairs[b] = read_columns(from, b);
+    from->w += BATCH * WORDS_A_BLOCK * PANEL;
+    from->w_scales += BATCH * PANEL;
+    from->w_zero_points += BATCH * PANEL;
+
+    __asm__ volatile("cp.async.wait_all;" ::: "memory");
+    barrier(CLK_LOCAL_MEM_FENCE);  // all of this x has come, and all are done with the last one
+    fetch_rows(rows + (1 - turn), from, blocks_left - count);
+
+    EACH(b, BATCH) if (b < count) add_block(totals, pairs + b, rows + turn, b, offset);
+}
+
 KERNEL blocks_nvidia(BLOCK_PRODUCT_PARAMETERS) {
-    __local Stage ring[STAGES];
+    __local RowBatch rows[2];
     // Groups that follow each other share their panels, which then come from L2.
     long group = get_group_id(0);
     const long tile = take_digit(&group, cdiv(m, ROWS));
-    const int warp = get_local_id(0) / WARP_SIZE;
-    const long panel = group * WARPS + warp;
+    const long panel = group * WARPS + get_local_id(0) / WARP_SIZE;
     // A warp past the last panel repeats that one, and stores nothing.
-    const long w_start = min(panel, (n - 1) / PANEL) * blocks;
-    const long x_start = tile * blocks;
+    const long w_start = min(panel, (n - 1) / PANEL) * blocks * PANEL;
+    const long x_start = tile * blocks * ROWS;
+    Sources from = {
+        .w = w + w_start * WORDS_A_BLOCK + MEMBER * PANEL + 2 * QUAD,
+        .w_scales = w_scales + w_start + 2 * QUAD,
+        .w_zero_points = w_zero_points + w_start + 2 * QUAD,
+        .x = x + x_start * STEPS,
+        .x_blocks = x_blocks + x_start,
+    };
 
     float totals[EIGHTS][4] = {{0}};
-    const int stages = cdiv(blocks, SPAN);
-    for (int next = 0; next < stages + STAGES - 1; next++) {
-        // After this, the oldest stage has arrived, and all are done with the one before it.
-        __asm__ volatile("cp.async.wait_group %0;" :: "n"(STAGES - 2) : "memory");
-        barrier(CLK_LOCAL_MEM_FENCE);
-
-        __local Stage *const empty = &ring[next % STAGES];
-        const int wanted = min((int)blocks - next * SPAN, SPAN);
-        const long w_first = w_start + next * SPAN;
-        const long x_first = x_start + next * SPAN;
-        copy_blocks(empty->w[warp], w, sizeof(empty->w[0][0]), w_first, wanted, WARP_SIZE);
-        copy_blocks(empty->w_scales[warp], w_scales, PANEL * sizeof(Scale), w_first, wanted,
-                    WARP_SIZE);
-        if (ZERO_POINTS)
-            copy_blocks(empty->w_zero_points[warp], w_zero_points, PANEL, w_first, wanted,
-                        WARP_SIZE);
-        copy_blocks(empty->x, x, ROWS * BLOCK, x_first, wanted, LOCAL_SIZE);
-        copy_blocks(empty->x_blocks, x_blocks, ROWS * sizeof(RowBlock), x_first, wanted,
-                    LOCAL_SIZE);
-        __asm__ volatile("cp.async.commit_group;" ::: "memory");
-
-        const int oldest = next - (STAGES - 1);
-        if (oldest < 0) continue;
-        __local const Stage *const full = &ring[oldest % STAGES];
-        const int count = (int)blocks - oldest * SPAN;
-        if (count >= SPAN) {
-            EACH(b, SPAN) add_block(totals, full, b, offset);
-        } else {
-            for (int b = 0; b < count; b++) add_block(totals, full, b, offset);
-        }
+    int left = blocks;
+    int turn = 0;
+    fetch_rows(rows, &from, left);
+    for (; left >= BATCH; left -= BATCH) {
+        add_batch(totals, &from, rows, turn, BATCH, left, offset);
+        turn = 1 - turn;
     }
+    if (left) add_batch(totals, &from, rows, turn, left, left, offset);
 
-    const int quad = get_local_id(0) % WARP_SIZE / 4;
-    const int member = get_local_id(0) % 4;
     EACH(eight, EIGHTS) EACH(i, 4) {
-        const long row = tile * ROWS + 8 * eight + 2 * member + i % 2;
-        const long column = panel * PANEL + 2 * quad + i / 2;
+        const long row = tile * ROWS + 8 * eight + 2 * MEMBER + i % 2;
+        const long column = panel * PANEL + 2 * QUAD + i / 2;
         if (row < m && column < n)
             y[row * n + column] = finish(totals[eight][i], bias, column, lowest, highest);
     }

@@ -27,8 +27,7 @@
 #define LANES VECTOR_SIZE
 #define REGISTERS (PANEL / LANES)
 #define RUN (STEPS % 4 ? 2 : 4)
-#define CACHE_LINE 64
-#define BYTES_AHEAD 2048
+#define BLOCKS_AHEAD (256 / WORDS_A_BLOCK)  // up to 16 KB of w
 typedef VEC(int) Register;
 
 #ifdef BLOCKS_VNNI
@@ -89,6 +88,11 @@ INLINE VEC(float) read_scales(__global const Scale *scales) {
 #endif
 }
 
+// Into L2. A prefetch only warms the cache, so one past the end of w does no harm.
+INLINE void prefetch_line(__global const void *p) {
+    __asm__ volatile("prefetcht1 %0" :: "m"(*(__global const char *)p));
+}
+
 // The low weights of a step, or the high ones.
 INLINE Register read_weights(__global const uint *words, int step, bool is_high) {
     if (BITS == 8) return AS(int, VLOAD(words + (is_high ? step + STEPS : step) * PANEL));
@@ -121,9 +125,9 @@ static __attribute__((noinline)) void multiply_tile(
     VEC(float) totals[ROWS][REGISTERS] = {{0}};
     for (long b = 0; b < blocks; b++) {
         __global const uint *const words = w + b * WORDS_A_BLOCK * PANEL;
-        // A prefetch reads nothing, and cannot fault.
-        EACH(line, WORDS_A_BLOCK)
-            __builtin_prefetch((const char *)(size_t)words + BYTES_AHEAD + line * CACHE_LINE);
+        EACH(word, WORDS_A_BLOCK)
+            prefetch_line(words + (BLOCKS_AHEAD * WORDS_A_BLOCK + word) * PANEL);
+        prefetch_line(w_scales + (b + BLOCKS_AHEAD) * PANEL);
 
         Register sums[ROWS][REGISTERS] = {{0}};
         for (int step = 0; step < STEPS; step += RUN)
