@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from . import checks
 from .blocks import cdiv
 from .checks import FLOAT32, INT8, UINT8, Array, Shape, Tensor
+from .recent import Recent
 from .values import QArray
 
 
@@ -108,7 +109,8 @@ class BlockQArray(QArray):
     """
 
     params: BlockParams  # type: ignore[assignment]
-    kept: dict[Hashable, Any]  # what devices have made of these weights
+    layouts: dict[Hashable, Any]  # its buffers, for each OpenCL context
+    replays: Recent[Any]
 
     def __init__(
         self,
@@ -185,5 +187,5 @@ def from_packed(values: Tensor, params: BlockParams) -> BlockQArray:
     if isinstance(values, np.ndarray):
         values.flags.writeable = False
     result = object.__new__(BlockQArray)
-    result.__dict__.update(values=values, params=params, kept={})
+    result.__dict__.update(values=values, params=params, layouts={}, replays=Recent(16))
     return result

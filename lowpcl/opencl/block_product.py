@@ -1,7 +1,7 @@
 """The product with weights in blocks: choosing a kernel of kernels/blocks/, and launching it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -11,10 +11,13 @@ import pyopencl as cl
 
 from lowpcl.core.block_arrays import BLOCK_TYPES, BlockQArray
 from lowpcl.core.blocks import cdiv
-from lowpcl.core.checks import FLOAT32, INT8, INT32, Tensor
+from lowpcl.core.checks import FLOAT32, INT8, INT32, Tensor, on_device
+from lowpcl.core.recent import Contents
 from lowpcl.opencl.drivers.features import Features
 from lowpcl.opencl.runtime.calls import Call, find_queue
 from lowpcl.opencl.runtime.programs import Variant, variant
+from lowpcl.opencl.runtime.recorder import Recorder
+from lowpcl.opencl.runtime.replay import form_of
 from lowpcl.opencl.runtime.soundness import is_sound
 from lowpcl.opencl.runtime.views import View
 from lowpcl.presets import Like
@@ -114,8 +117,21 @@ def launch_block_product(
 
 def prepare_blocks(w: BlockQArray, queue: cl.CommandQueue | None) -> BlockQArray:
     """For the function `prepare`. Blocks are constant, so they need no snapshot."""
-    panels_of(w, find_queue([w.values], queue))
-    return w
+    prepared, queue = w.holding(w.values), find_queue([w, w.values], queue)
+    prepared.__dict__.update(layouts=w.layouts, queue=queue)
+    panels_of(prepared, queue)
+    return prepared
+
+
+def _replay_key(x: Tensor, bias: Tensor, *settings: object) -> Hashable:
+    """What two calls must share for one to replay the other. None if this one cannot be."""
+    if form_of(x) is None or x.dtype != FLOAT32:
+        return None
+    if not (on_device(bias) or isinstance(bias, np.ndarray | None)):
+        return None
+    if not all(isinstance(setting, Hashable) for setting in settings):  # the checks say why
+        return None
+    return form_of(x), form_of(bias) if on_device(bias) else Contents.of(bias), *settings
 
 
 def fully_connected(
@@ -128,7 +144,22 @@ def fully_connected(
     like: Like | None = None,
 ) -> Tensor:
     """float32 x [..., K] times w [N, K] in blocks, plus bias [N]. `like` is "ggml" unless given."""
+    queue = find_queue([x, w, w.values, bias])
+    key = _replay_key(x, bias, to, activation, like, queue)
+    given = [x, bias] if on_device(bias) else [x]  # a bias on the host is part of the replay
+    if replay := w.replays.get(key):
+        return replay(given)[0]
     step, x, bias = check_block_product(x, w, bias, to, activation, like)
-    with Call(x, w.values, bias) as call:
-        launch_block_product(step, call, call.output((*x.shape[:-1], w.shape[0]), FLOAT32), x, bias)
-        return call.result()
+    shape = (*x.shape[:-1], w.shape[0])
+    if key is None or 0 in shape:
+        with Call(x, queue=queue) as call:
+            launch_block_product(step, call, call.output(shape, FLOAT32), x, bias)
+            return call.result()
+    with Recorder(queue) as call:
+        y = call.empty(shape, FLOAT32, "the result")
+        x = call.input("x", x)
+        launch_block_product(
+            step, call, y, x, call.input("bias", bias) if on_device(bias) else bias
+        )
+        replay = w.replays.put(key, call.finish([y]))
+    return replay(given)[0]

@@ -80,14 +80,14 @@ def _pack(call: Call, columns: Tensor, size: int) -> View:
 
 def panels_of(w: BlockQArray, queue: cl.CommandQueue) -> Panels:
     """Made at the first use in each context."""
-    p, key = w.params, (Panels, queue.context)
-    if key not in w.kept:
+    p = w.params
+    if queue.context not in w.layouts:
         with Call(queue=queue) as call:
             call.target.check_floats("a scale", p.scale)
             views = [_pack(call, w.values, 4), _pack(call, p.scale, p.scale.itemsize)]
             if not isinstance(p.zero_point, int):
                 views.append(_pack(call, p.zero_point, 1))
             queue.finish()  # other queues and threads may use them from now on
-        w.kept[key] = Panels(*(view.buffer for view in views))
-    panels: Panels = w.kept[key]
+        w.layouts[queue.context] = Panels(*(view.buffer for view in views))
+    panels: Panels = w.layouts[queue.context]
     return panels

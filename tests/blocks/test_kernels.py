@@ -77,8 +77,9 @@ def test_a_row_is_the_same_alone_and_in_a_batch_wherever_it_lies(rng):
         for row in range(21):  # most of these are repeats
             alone = lowpcl.fully_connected(x[row], weights, bias[row % 2], to="float32")
             assert_same(alone, expected[row % 2][row])
-            alone = lowpcl.fully_connected(resident[row], weights, bias[0], to="float32")
-            assert_same(alone.get(), expected[0][row])
+            added = lowpcl.to_device(bias[row % 2]) if row > 9 else bias[row % 2]
+            alone = lowpcl.fully_connected(resident[row // 4], weights, added, to="float32")
+            assert_same(alone.get(), expected[row % 2][row // 4])
         for rows in (np.asfortranarray(x), x.astype(">f4"), x.reshape(3, 7, 200), resident) * 3:
             y = lowpcl.fully_connected(rows, weights, bias[1], to="float32")
             assert_same((y.get() if rows is resident else y).reshape(21, 37), expected[1])

@@ -57,8 +57,8 @@ typedef struct {
     __global const RowBlock *x_blocks;
 } Sources;
 
-// w is read only once, and so is kept out of L1. The loads must not say ".nc": the assembler would
-// move those past the barrier, each to its use, and the warp would then wait for each in turn.
+// w is read only once, and so is kept out of L1. These loads come before a barrier. Without one,
+// the assembler moves each to its use, and the warp then waits for each in turn.
 INLINE uint stream_word(__global const void *p) {
     uint word;
     __asm__ volatile("ld.global.L1::no_allocate.u32 %0, [%1];" : "=r"(word) : "l"(p) : "memory");
