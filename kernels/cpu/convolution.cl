@@ -11,9 +11,9 @@
 
 KERNEL NAME(__global OUT_TYPE *out, Layout out_layout, __global const uchar *image, Image image_at,
             __global const Register *filters, __global const int *taps, Window window,
-            Boxes boxes, EPILOGUE_PARAMETERS) {
-    const Convolution job = {
-        out, out_layout, image, image_at, filters, taps, window, boxes, {EPILOGUE_ARGUMENTS}};
+            Boxes boxes, RESIDUAL_PARAMETERS, EPILOGUE_PARAMETERS) {
+    const Convolution job = {out, out_layout, image, image_at, filters, taps, window, boxes,
+                             {RESIDUAL_ARGUMENTS}, {EPILOGUE_ARGUMENTS}};
     JOIN(NAME, _box)(&job, get_global_id(0));
 }
 #endif

@@ -9,6 +9,8 @@
 //   conv2d            a line holds whole pixels, and a lane neighbouring terms of it
 //   depthwise_conv2d  a line holds one panel's channels, and a lane one channel of several lines
 //
+// On x86 it may then add a residual to the box, as plane.h says, while that is in the cache.
+//
 // filters.cl packs B to match, with zeros for any terms that a lane has beyond the window.
 //
 //   STAGE_BYTES, BOX_PIXELS  the most that a box may have
@@ -17,6 +19,10 @@
 #include "epilogue.h"
 #include "finish.h"
 #include "layers/window.h"
+#include "plane.h"
+#if ISA != DOTPROD
+#include "x86/plane_runs.h"
+#endif
 
 #if !(STAGE_BYTES > 0 && BOX_PIXELS > 0) || ISA == AMX
 #error "build with -DSTAGE_BYTES and -DBOX_PIXELS=<the largest box>, and an ISA other than AMX"
@@ -45,6 +51,7 @@ typedef struct {
     __global const int *taps;
     Window window;
     Boxes boxes;
+    Residual residual;  // its pointers are null if there is none
     Epilogue epilogue;  // before its offsets are applied
 } Convolution;
 
@@ -140,6 +147,19 @@ INLINE Region find_windows(int *starts, const Convolution *job, const Window *wi
     return region;
 }
 
+// Channels [first, end) of some neighbouring pixels. `out` is dense.
+INLINE void add_residual(const Convolution *job, long pixel, long pixels, long first, long end) {
+#if ISA != DOTPROD
+    __global uchar *const y = (__global uchar *)job->out;
+    const long channels = job->boxes.outputs;
+    const long adjacent = end - first == channels ? pixels : 1;  // pixels that one call takes
+    NO_UNROLL for (long i = pixel; i < pixel + pixels; i += adjacent) {
+        const long last = i + adjacent - 1;
+        look_up_runs(y, y, &job->residual, i * channels + first, last * channels + end);
+    }
+#endif
+}
+
 // Computes box number `item`.
 INLINE void convolve_box(const Convolution *job, long item, const bool depthwise) {
     const Window window = job->window;
@@ -162,7 +182,8 @@ INLINE void convolve_box(const Convolution *job, long item, const bool depthwise
     box.width = real_elements(box.left, boxes.columns, window.out[1]);
     const Region region = find_windows(starts, job, &window, &boxes, box);
 
-    __global OUT_TYPE *const out = ROW(job->out, 0, box.top * window.out[1] + box.left);
+    const long pixel = box.top * window.out[1] + box.left;
+    __global OUT_TYPE *const out = ROW(job->out, 0, pixel);
     for (long channel = first; channel < end; channel += PANEL) {
         if (depthwise || channel == first) {
             stage_region(stage, &region, &window, &boxes, channel, depthwise);
@@ -183,6 +204,7 @@ INLINE void convolve_box(const Convolution *job, long item, const bool depthwise
             multiply_panel(&to, 1, stage, starts, job->taps, boxes.steps, panel, depthwise);
         }
     }
+    if (job->residual.b) add_residual(job, pixel, box.rows * box.width, first, end);
 }
 
 OUT_OF_LINE void conv2d_box(const Convolution *job, long item) {

@@ -48,13 +48,9 @@ INLINE void multiply_tile(const int rows, const enum Source source, Register *su
 }
 
 // sums[rows][NR] (+)= a[rows][steps * K_STEP] times a panel of B, while `upcoming` is prefetched.
-#if ISA == DOTPROD
-OUT_OF_LINE  // arm/dotprod.h says why
-#else
-INLINE
-#endif
-void multiply_panel(uint *sums, bool first, const Term *a, int rows,
-                    __global const B_TYPE *panel, int steps, __global const B_TYPE *upcoming) {
+INLINE void multiply_panel(uint *sums, bool first, const Term *a, int rows,
+                           __global const B_TYPE *panel, int steps,
+                           __global const B_TYPE *upcoming) {
     Register kept[WIDENS ? KC / K_STEP * REGISTERS : 1];
 #define TILE(height, source, upcoming)                                                    \
     multiply_tile(height, source, (Register *)(sums + top * NR), first, a + top * A_STEP, \

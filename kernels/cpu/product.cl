@@ -115,8 +115,7 @@ INLINE void store_block(const Epilogue *epilogue, const uint *sums, __global OUT
 }
 
 // The host picks the block, mc x nc, so that every thread gets the same work.
-KERNEL NAME(PRODUCT_PARAMETERS, long mc, long nc) {
-    long z = get_global_id(0);
+OUT_OF_LINE void multiply_block(long z, PRODUCT_PARAMETERS, long mc, long nc) {
     const long top = take_digit(&z, cdiv(m, mc)) * mc;
     const long left = take_digit(&z, cdiv(n, nc)) * nc;
     const int rows = real_elements(top, mc, m);
@@ -143,5 +142,10 @@ KERNEL NAME(PRODUCT_PARAMETERS, long mc, long nc) {
     const Epilogue epilogue = epilogue_of(EPILOGUE_ARGUMENTS, z);
     __global OUT_TYPE *const corner = ROW(out, z, top) + left;
     store_block(&epilogue, sums, corner, out_layout.row, top, rows, left, columns);
+}
+
+KERNEL NAME(PRODUCT_PARAMETERS, long mc, long nc) {
+    multiply_block(get_global_id(0), out, out_layout, a, a_layout, b, b_layout, batches, m, n, k,
+                   EPILOGUE_ARGUMENTS, mc, nc);
 }
 #endif

@@ -82,7 +82,8 @@ def check_among_noise(rng, x, w, window, zero_point, bias, stage, margin):
         views = [call.read("x", whole[where]) for whole, where, _ in tensors]
         weights = Weights(call, w.reshape(len(w), -1).T)
         epilogue = Epilogue(w[0].size, zero_point, 0, bias, stage)
-        assert CONVOLVERS["wgmma"](call, Convolution(*views, window, weights, epilogue, False))
+        conv = Convolution(*views, window, weights, epilogue, False)
+        assert CONVOLVERS["wgmma"](call, conv, None)
     for whole, _, wanted in tensors:
         assert_same(whole.get(), wanted)
 

@@ -1,8 +1,11 @@
 """Quicker steps with the same bytes, which only a look at the model's graph can find."""
 
+from collections import Counter
 from dataclasses import replace
 
-from lowpcl.tools.networks.launchers.planes import SlopedLookup
+from lowpcl.core.checks import Array
+from lowpcl.core.steps import Split
+from lowpcl.tools.networks.launchers.sloped_lookups import SlopedLookup, ThenAdded
 from lowpcl.tools.networks.operators.moving.movement import Pad
 from lowpcl.tools.networks.operators.steps import Lookup
 from lowpcl.tools.networks.operators.weighted.sums import WeightedSum
@@ -43,8 +46,52 @@ def _with_padding(plan: Plan, planned: Planned, pad: Layer) -> Planned:
     return planned._replace(layer=layer, step=replace(step, window=window))
 
 
+def _swapped(step: SlopedLookup) -> SlopedLookup:
+    def function(b: Array, a: Array) -> Array:
+        return step.functions.main(a, b)
+
+    return SlopedLookup(Split(function), step.dtypes[::-1], step.slopes[::-1])
+
+
+def _then_added(plan: Plan, convolution: Planned, addition: Planned) -> Planned | None:
+    """Both in one step, which takes the addition's place."""
+    _, layer, step, _ = convolution
+    if not (type(step) is WeightedSum and step.window and len(list(step.parts())) == 1):
+        return None
+    adds, inputs = addition.step, addition.layer.inputs
+    if not (isinstance(adds, SlopedLookup) and len(inputs) == 2 and not adds.functions.leftover):
+        return None
+    a, b = (plan.tensors[index] for index in inputs)
+    if a.shape != b.shape or a.data is not None or b.data is not None:
+        return None
+    own, other = inputs
+    if other == layer.output:
+        own, other, adds = other, own, _swapped(adds)
+    y, axes = addition.layer.output, dict(layer.axes or {})
+    if own in axes:
+        axes[y] = axes[other] = axes[own]
+    layer = replace(layer, inputs=(other, *layer.inputs), output=y, axes=axes)
+    return convolution._replace(layer=layer, step=ThenAdded(step, adds))
+
+
+def _with_residuals(plan: Plan, steps: list[Planned]) -> list[Planned]:
+    """A convolution does the addition that alone reads its result."""
+    readers = Counter([*plan.wanted, *(i for planned in steps for i in planned.layer.inputs)])
+    by_result: dict[int, Planned] = {}  # in the order of running
+    for planned in steps:
+        y = planned.layer.output
+        sources = [i for i in by_result if i in planned.layer.inputs and readers[i] == 1]
+        for source in reversed(sources):
+            if fused := _then_added(plan, by_result[source], planned):
+                del by_result[source]
+                planned = fused
+                break
+        by_result[y] = planned
+    return list(by_result.values())
+
+
 def fused_steps(plan: Plan) -> list[Planned]:
-    """The plan's steps, less each PAD whose result only convolutions need."""
+    """The plan's steps, less each PAD and each addition that a convolution can do itself."""
     layers = plan.layers.values()
     pads = {p.output: p for p in layers if p.operator == "pad" and len(p.inputs) == 1}
     steps = [
@@ -52,4 +99,5 @@ def fused_steps(plan: Plan) -> list[Planned]:
         for planned in plan.steps
     ]
     unused = pads.keys() - {*plan.wanted, *(i for planned in steps for i in planned.layer.inputs)}
-    return [_with_slopes(plan, planned) for planned in steps if planned.layer.output not in unused]
+    steps = [_with_slopes(plan, planned) for planned in steps if planned.layer.output not in unused]
+    return _with_residuals(plan, steps)

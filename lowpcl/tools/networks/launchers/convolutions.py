@@ -1,6 +1,7 @@
 """The layers with weights. Fully connected and conv2d are matrix products; depthwise is not."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -68,9 +69,9 @@ def _depthwise(call: Call, conv: Convolution) -> None:
     slide(call, kernel, window, [out, x, w], epilogue.a_zero_point, *args())
 
 
-def _convolve(call: Call, conv: Convolution) -> None:
+def convolve(call: Call, conv: Convolution) -> None:
     """With a tuned kernel, or else with the portable ones."""
-    if not conv.epilogue.saturated and tuned_convolutions.convolve(call, conv):
+    if tuned_convolutions.convolve(call, conv):
         return
     if conv.depthwise:
         _depthwise(call, conv)
@@ -79,7 +80,14 @@ def _convolve(call: Call, conv: Convolution) -> None:
 
 
 def weighted_sum(
-    step: WeightedSum, call: Call, out: View, x: Tensor, w: Tensor, bias: Tensor = None
+    step: WeightedSum,
+    call: Call,
+    out: View,
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor = None,
+    *,
+    convolve: Callable[[Call, Convolution], None] = convolve,
 ) -> None:
     prepared, w, bias = w if isinstance(w, Prepared) else None, plain(w), step.integer_bias(bias)
     x, terms = call.read("x", x), w.size // out.shape[-1]
@@ -113,4 +121,4 @@ def weighted_sum(
         else:
             depth = x.shape[3] // step.groups
             image = x[..., channels if alone else slice(group * depth, (group + 1) * depth)]
-            _convolve(call, Convolution(target, image, step.window, weights, epilogue, alone))
+            convolve(call, Convolution(target, image, step.window, weights, epilogue, alone))

@@ -1,4 +1,4 @@
-"""Convolutions on x86 processors: kernels/cpu/convolution.cl and filters.cl."""
+"""Convolutions on x86 and Arm processors: kernels/cpu/convolution.cl and filters.cl."""
 
 import struct
 from dataclasses import replace
@@ -13,6 +13,7 @@ from lowpcl.opencl.runtime.programs import Variant, variant
 from lowpcl.opencl.runtime.views import View, pieces
 
 from .cpu_boxes import BOX_PIXELS, STAGE_BYTES, plan_boxes
+from .planes import Residual, residual_args
 from .windows import Convolution, image_args, window_arg
 
 # Lanes, and terms a lane.
@@ -43,11 +44,13 @@ def _pack(conv: Convolution, isa: str, steps: int) -> View:
     return packed
 
 
-def convolve(call: Call, conv: Convolution, isa: str) -> bool:
+def convolve(call: Call, conv: Convolution, residual: Residual | None, isa: str) -> bool:
     """Launch a convolution, or return False if it is of a kind that the kernel leaves alone."""
     out, image, window, weights, epilogue, depthwise = conv
     (rows,), *more_rows = pieces([out], out.shape[:3], 1)
     if more_rows or not (image.size and out.has_adjacent_columns):
+        return False
+    if residual and isa == "DOTPROD":
         return False
     if not image.has_adjacent_columns:  # such as NCHW. Vectors along the rows copy it fastest.
         planar, image = image, call.empty(image.shape, image.dtype)
@@ -70,7 +73,9 @@ def convolve(call: Call, conv: Convolution, isa: str) -> bool:
     boxes, count, taps = plan
     layout = isa, depthwise, window.dilation[1] == 1  # prepared weights may serve other windows
     packed = weights.form(layout, lambda: _pack(conv, isa, boxes.steps))
-    flip = 128 * (image.dtype == INT8) - 128 * (isa == "DOTPROD")  # Arm's stage is signed
+    flip = 128 if image.dtype == INT8 else 0
+    if isa == "DOTPROD":  # Arm's stage is signed
+        flip -= 128
     staged = replace(epilogue, a_zero_point=epilogue.a_zero_point + flip, b_zero_point=0)
     args, name = EpilogueArgs(call, staged), "depthwise_conv2d" if depthwise else "conv2d"
     largest = {"STAGE_BYTES": STAGE_BYTES, "BOX_PIXELS": BOX_PIXELS}
@@ -83,6 +88,7 @@ def convolve(call: Call, conv: Convolution, isa: str) -> bool:
         call.constant(taps).buffer,
         window_arg(window, batch, depth),
         struct.pack("12q", *boxes, outputs, abs(flip)),
+        *residual_args(call, residual),
         *args(column_sums=packed.slice(0, -1)),
     )
     return True

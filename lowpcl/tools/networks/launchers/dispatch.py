@@ -24,7 +24,7 @@ from lowpcl.tools.networks.operators.reducing import extremes, reductions, softm
 from lowpcl.tools.networks.operators.resizing import resize
 from lowpcl.tools.networks.operators.weighted import sums, transposed_and_batched
 
-from . import batched, convolutions, elementwise, float_convolutions, planes, selections
+from . import batched, convolutions, elementwise, float_convolutions, selections, sloped_lookups
 from . import reductions as reducing
 from .in_numpy import in_numpy
 
@@ -50,7 +50,8 @@ def _after(step: transposed_and_batched.After, call: Call, out: View, *operands:
 _LAUNCHERS: dict[type[Step], Callable[..., None]] = {
     steps.Formula: _formula,
     steps.Lookup: elementwise.look_up,
-    planes.SlopedLookup: planes.look_up_sloped,
+    sloped_lookups.SlopedLookup: sloped_lookups.look_up_sloped,
+    sloped_lookups.ThenAdded: sloped_lookups.convolve_then_add,
     steps.Copies: elementwise.copy_all,
     acl.OnReals: elementwise.on_reals,
     transposed_and_batched.After: _after,

@@ -17,6 +17,7 @@ from lowpcl.opencl.runtime.calls import Call
 from lowpcl.opencl.runtime.programs import variant
 from lowpcl.opencl.runtime.views import View, pieces
 
+from .planes import Residual, residual_args
 from .windows import Convolution, image_args, window_arg
 
 _LARGEST_SIDE = 16  # a window's rows and columns are bits of one word
@@ -87,7 +88,7 @@ def _list_pieces(image: View, window: Window) -> Array:
     return spots
 
 
-def convolve(call: Call, conv: Convolution, strategy: Strategy) -> bool:
+def convolve(call: Call, conv: Convolution, residual: Residual | None, strategy: Strategy) -> bool:
     """Launch a convolution, or return False if it is of a kind that this kernel leaves alone."""
     image, window, weights, epilogue = conv.image, conv.window, conv.weights, conv.epilogue
     (out,), *more_outs = pieces([conv.out], conv.out.shape[:3], 1)
@@ -97,6 +98,8 @@ def convolve(call: Call, conv: Convolution, strategy: Strategy) -> bool:
     if more_outs or not out.has_adjacent_columns or not 0 < m < INT32_MAX or not image.size:
         return False
     if max(window.size) > _LARGEST_SIDE or not _is_small(image):
+        return False
+    if residual and n % 16:
         return False
     if _has_whole_pieces(image):
         packed = weights.packed(strategy.packing, strategy.k_multiple)
@@ -110,7 +113,13 @@ def convolve(call: Call, conv: Convolution, strategy: Strategy) -> bool:
     args, spots = EpilogueArgs(call, epilogue), _list_pieces(image, window)
     channels, units = 64 if n <= 64 else 128, call.features.compute_units
     defines = {"A_TYPE": packed.dtype, "B_TYPE": image.dtype, "CHANNELS": channels, **args.defines}
-    kernel = variant("nvidia/convolution.cl", "conv_wgmma", VECTOR_SIZE=1, **defines)
+    kernel = variant(
+        "nvidia/convolution.cl",
+        "conv_wgmma",
+        VECTOR_SIZE=1,
+        RESIDUAL=int(bool(residual)),
+        **defines,
+    )
     local_size = 512 if channels == 64 else 384
     across = cdiv(n, channels)
     groups = across * min(cdiv(m, 256), max(units // across, 1))
@@ -125,6 +134,7 @@ def convolve(call: Call, conv: Convolution, strategy: Strategy) -> bool:
         call.constant(spots).buffer,
         packed.buffer,
         *(m, n, len(spots) // 8),
+        *residual_args(call, residual),
         *args(column_sums=weights.column_sums()),
     )
     return True

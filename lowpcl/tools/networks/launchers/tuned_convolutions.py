@@ -6,7 +6,8 @@ from functools import partial
 import numpy as np
 import pyopencl as cl
 
-from lowpcl.core.checks import INT8, DType
+from lowpcl.core.checks import INT8, UINT8, DType
+from lowpcl.core.operands import saturate
 from lowpcl.core.products import Epilogue
 from lowpcl.core.rounding import apply_stage
 from lowpcl.core.scaling import SCALING_ROUNDINGS, make_stage
@@ -17,13 +18,15 @@ from lowpcl.opencl.products.dispatch import TUNED, random_bytes
 from lowpcl.opencl.products.weights import Weights
 from lowpcl.opencl.runtime.calls import Call
 from lowpcl.opencl.runtime.soundness import is_sound, reject
+from lowpcl.opencl.runtime.views import View
 
 from . import cpu_convolutions, gathering
+from .planes import Residual, fit_plane
 from .windows import Convolution
 
 # Best first, by the strategy whose instructions each uses. Each returns False for a convolution
 # that it leaves to others. AMX needs its rows of A evenly spaced, and windows are not.
-CONVOLVERS: dict[str, Callable[[Call, Convolution], bool]] = {
+CONVOLVERS: dict[str, Callable[[Call, Convolution, Residual | None], bool]] = {
     "wgmma": partial(gathering.convolve, strategy=TUNED["wgmma"]),
     "vnni": partial(cpu_convolutions.convolve, isa="VNNI"),
     "avx512": partial(cpu_convolutions.convolve, isa="AVX512"),
@@ -32,8 +35,23 @@ CONVOLVERS: dict[str, Callable[[Call, Convolution], bool]] = {
 }
 
 
+def _some_residual(values: View) -> Residual:
+    slopes, dtype = (0.618034, 0.414214), values.dtype
+    stored = np.arange(256).astype(dtype)
+    sums = np.add.outer(slopes[0] * stored, slopes[1] * stored)
+    table = saturate(np.floor(sums), dtype)
+    plane = fit_plane(table, (dtype, dtype), slopes)
+    assert plane
+    return Residual(values, table, plane)
+
+
 def _is_right(
-    queue: cl.CommandQueue, name: str, depthwise: bool, rounding: str, types: tuple[DType, ...]
+    queue: cl.CommandQueue,
+    name: str,
+    depthwise: bool,
+    rounding: str,
+    types: tuple[DType, ...],
+    adds: bool,
 ) -> bool:
     """With the types and the rounding of the layer that waits, so that most share its build."""
     window, depth = check_window((5, 7), (3, 3), 1, "same"), 48
@@ -49,20 +67,28 @@ def _is_right(
         epilogue = Epilogue(len(w), 1, centre, None, stage)
         operands = call.read("x", x), window, Weights(call, w), epilogue
         conv = Convolution(call.output(x.shape, stage.dtype), *operands, depthwise)
-        return not CONVOLVERS[name](call, conv) or np.array_equal(call.result()[0], expected)
+        residual = None
+        if adds:
+            others = random_bytes(stage.dtype, *x.shape)
+            residual = _some_residual(call.read("b", others))
+            expected = residual.table[expected.view(UINT8), others[0].view(UINT8)]
+        launched = CONVOLVERS[name](call, conv, residual)
+        return not launched or np.array_equal(call.result()[0], expected)
 
 
-def convolve(call: Call, conv: Convolution) -> bool:
+def convolve(call: Call, conv: Convolution, residual: Residual | None = None) -> bool:
     """Launch a convolution with the best kernel that takes it. False if none does."""
     stage, target = conv.epilogue.stage, call.target
     assert stage is not None
+    if conv.epilogue.saturated:
+        return False
     types = conv.image.dtype, conv.weights.values.dtype, stage.dtype
-    build = conv.depthwise, stage.rounding, types
+    build = conv.depthwise, stage.rounding, types, residual is not None
     for name, launch in CONVOLVERS.items():
         is_right = partial(_is_right, target.queue, name, *build)
         if TUNED[name].runs_on(call.features) and is_sound(target, name, build, is_right):
             try:
-                if launch(call, conv):
+                if launch(call, conv, residual):
                     return True
             except BuildError as error:
                 reject(target, name, error)
