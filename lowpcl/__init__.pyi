@@ -43,6 +43,7 @@ from lowpcl.tools.diagnose.explaining.explain import explain as explain
 from lowpcl.tools.diagnose.exporting.export import export as export
 from lowpcl.tools.diagnose.verdicts.verify import verify as verify
 from lowpcl.tools.networks.examples import digits_model as digits_model
+from lowpcl.tools.networks.gguf_file import load_gguf as load_gguf
 from lowpcl.tools.networks.graph import Model as Model
 from lowpcl.tools.networks.on_opencl import Runner as Runner
 from lowpcl.tools.networks.on_opencl import run as run
