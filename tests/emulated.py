@@ -6,7 +6,6 @@ Its answer is a list of outputs for each call, or else the runtime's refusal as 
 
 import os
 import pickle
-import shutil
 import struct
 import subprocess
 import sys
@@ -23,7 +22,7 @@ A76 = ("cortex-a76", "0xd0b", "fp asimd fphp asimdhp asimdrdm asimddp")
 A53 = ("cortex-a53", "0xd03", "fp asimd")
 
 
-def _boards():
+def require_boards():
     if not (folder := os.environ.get("LOWPCL_BOARDS")):
         pytest.skip("run this through scripts/targets/boards.sh")
     return Path(folder)
@@ -55,16 +54,16 @@ def _pretend(root, core):
 
 def on_aarch64(core, runtime, jobs):
     with tempfile.TemporaryDirectory() as folder:
-        root, system = Path(folder), _boards() / "root"
+        root, system = Path(folder), require_boards() / "root"
         for name in ("lib", "usr"):
             (root / name).symlink_to(system / name)
         _pretend(root, core)
         command = ["qemu-aarch64", "-cpu", core[0], "-L", root, system / "usr/bin/python3"]
-        return _ask_worker(command, _boards() / "site", runtime, jobs)
+        return _ask_worker(command, require_boards() / "site", runtime, jobs)
 
 
 def on_older_micro(date, jobs):
-    return _ask_worker([sys.executable], _boards() / f"micro-{date}", "tflite-micro", jobs)
+    return _ask_worker([sys.executable], require_boards() / f"micro-{date}", "tflite-micro", jobs)
 
 
 def _records(data):
@@ -81,18 +80,15 @@ def _records(data):
 
 
 def on_cortex_m(firmware, data, calls):
-    """The results of all layers, as `_records` gives them, or the refusal."""
-    program, image = shutil.which("qemu-system-arm"), data_path(f"firmware/{firmware}.elf")
-    if not program:
-        pytest.skip("qemu-system-arm is not installed")
+    """The results of all layers, as `_records` gives them."""
+    image = data_path(f"firmware/{firmware}.elf")
     machine = "mps3-an547" if firmware == "m55" else "mps2-an386"
     silent = ["-display", "none", "-nic", "none", "-serial", "none", "-monitor", "none"]
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "model.tflite").write_bytes(data)
         inputs = (np.ascontiguousarray(x).tobytes() for call in calls for x in call)
         Path(folder, "in.bin").write_bytes(b"".join(inputs))
-        command = [program, "-M", machine, *silent, "-semihosting", "-kernel", image]
+        command = ["qemu-system-arm", "-M", machine, *silent, "-semihosting", "-kernel", image]
         done = subprocess.run(command, cwd=folder, capture_output=True, timeout=300, check=False)
-        if done.returncode:
-            return (done.stdout + done.stderr).decode(errors="replace")
+        assert done.returncode == 0, (done.stdout + done.stderr).decode(errors="replace")
         return _records(Path(folder, "out.bin").read_bytes())
