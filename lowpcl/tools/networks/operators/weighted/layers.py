@@ -108,6 +108,7 @@ class WeightedLayer(Operator):
             "16x8_int32": x.dtype == INT16 and not is_wide,
             "int4_odd": w.packed and w.shape[-1] % 2,
             "int4": w.packed,
+            "asymmetric_per_tensor": _is_asymmetric(w) and is_per_tensor,
             "asymmetric_per_channel": _is_asymmetric(w) and not is_per_tensor,
             "asymmetric": _is_asymmetric(w),
         }
