@@ -1,5 +1,8 @@
 """Each preset against its runtime. Inputs sit at rounding boundaries, where the rules differ."""
 
+import copy
+import dataclasses
+import functools
 import itertools
 import pickle
 import runpy
@@ -323,6 +326,68 @@ def test_onnxruntime_adds_no_int16_with_or_without_vnni():
 
 def test_a_preset_survives_pickling():
     assert pickle.loads(pickle.dumps(PRESETS["xnnpack"])) == PRESETS["xnnpack"]
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_a_deep_copy_gives_the_same_bytes(rng, name):
+    """So no code goes by a preset's name or identity."""
+    copied = dataclasses.replace(copy.deepcopy(PRESETS[name]), name="another")
+    a, b = operand(rng, (1, 6, 6, 24), "int8"), operand(rng, (1, 6, 6, 24), "int8")
+    w, to = QArray(rng.integers(-3, 4, (1, 3, 3, 24), "int8"), 0.25), params(rng, "int8")
+    for function, operands, options in [
+        ("depthwise_conv2d", (a, w), {"to": to}),
+        ("add", (a, b), {"to": to}),
+        ("multiply", (a, b), {"to": to}),
+        ("activation", (a, "hard_swish"), {}),
+        ("pool2d", (a, "average", 2), {}),
+        ("softmax", (a,), {}),
+    ]:
+        call = functools.partial(getattr(reference, function), *operands, **options)
+        try:
+            expected = call(like=name)
+        except ValueError:
+            with pytest.raises(ValueError, match="'another', which has no rule"):
+                call(like=copied)
+        else:
+            assert_same(call(like=copied), expected)
+
+
+def test_a_preset_that_falls_back_on_acl_has_acls_functions(ops):
+    mine, one = Preset("mine", {}, fallback="acl"), QArray(np.int8([1]), 0.5)
+    x = QArray(np.int8([5, 10, -10, -6]), 0.5)
+    assert ops.multiply(x, one, to=QParams(1), like=mine).values.tolist() == [1, 2, -2, -2]
+    assert ops.prelu(x, one, to=QParams(1), like=mine).values.tolist() == [2, 5, -2, -2]
+    assert ops.activation(x, "bounded_relu", alpha=4, like=mine).values.tolist() == [5, 8, 0, 0]
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16"])
+@pytest.mark.parametrize("rounding", ["weighted_sum", "weighted_sum_away", "fused", "float32"])
+def test_a_rule_with_no_conditions_is_sound_or_refuses(rng, rounding, dtype):
+    """Its runtime would leave these scales and types to other kernels."""
+    mine, refused = Preset("mine", {"add": Rule(rounding)}), 0
+    for ratio in 2.0 ** np.arange(-70, 70, 3):
+        a, b = (QArray(random_values(rng, 99, dtype), s, 3) for s in (ratio, ratio * 0.7))
+        try:
+            y = reference.add(a, b, to=QParams(1, 5, dtype), like=mine).values
+        except ValueError as error:
+            assert "to has scale 1.0" in str(error)
+            refused += 1
+        else:
+            terms = [(x.values.astype(float) - 3) * float(x.params.scale) for x in (a, b)]
+            exact = np.clip(sum(terms) + 5, np.iinfo(dtype).min, np.iinfo(dtype).max)
+            assert np.abs(y - exact).max() <= 1, ratio
+    assert refused < 32
+
+
+def test_xnnpack_on_arm_has_all_the_rules_that_it_has_on_x86():
+    arm, x86 = PRESETS["xnnpack-arm64"], PRESETS["xnnpack"]
+    assert {key: rule for key, rule in arm.rules.items() if key in x86.rules} == x86.rules
+    assert arm.refuses == x86.refuses
+
+
+def test_only_float_results_are_close():
+    close = {key.partition("/")[0] for p in PRESETS.values() for key, rule in p.rules.items() if rule.inexact}
+    assert close <= {"block_sum", "detection", "dynamic_dense", "dynamic_range", "float_function"}
 
 
 def test_the_manual_shows_the_presets_as_they_are():

@@ -105,6 +105,25 @@ def test_float_functions_are_close(rng, like):
         np.testing.assert_allclose(y, live_run(model, given, like), 2e-6, 1e-6, strict=True)
 
 
+@pytest.mark.parametrize("name", ["add", "subtract"])
+def test_int16_sums_that_only_shift(rng, name):
+    def layer(scales, b_shape=(9, 37)):
+        a, b, to = (QParams(2.0**-exponent, 0, "int16") for exponent in scales)
+        b = QArray(random_values(rng, b_shape, "int16"), b.scale)
+        return Model.start((9, 37), a).then(name, b, to=to, pot_scale_int16=True)
+
+    x = random_values(rng, (9, 37), "int16")
+    for scales in [(12, 13, 12), (15, 12, 12), (12, 12, 12)]:
+        assert_live(layer(scales), x)
+    with pytest.raises(ValueError, match=r"can only shift one .* use 'tflite-micro'"):
+        reference.run(layer((12, 12, 11)), x, like="xnnpack")
+    if name == "subtract":
+        assert_live(layer((12, 13, 12), (37,)), x)
+    else:
+        with pytest.raises(ValueError, match="does not broadcast"):
+            reference.run(layer((12, 13, 12), (37,)), x, like="xnnpack")
+
+
 def test_integer_division_by_zero_is_an_error(ops):
     x = np.int32([4, 5])
     with pytest.raises(ValueError, match="divided by 0"):
