@@ -10,7 +10,7 @@ from models.test_onnx_operators import CASES
 from models.test_public import load, some_input
 from onnx_graphs import Graph
 from oracles import with_outputs
-from support import assert_same, data_path
+from support import data_path
 
 import lowpcl
 from lowpcl import PRESETS, reference
@@ -120,9 +120,13 @@ def test_every_tensor_of_public_models_on_aarch64(rng, like, names):
             data = with_outputs(data_path(f"models/{name}.tflite").read_bytes(), model.outputs)
             calls = range(3 if model.state else 1)
             models.append((name, model))
-            jobs.append((data, [[some_input(rng, model.tensors[i]) for i in model.inputs] for _ in calls]))
+            jobs.append(
+                (data, [[some_input(rng, model.tensors[i]) for i in model.inputs] for _ in calls])
+            )
     assert len(models) >= len(names) - 1
-    for (name, model), (_, calls), live in zip(models, jobs, on_aarch64(*AARCH64[like], jobs), strict=True):
+    for (name, model), (_, calls), live in zip(
+        models, jobs, on_aarch64(*AARCH64[like], jobs), strict=True
+    ):
         assert_every_tensor(name, model, like, calls, live)
 
 
@@ -132,7 +136,10 @@ def test_every_tensor_of_public_models_in_firmware(rng, like):
         if not is_defined(model := load(name), like):
             assert (name, like) == ("keyword_svdf", "cmsis-nn-helium")
             continue
-        calls = [[some_input(rng, model.tensors[model.inputs[0]])] for _ in range(3 if model.state else 1)]
+        calls = [
+            [some_input(rng, model.tensors[model.inputs[0]])]
+            for _ in range(3 if model.state else 1)
+        ]
         data = data_path(f"models/{name}.tflite").read_bytes()
         assert_every_tensor(name, model, like, calls, in_firmware(like, model, calls, data))
 
@@ -162,8 +169,12 @@ def onnx_ties(rng, folder):
     pool = {"kernel_shape": [2, 2]}
     resize = ("", np.float32([1, 1, 2, 2.5]))
     builders = {
-        "add": lambda g, x: g.node("Add", x, g.pair(g.node("Transpose", x, perm=[0, 1, 3, 2]), 0.02)),
-        "mul": lambda g, x: g.node("Mul", x, g.pair(g.node("Transpose", x, perm=[0, 1, 3, 2]), 0.05)),
+        "add": lambda g, x: g.node(
+            "Add", x, g.pair(g.node("Transpose", x, perm=[0, 1, 3, 2]), 0.02)
+        ),
+        "mul": lambda g, x: g.node(
+            "Mul", x, g.pair(g.node("Transpose", x, perm=[0, 1, 3, 2]), 0.05)
+        ),
         "average": lambda g, x: g.node("AveragePool", x, **pool),
         "linear": lambda g, x: g.node("Resize", x, *resize, mode="linear"),
     }
@@ -185,6 +196,15 @@ def test_onnxruntime(rng, tmp_path, core):
     bad = []
     for (case, model, _, x), ((live,),) in zip(cases, answers, strict=True):
         y = reference.run(model, x, like="onnxruntime-arm64")
-        if np.any(y != live): bad.append((case, [a.opcode for a in model.layers], str(model.tensors[model.layers[0].output].dtype), int((y != live).sum()), y.size))
+        if np.any(y != live):
+            bad.append(
+                (
+                    case,
+                    [a.opcode for a in model.layers],
+                    str(model.tensors[model.layers[0].output].dtype),
+                    int((y != live).sum()),
+                    y.size,
+                )
+            )
     print(*bad, sep="\n")
     assert not bad

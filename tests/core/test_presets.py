@@ -386,7 +386,12 @@ def test_xnnpack_on_arm_has_all_the_rules_that_it_has_on_x86():
 
 
 def test_only_float_results_are_close():
-    close = {key.partition("/")[0] for p in PRESETS.values() for key, rule in p.rules.items() if rule.inexact}
+    close = {
+        key.partition("/")[0]
+        for p in PRESETS.values()
+        for key, rule in p.rules.items()
+        if rule.inexact
+    }
     assert close <= {"block_sum", "detection", "dynamic_dense", "dynamic_range", "float_function"}
 
 

@@ -125,12 +125,17 @@ def test_a_direct_call_holds_its_sums_whatever_its_own_overflow_says(ops):
     x, w, bias = past_int32("fully_connected", "int8")
     chip = Preset("chip", {"fully_connected": Rule("single", overflow="saturate")})
     for overflow in ("raise", "wrap"):
-        y = ops.fully_connected(QArray(x), QArray(w), bias, to=QParams(2**25), like=chip, overflow=overflow)
+        y = ops.fully_connected(
+            QArray(x), QArray(w), bias, to=QParams(2**25), like=chip, overflow=overflow
+        )
         assert y.values.tolist() == [[64, -64], [64, -64]]
 
 
 def test_a_rounding_with_no_one_multiplier_takes_no_short_one():
-    chip, x = Preset("chip", {"fully_connected": Rule("real_bias", "8_bits")}), QArray(np.int8([[1]]))
+    chip, x = (
+        Preset("chip", {"fully_connected": Rule("real_bias", "8_bits")}),
+        QArray(np.int8([[1]])),
+    )
     with pytest.raises(ValueError, match="leave the multiplier out"):
         reference.fully_connected(x, x, to=x.params, like=chip)
 
@@ -159,5 +164,8 @@ def test_the_references_tiles_meet(rng, x_shape):
     options = {"stride": (1, 2), "dilation": (2, 1), "padding": ((7, 6), (3, 5))}
     y = reference.conv2d(QArray(x, 1, 1), QArray(w), to=QParams(1), **options).values
     padded = np.pad(x - 1, [(0, 0), *options["padding"], (0, 0)]).astype(int)
-    taps = (padded[:, 2 * i :, j::2][:, : y.shape[1], : y.shape[2]] @ w[:, i, j].T for i, j in np.ndindex(3, 2))
+    taps = (
+        padded[:, 2 * i :, j::2][:, : y.shape[1], : y.shape[2]] @ w[:, i, j].T
+        for i, j in np.ndindex(3, 2)
+    )
     np.testing.assert_array_equal(y, sum(taps).clip(-128, 127))

@@ -3,6 +3,7 @@
 from lowpcl.core.checks import Tensor, on_host
 from lowpcl.core.steps import Step
 from lowpcl.core.tensors import TensorInfo
+from lowpcl.reference import block_product
 from lowpcl.tools.networks.operators.functions import Functions
 
 
@@ -10,7 +11,12 @@ def _execute(step: Step, y: TensorInfo, operands: dict[str, Tensor], w: object) 
     return step.compute(*(on_host(name, x) for name, x in operands.items()))
 
 
-FUNCTIONS = Functions(_execute, lambda x: on_host("an operand", x))
+FUNCTIONS = Functions(
+    _execute,
+    to_host=lambda x: on_host("an operand", x),
+    find_repeat=lambda *arguments: None,
+    block_product=block_product.fully_connected,
+)
 
 activation = FUNCTIONS.activation
 add = FUNCTIONS.add

@@ -15,7 +15,6 @@ from lowpcl.core.steps import Step
 from lowpcl.core.tensors import TensorInfo, plain
 from lowpcl.core.values import QArray, QParams, as_qarray, with_params
 from lowpcl.presets import Like, Preset, Rulebook, as_preset
-from lowpcl.reference.block_product import fully_connected as in_blocks
 from lowpcl.tools.networks.operators.elementwise.addition import Add
 from lowpcl.tools.networks.operators.elementwise.multiplication import Multiply, Prelu
 from lowpcl.tools.networks.operators.elementwise.sigmoids import Logistic, Tanh
@@ -121,8 +120,8 @@ class Functions:
     execute: Callable[[Step, TensorInfo, dict[str, Tensor], QArray | None], Tensor]
     to_host: Callable[[Tensor], Array]
     # From x, w, bias, like and overflow: a quicker way to a float32 result, if there is one.
-    find_repeat: Callable[..., Callable[[QArray], Tensor] | None] = lambda *arguments: None
-    block_product: Callable[..., Tensor] = in_blocks  # fully_connected, for weights in blocks
+    find_repeat: Callable[..., Callable[[QArray], Tensor] | None]
+    block_product: Callable[..., Tensor]  # fully_connected, for weights in blocks
 
     def _apply(
         self,
