@@ -9,6 +9,10 @@ import numpy as np
 import pytest
 
 
+def has_tosa():
+    return bool(shutil.which("tosa_reference_model"))
+
+
 def _call(folder, name, *arguments):
     program = shutil.which(name) or pytest.skip(f"{name}, of tosa-tools, is not on the PATH")
     done = subprocess.run(

@@ -2,13 +2,12 @@
 
 import itertools
 import math
-import warnings
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from lowpcl.core.steps import Split
 
-from .preset import Like, as_preset
+from .preset import Like, Preset, as_preset
 from .rule import TYPES, Rule
 
 T = TypeVar("T")
@@ -25,10 +24,21 @@ class Rulebook:
         self.refusals: list[str] = []  # why it would refuse the layer, though its rules apply
         self.caveats: list[str] = []  # why the runtime may give other bytes
         self.together = 1  # cutting a batch changes no byte at multiples of so many samples
+        self._asked: list[tuple[tuple[str, ...], Sequence[float], Rule | None]] = []
+
+    def _find(self, operator: str, *cases: str, ratios: Sequence[float] = ()) -> Rule | None:
+        question = (operator, *self.cases, *cases)
+        offer = self.preset.find(*question, ratios=ratios)
+        self._asked.append((question, ratios, offer))
+        return offer
+
+    def holds_for(self, preset: Preset) -> bool:
+        """Whether another preset answers all that was asked alike, and so gives the same step."""
+        return all(preset.find(*q, ratios=ratios) == offer for q, ratios, offer in self._asked)
 
     def rule(self, operator: str, *cases: str, ratios: Sequence[float] = ()) -> Rule:
         """A defect is recorded even if it leaves the result undefined, so that this raises."""
-        offer = self.preset.find(operator, *self.cases, *cases, ratios=ratios)
+        offer = self._find(operator, *cases, ratios=ratios)
         if offer and offer.defect:
             self.defects.append(offer.defect)
         for dtype, case in itertools.product(set(cases) & set(TYPES), cases):
@@ -40,16 +50,12 @@ class Rulebook:
 
     def rule_if_any(self, operator: str, *cases: str) -> Rule | None:
         """For what only some runtimes do."""
-        if self.preset.find(operator, *self.cases, *cases) is None:
+        if self._find(operator, *cases) is None:
             return None
         return self.rule(operator, *cases)
 
     def keep_together(self, samples: int) -> None:
         self.together = math.lcm(self.together, samples)
-
-    def warn(self) -> None:
-        for caveat in self.caveats:
-            warnings.warn(caveat, stacklevel=4)
 
 
 def split_by(book: Rulebook, rule: Rule, run: int, make: Callable[[str], T]) -> Split[T]:

@@ -1,12 +1,13 @@
-"""The presets of boards and compilers: TOSA live, and CMSIS-NN by its documented arithmetic."""
+"""The presets of boards and compilers, with no emulator. test_emulated.py runs their builds."""
 
 import itertools
 
 import numpy as np
 import pytest
+from board_layers import conversions, functions, reductions, streams
 from core.test_presets import boundary_layer, operand, params
-from support import assert_same
-from tosa import live_tosa, run_tosa
+from support import assert_matches_reference, assert_same, kernels_in, random_values
+from tosa import has_tosa, live_tosa, run_tosa
 
 import lowpcl
 from lowpcl import Model, QArray, QParams, reference
@@ -25,6 +26,66 @@ def test_a_quarter_of_four_sums(ops, like, expected):
         weights = QArray(w[0, 0] if operator == "fully_connected" else w, 0.5)
         y = getattr(ops, operator)(x, weights, to=QParams(1.0), like=like)
         assert y.values.ravel().tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("like", "outputs", "terms", "expected"),
+    [
+        ("litert-optimized-arm64", 4, 8, [2, 3, -2, -1]),
+        ("litert-optimized-arm64", 4, 7, SINGLE),
+        ("xnnpack", 4, 8, [1, 2, -2, -2]),
+        ("xnnpack-arm64", 4, 8, SINGLE),
+        ("xnnpack-cortex-a53", 4, 8, [2, 3, -2, -1]),
+    ],
+)
+def test_a_quarter_of_four_sums_on_arm(ops, like, outputs, terms, expected):
+    x, w = QArray(np.zeros((1, terms), np.uint8)), QArray(np.zeros((outputs, terms), np.uint8))
+    to = QParams(4, 100, "uint8")
+    y = ops.fully_connected(x, w, np.int32([5, 10, -10, -6]), to=to, like=like)
+    assert (y.values[0] - np.int32(100)).tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("like", "dtype", "operator", "w_shape"),
+    [
+        ("xnnpack-cortex-a53", "uint8", "conv2d", (24, 3, 3, 16)),
+        ("xnnpack-arm64", "uint8", "depthwise_conv2d", (1, 3, 3, 16)),
+        ("litert-optimized-arm64", "int8", "depthwise_conv2d", (1, 3, 3, 16)),
+    ],
+)
+def test_arms_roundings_run_on_the_kernels_of_the_usual_one(rng, like, dtype, operator, w_shape):
+    x, w = operand(rng, (1, 9, 9, 16), dtype), QArray(random_values(rng, w_shape, dtype), 0.001)
+    launched = [
+        kernels_in(assert_matches_reference(operator, x, w, to=x.params, like=each))
+        for each in (like, "litert-reference")
+    ]
+    assert launched[0] == launched[1] != []
+
+
+@pytest.mark.parametrize("like", ["litert-optimized-arm64", "cmsis-nn-single-2026-08"])
+def test_both_facades_agree_on_boards(rng, like):
+    """One layer for each operator and type."""
+    families = (functions, reductions, conversions, streams)
+    layers = (layer for f in families for dtype in ("int8", "uint8") for layer in f(rng, dtype))
+    for model, (x, *_) in {
+        (m.layers[0].operator, xs[0].dtype): (m, xs) for m, xs in layers
+    }.values():
+        if model.layers[0].operator != "svdf" or "cmsis" in like:
+            assert_same(lowpcl.run(model, x, like=like), reference.run(model, x, like=like))
+
+
+def test_cmsis_nn_drops_the_activation_of_a_transposed_convolution(ops):
+    x, w = np.int8([[[[-80]]]]), QArray(np.int8([[[[1]]]]))
+    model = Model.start(x.shape, QParams(1)).then("transpose_conv2d", w, activation="relu")
+    likes = ("tflite-micro", "tflite-micro-2026-08", "tflite-micro-2026-02", "cmsis-nn")
+    assert [ops.run(model, x, like=like).item() for like in likes] == [0, 0, -80, -80]
+
+
+def test_cmsis_nn_refuses_a_16x8_dense_layer_with_an_int32_bias():
+    x, w = QArray(np.int16([[3]])), QArray(np.int8([[1]]))
+    for like in (name for name in lowpcl.PRESETS if name.startswith("cmsis-nn")):
+        with pytest.raises(ValueError, match=r"int32 bias as int64.* such as 'tflite-micro'"):
+            reference.fully_connected(x, w, np.int32([1]), to=x.params, like=like)
 
 
 def test_tosa_subtracts_the_zero_point_before_it_averages(ops):
@@ -54,6 +115,21 @@ def test_tosa_mean_and_maximum(rng):
     for to in (x.params, params(rng, "int8")):
         agree_with_tosa(x, "mean", axis=(1, 2), to=to)
     agree_with_tosa(x, "pool2d", kind="max", size=2, padding="same")
+
+
+def test_what_arms_converter_gets_wrong(ops):
+    """The values are those of TOSA's reference model, which is asked again if it is installed."""
+    quantize = Model.start((4,)).then("quantize", to=QParams(0.5, 3))
+    cases = [(quantize, np.float32([1.25, 60, 70, -200]), [5, 123, -113, 115])]
+    for kind in ("max", "average"):
+        pool = Model.start((1, 1, 2, 1), QParams(0.1)).then(
+            "pool2d", kind=kind, size=1, activation="relu6"
+        )
+        cases.append((pool, np.int8([[[[-100], [100]]]]), [-100, 100]))
+    for model, x, expected in cases:
+        assert ops.run(model, x, like="tosa").ravel().tolist() == expected
+    for model, x, expected in cases if has_tosa() else []:
+        assert live_tosa(to_bytes(model), [x]).ravel().tolist() == expected
 
 
 def test_tosa_average(rng):

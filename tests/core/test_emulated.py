@@ -185,7 +185,9 @@ def onnx_ties(rng, folder):
                 yield case, g.save(folder, g.pair(build(g, g.pair("x")), scale, 131)), g.sample()
 
 
-@pytest.mark.parametrize("core", [A76, A53], ids=["A76", "A53"])
+@pytest.mark.parametrize(
+    "core", [A76, pytest.param(A53, marks=pytest.mark.sweep)], ids=["A76", "A53"]
+)
 def test_onnxruntime(rng, tmp_path, core):
     cases = [
         (case, lowpcl.load_onnx(path), path.read_bytes(), x)
@@ -193,18 +195,5 @@ def test_onnxruntime(rng, tmp_path, core):
         for case, path, x in files(rng, tmp_path)
     ]
     answers = on_aarch64(core, "onnxruntime", [(data, [[x]]) for _, _, data, x in cases])
-    bad = []
     for (case, model, _, x), ((live,),) in zip(cases, answers, strict=True):
-        y = reference.run(model, x, like="onnxruntime-arm64")
-        if np.any(y != live):
-            bad.append(
-                (
-                    case,
-                    [a.opcode for a in model.layers],
-                    str(model.tensors[model.layers[0].output].dtype),
-                    int((y != live).sum()),
-                    y.size,
-                )
-            )
-    print(*bad, sep="\n")
-    assert not bad
+        np.testing.assert_array_equal(reference.run(model, x, like="onnxruntime-arm64"), live, case)

@@ -17,9 +17,15 @@ from lowpcl.core.values import QParams
 from lowpcl.presets import NoRule, Rulebook, split_by
 from lowpcl.presets.quantizing import Rounded
 from lowpcl.tools.networks.operators.base import Operator, holding
-from lowpcl.tools.networks.operators.steps import elementwise
+from lowpcl.tools.networks.operators.steps import Formula, elementwise
 
 from .pointwise import through_reals
+
+
+def _wrapped_steps(real: Array, to: QParams) -> Array:
+    with np.errstate(over="ignore"):
+        steps = saturate(np.rint(np.nan_to_num(real * (1 / to.scale))), INT32)
+    return np.asarray(steps.astype(np.int64) + to.zero_point).astype(to.dtype)
 
 
 @dataclass(frozen=True)
@@ -53,7 +59,10 @@ class Quantize(Operator):
 
     def plan(self, book: Rulebook, y: TensorInfo, x: TensorInfo) -> Step:
         if x.dtype == FLOAT32:
+            wraps = book.rule_if_any("quantize_overflow")
             rule = book.rule("quantize", y.dtype.name)
+            if wraps:
+                return Formula(partial(_wrapped_steps, to=y.per_tensor))
             return Rounded(y.per_tensor, split_by(book, rule, y.size, str))
         (x_scale, x_zero), (y_scale, y_zero) = self._parameters(x), self._parameters(y)
         applies = {"wide": x.dtype.itemsize + y.dtype.itemsize > 2, "cast": x.dtype != y.dtype}

@@ -27,8 +27,9 @@ from lowpcl.core.windows import Window
 
 from .tiles import Tile, patches_of, tiles
 
-# The reference works through so many terms or sums at a time, which keeps them in the cache.
-_TILE_ELEMENTS = 2**17
+# The reference works through so many terms at a time, which keeps them in the cache. A sum counts
+# as eight, since a stage makes several copies of it.
+_TILE_TERMS = 2**19
 
 
 def _fits_int32(sums: Array) -> bool:
@@ -121,9 +122,14 @@ class WeightedSum(Step):
             return w.reshape(math.prod(w.shape[:3]), w.shape[3])
         return w.reshape(w.shape[0], math.prod(w.shape[1:])).T
 
+    def _centred_weights(self, x_dtype: DType, w: Array) -> Array:
+        """Floats have a fast product. It is exact up to 2**24 in float32, and 2**53 in float64."""
+        largest_sum = len(w) * 2**8 * 256**x_dtype.itemsize
+        dtype = np.float32 if largest_sum <= 2**24 else np.float64
+        return np.asarray(np.subtract(w, self.w_zero_point, dtype=dtype))
+
     def _product(self, rows: Array, w: Array, centred_w: Array) -> Array:
-        """float64 has a fast product, and is exact up to 2**53."""
-        centred = np.subtract(rows, np.reshape(self.x_zero_points, (-1, 1)), dtype=np.float64)
+        centred = np.subtract(rows, np.reshape(self.x_zero_points, (-1, 1)), dtype=centred_w.dtype)
         exact: Array = (centred @ centred_w).astype(np.int64)
         if self.saturates:
             unsigned = rows.astype(np.int32) + 128 if rows.dtype == INT8 else rows
@@ -134,7 +140,7 @@ class WeightedSum(Step):
         """From [pixels, taps, depth] to [pixels, channels]."""
         if self.each_alone:  # with depth multiplier m, output c reads input c // m
             seen = seen.repeat(w.shape[1] // seen.shape[2], -1)
-            centred = np.subtract(seen, self.x_zero_point, dtype=np.float64)
+            centred = np.subtract(seen, self.x_zero_point, dtype=centred_w.dtype)
             return np.asarray(np.einsum("ptc,tc->pc", centred, centred_w), np.int64)
         shares = zip(*(np.split(a, self.groups, -1) for a in (seen, w, centred_w)), strict=True)
         return np.hstack([self._product(x.reshape(len(x), len(w)), *ws) for x, *ws in shares])
@@ -144,9 +150,9 @@ class WeightedSum(Step):
         if not self.y.size:
             return
         w, bias, (*outer, channels) = self.matrix(w), self.integer_bias(bias), self.y.shape
-        centred = np.subtract(w, self.w_zero_point, dtype=np.float64)
+        centred = self._centred_weights(x.dtype, w)
         terms = w.size if self.each_alone else len(w) * self.groups
-        most = max(_TILE_ELEMENTS, w.size // 4) // max(terms, channels)
+        most = max(_TILE_TERMS, w.size // 4) // max(terms, 8 * channels)
         if self.y.dtype == FLOAT32:  # each row may have parameters of its own
             most = self.y.size
         for tile in tiles(outer, most):
