@@ -113,7 +113,7 @@ def test_one_wrong_value_in_a_million_is_seen_and_a_click_picks_it():
     dump = x.copy()
     dump[0, 200, 64, 50] = 1
     widget = viz.inspect(model, x, like="tflite-micro", dumps={"layer 0": dump})
-    assert "Output, channel 50" in [text.get_text() for text in widget.plot_layer().axes[0].texts]
+    assert "Output, channel 50" in [each.title for each in widget._maps]
     found = marks(widget, BLUE).tolist()
     for in_each_map in (min(found), max(found)):
         widget.controls["index"].value = "0, 0, 0, 0"
@@ -126,6 +126,8 @@ def test_a_softmax_of_1001_classes_shows_its_winner(winner):
     x = np.zeros((1, 1001), np.int8)
     x[0, winner] = 100
     widget = viz.inspect(Model.start(x.shape, QParams(1.0)).then("softmax"), x)
+    assert widget.controls["index"].value == f"0, {winner}"
+    widget.controls["index"].value = "0, 300"
     in_the_output = [pixel for pixel in marks(widget, "#62A9D6") if 250 < pixel[0] < 390]
     assert click(widget, *np.mean(in_the_output, axis=0)) == f"0, {winner}"
     assert "both give 127 " in words(widget.explanation)
@@ -186,7 +188,8 @@ def test_the_static_form_has_the_findings_and_names_stay_text():
     live = widget.children[0].value, widget.parameters.value, widget.controls["layer"].svg
     for text in (still["text/html"], *live):
         assert html.escape(name) in text and name not in text
-    widget.plot().savefig(io.BytesIO())
+    for figure in (widget.plot(), widget.plot_layer()):
+        figure.savefig(io.BytesIO())
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

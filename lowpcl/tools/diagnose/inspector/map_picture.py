@@ -1,24 +1,25 @@
 """A layer's maps side by side, and which element lies under a click.
 
-All are drawn on one pair of axes. Axes and ticks for each would triple the time of a redraw.
+Pillow draws them several times faster than matplotlib, so a click is answered at once.
 """
 
-from typing import Any, NamedTuple
+import functools
+from typing import NamedTuple
 
 import numpy as np
-from matplotlib.collections import LineCollection
-from matplotlib.colors import to_rgba_array
-from matplotlib.patches import Patch, Rectangle
+from matplotlib.font_manager import findfont
 from matplotlib.ticker import MaxNLocator
+from PIL import Image, ImageColor, ImageDraw, ImageFont
 
+from lowpcl.core.checks import Array
 from lowpcl.viz.charts import SIGNED
-from lowpcl.viz.style import BLUE, GREY, INK, RED, Picture, canvas, styled
+from lowpcl.viz.style import BLUE, GREY, INK, RED
 
 from .layer_maps import EQUAL, HIGHER, INHERITED, LOWER, NOT_DUMPED, Map
 
 WIDTH, HEIGHT = 610, 196  # in pixels, as are all places here
-_TOP, _SIDE, _LABELS = 20, 112, 40
-_KEY_TOP = _TOP + _SIDE + 36
+_TOP, _SIDE, _LABELS, _RING = 20, 112, 40, 6
+_KEY_TOP, _KEY_ENTRY = _TOP + _SIDE + 36, 86
 _LOOKS = {
     NOT_DUMPED: ("not dumped", "#DDDDDD"),
     EQUAL: ("same", "white"),
@@ -32,22 +33,22 @@ class Frame(NamedTuple):
     """Where a map lies in the picture."""
 
     map: Map
-    left: float
-    width: float
+    left: int
+    width: int
 
     def pixel(self, row: float, column: float) -> tuple[float, float]:
         rows, columns = np.multiply(self.map.cells.shape, self.map.block)
         return self.left + (column + 0.5) / columns * self.width, _TOP + (row + 0.5) / rows * _SIDE
 
 
-def frames(maps: list[Map]) -> list[Frame]:
-    room = (WIDTH - 8) / max(len(maps), 3)
+def _frames(maps: list[Map]) -> list[Frame]:
+    room = (WIDTH - 8) // max(len(maps), 3)
     return [Frame(each, n * room + _LABELS, room - _LABELS) for n, each in enumerate(maps)]
 
 
 def place_at(maps: list[Map], x: float, y: float) -> int | None:
     """The flat index of the output's element that is drawn at this pixel, if one is."""
-    for frame in frames(maps):
+    for frame in _frames(maps):
         down, across = (y - _TOP) / _SIDE, (x - frame.left) / frame.width
         if 0 <= down < 1 and 0 <= across < 1:
             rows, columns = frame.map.places.shape
@@ -56,25 +57,56 @@ def place_at(maps: list[Map], x: float, y: float) -> int | None:
     return None
 
 
-def _show(axes: Any, colours: Any, left: float, top: float, width: float, height: float) -> None:
-    extent = left, left + width, top + height, top
-    axes.imshow(colours, aspect="auto", interpolation="nearest", extent=extent)
-    axes.add_artist(Rectangle((left, top), width, height, fill=False, ec=GREY, lw=0.6))
+@functools.cache
+def _font(size: int) -> ImageFont.FreeTypeFont:
+    return ImageFont.truetype(findfont("DejaVu Sans"), size)  # matplotlib ships it
 
 
-def _draw_values(axes: Any, frame: Frame, zero: float) -> None:
+def _write(
+    picture: Image.Image, x: float, y: float, text: str, anchor: str, size: int = 10
+) -> None:
+    """`anchor` says where in the text (x, y) is, in Pillow's letters: "rm" is right and middle."""
+    ImageDraw.Draw(picture).text((x, y), text, INK, _font(size), anchor)
+
+
+def _paint(
+    picture: Image.Image, colours: Array, left: int, top: int, size: tuple[int, int]
+) -> None:
+    cells = Image.fromarray(colours[..., :3].astype(np.uint8))
+    picture.paste(cells.resize(size, Image.Resampling.NEAREST), (left, top))
+    border = left - 1, top - 1, left + size[0], top + size[1]
+    ImageDraw.Draw(picture).rectangle(border, outline=GREY)
+
+
+def _draw_values(picture: Image.Image, frame: Frame, zero: float) -> None:
     """Blue above real zero and orange below it, with a key underneath."""
     cells = np.ma.masked_invalid(frame.map.cells.astype(float))
     low, high = cells.filled(zero).min(initial=zero), cells.filled(zero).max(initial=zero)
     reach = max(high - zero, zero - low) or 1
 
-    def colours(values: Any) -> Any:
-        return SIGNED.with_extremes(bad=GREY)(0.5 + (values - zero) / reach / 2, bytes=True)
+    def colours(values: Array) -> Array:
+        shares = 0.5 + (values - zero) / reach / 2
+        return np.asarray(SIGNED.with_extremes(bad=GREY)(shares, bytes=True))
 
-    _show(axes, colours(cells), frame.left, _TOP, frame.width, _SIDE)
-    _show(axes, colours(np.linspace([low], [high], 32).T), frame.left, _KEY_TOP, frame.width, 7)
-    axes.text(frame.left, _KEY_TOP + 20, f"{low:.5g}", size=7.5)
-    axes.text(frame.left + frame.width, _KEY_TOP + 20, f"{high:.5g}", size=7.5, ha="right")
+    _paint(picture, colours(cells), frame.left, _TOP, (frame.width, _SIDE))
+    _paint(
+        picture, colours(np.linspace([low], [high], 32).T), frame.left, _KEY_TOP, (frame.width, 7)
+    )
+    _write(picture, frame.left, _KEY_TOP + 17, f"{low:.5g}", "lm")
+    _write(picture, frame.left + frame.width, _KEY_TOP + 17, f"{high:.5g}", "rm")
+
+
+def _draw_differences(picture: Image.Image, frames: list[Frame]) -> None:
+    """With one key for them all."""
+    palette = np.array([ImageColor.getrgb(colour) for _, colour in _LOOKS.values()])
+    for frame in frames:
+        _paint(picture, palette[frame.map.cells], frame.left, _TOP, (frame.width, _SIDE))
+    kinds = sorted({kind for frame in frames for kind in frame.map.cells.flat})
+    for number, kind in enumerate(kinds):
+        column, row = divmod(number, 2)
+        left, top = frames[0].left + column * _KEY_ENTRY, _KEY_TOP + 14 * row
+        _paint(picture, palette[None, [kind]], left, top, (8, 8))
+        _write(picture, left + 13, top + 4, _LOOKS[kind][0], "lm")
 
 
 def _ticks(count: int) -> list[tuple[int, str]]:
@@ -83,39 +115,30 @@ def _ticks(count: int) -> list[tuple[int, str]]:
     return [(tick, f"{tick / 1000:g}k" if tick and count > 2000 else str(tick)) for tick in ticks]
 
 
-def _draw_labels(axes: Any, frame: Frame) -> None:
-    shown, left, bottom, marks = frame.map, frame.left, _TOP + _SIDE, []
+def _draw_labels(picture: Image.Image, frame: Frame) -> None:
+    pen, shown = ImageDraw.Draw(picture), frame.map
+    left, right, bottom = frame.left, frame.left + frame.width, _TOP + _SIDE
     for row, label in _ticks(shown.shape[0]):
-        y = frame.pixel(row, 0)[1]
-        marks.append([(left - 3, y), (left, y)])
-        axes.text(left - 4, y + 1, label, size=7, ha="right", va="center")
+        _, y = frame.pixel(row, 0)
+        pen.line((left - 4, y, left - 1, y), GREY)
+        _write(picture, left - 6, y, label, "rm")
     for column, label in _ticks(shown.shape[1]):
-        x = frame.pixel(0, column)[0]
-        marks.append([(x, bottom), (x, bottom + 3)])
-        axes.text(x, bottom + 13, label, size=7, ha="center")
-    axes.add_collection(LineCollection(marks, colors=GREY, lw=0.8), autolim=False)
-    axes.text(left + frame.width, _TOP - 6, shown.title, size=8, ha="right")
+        x, _ = frame.pixel(0, column)
+        pen.line((x, bottom, x, bottom + 3), GREY)
+        _write(picture, x, bottom + 11, label, "mm")
+    _write(picture, right, _TOP - 12, shown.title, "rm", 11)
     names = "{} \N{DOWNWARDS ARROW}  {} \N{RIGHTWARDS ARROW}".format(*shown.axes)
-    axes.text(left + frame.width, bottom + 27, names, size=7.5, ha="right")
+    _write(picture, right, bottom + 24, names, "rm")
     if shown.ring is not None:
-        axes.plot(*frame.pixel(*shown.ring), "o", ms=8, mfc="none", mec=INK)
+        x, y = frame.pixel(*shown.ring)
+        pen.ellipse((x - _RING, y - _RING, x + _RING, y + _RING), outline=INK, width=2)
 
 
-@styled
-def plot_maps(maps: list[Map]) -> Picture:
-    figure, axes = canvas(HEIGHT, WIDTH)
-    palette, kinds = to_rgba_array([colour for _, colour in _LOOKS.values()]), set[int]()
-    for frame in frames(maps):
-        if frame.map.zero is None:
-            _show(axes, palette[frame.map.cells], frame.left, _TOP, frame.width, _SIDE)
-            kinds.update(np.unique(frame.map.cells).tolist())
-        else:
-            _draw_values(axes, frame, frame.map.zero)
-        _draw_labels(axes, frame)
-    if kinds:
-        keys = [Patch(label=_LOOKS[k][0], fc=_LOOKS[k][1], ec=GREY) for k in sorted(kinds)]
-        spacing = {"handlelength": 1, "handletextpad": 0.4, "columnspacing": 1, "borderaxespad": 0}
-        axes.legend(handles=keys, loc="lower right", ncols=2, fontsize=7.5, **spacing)
-    if not maps:
-        axes.text(WIDTH / 2, HEIGHT / 2, "This layer has no values to draw.", ha="center")
-    return figure
+def draw_maps(maps: list[Map]) -> Image.Image:
+    picture, placed = Image.new("RGB", (WIDTH, HEIGHT), "white"), _frames(maps)
+    _draw_differences(picture, [frame for frame in placed if frame.map.zero is None])
+    for frame in placed:
+        if frame.map.zero is not None:
+            _draw_values(picture, frame, frame.map.zero)
+        _draw_labels(picture, frame)
+    return picture

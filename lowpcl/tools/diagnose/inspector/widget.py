@@ -14,7 +14,7 @@ from lowpcl.core.tables import folded, paragraphs
 from lowpcl.presets import Like
 from lowpcl.tools.networks.graph import OWN, RIVAL, Model
 from lowpcl.tools.networks.inputs import fitted
-from lowpcl.viz.style import WIDTH, Picture, encode_png, to_png
+from lowpcl.viz.style import WIDTH, Picture, canvas, encode_png, to_png
 from lowpcl.viz.widgets import display_with_still
 
 from .comparison import DIFFERS, UNKNOWN, Comparison, Gaps, against_a_board, between_runtimes
@@ -22,7 +22,7 @@ from .descriptions import describe_element, describe_layer
 from .graph_picture import plot_graph
 from .layer_maps import Map, maps_of
 from .layout import lay_out
-from .map_picture import place_at, plot_maps
+from .map_picture import draw_maps, place_at
 from .views import GraphView, PictureView
 
 _MOST_ELEMENTS = 200
@@ -104,9 +104,15 @@ class Inspector(ipywidgets.VBox):  # type: ignore[misc]
         self._is_moving = True  # the controls follow, and must not draw the picture once each
         menu.options, menu.disabled = choices or [("none", None)], not choices
         menu.index = 0
-        self._choose(menu.value or (0,) * len(self._shape))
+        self._choose(menu.value or self._largest_element())
         self._is_moving = False
         self._show_element()
+
+    def _largest_element(self) -> Shape:
+        """Where nothing differs, this says most: in a classifier's output it is the winner."""
+        c = self._comparison
+        y = c.values.get(c.findings[self._number].tensor, np.empty(0))
+        return _index(int(y.argmax()), y.shape) if y.size else (0,) * len(self._shape)
 
     def _choose(self, element: Shape) -> None:
         self.controls["index"].value = ", ".join(map(str, element))
@@ -136,7 +142,7 @@ class Inspector(ipywidgets.VBox):  # type: ignore[misc]
         like = self.controls["steps"].value
         self.explanation.value = describe_element(c, self._number, self._gaps, element, like)
         self._maps = maps_of(c, self._number, self._gaps, element)
-        self.image.value = to_png(self.plot_layer())
+        self.image.value = encode_png(draw_maps(self._maps))
 
     def plot(self) -> Picture:
         """The whole graph, as a matplotlib figure."""
@@ -144,7 +150,10 @@ class Inspector(ipywidgets.VBox):  # type: ignore[misc]
 
     def plot_layer(self) -> Picture:
         """The chosen layer's maps, as a matplotlib figure."""
-        return plot_maps(self._maps)
+        maps = draw_maps(self._maps)
+        figure, axes = canvas(maps.height, maps.width)
+        axes.imshow(maps, extent=(0, maps.width, maps.height, 0), interpolation="nearest")
+        return figure
 
     def __repr__(self) -> str:
         return self.verdict
@@ -152,7 +161,7 @@ class Inspector(ipywidgets.VBox):  # type: ignore[misc]
     def _still(self) -> bytes:
         """The graph around the chosen layer, and beside it the maps."""
         window = plot_graph(self._comparison, self._layout, self._number, _STILL_HEIGHT)
-        graph, maps = (Image.open(io.BytesIO(png)) for png in (to_png(window), self.image.value))
+        graph, maps = Image.open(io.BytesIO(to_png(window))), draw_maps(self._maps)
         still = Image.new("RGB", (WIDTH, _STILL_HEIGHT), "white")
         still.paste(graph)
         still.paste(maps, (graph.width, (_STILL_HEIGHT - maps.height) // 2))
