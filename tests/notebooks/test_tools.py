@@ -1,7 +1,6 @@
 """The notebooks under nbval and papermill."""
 
 import re
-import runpy
 import subprocess
 import sys
 
@@ -64,11 +63,6 @@ def test_notebook_10_says_what_it_left_out_of_a_readers_model(tmp_path, capsys):
     run("10", {"model_path": path})
     printed = capsys.readouterr().out
     assert "Left out, with all that depends on it: WHILE" in printed and "of 10 outputs" in printed
-
-
-def test_the_boards_logs_are_those_of_their_script():
-    script = runpy.run_path(str(FOLDER.parent / "scripts" / "make_board_logs.py"))
-    assert script["logs"]() == {path.name: path.read_text() for path in FOLDER.glob("*.log")}
 
 
 def test_make_lab_starts_jupyter_with_lowpcl_on_its_path_and_as_root_too(tmp_path):

@@ -5,10 +5,7 @@ import contextlib
 import csv
 import io
 import json
-import os
 import re
-import signal
-import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass, field
@@ -16,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from lowpcl.core.files import check_writable, write_file
+from lowpcl.tools.worker import Stopped, TimedOut, Worker
 
 _LONGEST_REASON = 300  # characters
 
@@ -43,28 +41,22 @@ def _run_cells(cells: list[str], names: list[str], seconds: float) -> tuple[str,
 
     Returns the problem, and why each exercise that is not solved is not.
     """
+    from . import submission  # IPython is slow to import
+
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        job, log, work = (Path(folder, name) for name in ("job", "log", "work"))
-        job.write_text(json.dumps({"cells": cells, "names": names}))
+        log, work = Path(folder, "log"), Path(folder, "work")
         work.mkdir()
-        child = subprocess.Popen(
-            [sys.executable, "-m", "lowpcl.tools.cli.submission", job, log],
-            cwd=work,
-            env=os.environ | {"MPLBACKEND": "agg", "IPYTHONDIR": folder},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,
-        )
-        try:
-            ending = f"Python ended with status {child.wait(seconds)}"
-        except subprocess.TimeoutExpired:
-            ending = f"stopped after {seconds:g} seconds"
-        finally:
-            child.kill()
-            with contextlib.suppress(OSError, AttributeError):  # Windows has no process groups
-                os.killpg(child.pid, signal.SIGKILL)
-            child.wait()
+        worker = Worker(None, {"MPLBACKEND": "agg", "IPYTHONDIR": folder}, cwd=work)
+        with contextlib.closing(worker):
+            try:
+                worker.call(submission.run, cells, names, log, timeout=seconds)
+                ending = "finished"
+            except TimedOut:
+                ending = f"stopped after {seconds:g} seconds"
+            except Stopped:
+                ending = f"Python ended with status {worker.status}"
+            except Exception as error:  # the notebook may have broken anything in that process
+                ending = f"stopped by {type(error).__name__}"
         if not log.exists():
             return f"{ending}, before the first cell", dict.fromkeys(names, "No answer.")
         state = json.loads(log.read_text())

@@ -1,7 +1,6 @@
 """The process in which `lowpcl grade` runs one notebook. It logs each step, as it may be killed."""
 
 import json
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +39,7 @@ def _final(name: str, definitions: list[Any]) -> Verdict:
     return _best_so_far(name)  # the answer may have been checked under another name
 
 
-def _run(cells: list[str], names: list[str], log: Path) -> None:
+def run(cells: list[str], names: list[str], log: Path) -> None:
     shell, first_error = _Shell.instance(), ""
     definitions: dict[str, list[Any]] = {name: [] for name in names}
     final: dict[str, Verdict] = {}
@@ -66,7 +65,3 @@ def _run(cells: list[str], names: list[str], log: Path) -> None:
         note(f"the check of {name}")
         final[name] = _final(name, definitions[name])
     note(None)
-
-
-if __name__ == "__main__":
-    _run(**json.loads(Path(sys.argv[1]).read_text()), log=Path(sys.argv[2]))

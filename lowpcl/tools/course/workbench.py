@@ -17,12 +17,12 @@ from lowpcl.core import checks
 from lowpcl.core.checks import Array
 from lowpcl.opencl.errors import BuildError
 from lowpcl.opencl.runtime.devices import default_queue, describe
+from lowpcl.tools.worker import Stopped, TimedOut, Worker
 
 from .kernel_faults import believable, compiler_faults, oclgrind_faults, stray
 from .kernel_report import KernelReport
 from .oclgrind import Unsupported, has_oclgrind, reports_in, start_oclgrind
 from .user_kernels import UserLaunch, compile_kernels, run_kernel
-from .worker import Stopped, TimedOut, Worker
 
 _GUARD, _RUNS, _SECONDS_TO_COMPILE = 65536, 5, 60
 _TOO_SLOW = "stopped, as it did not finish in {:g} s; look for a loop that never ends"

@@ -81,7 +81,7 @@ def against_a_board(model: Model, x: Any, dumps: Any, like: Like | None) -> Comp
     for row in report.layers:
         state = {OK: SAME, BAD: DIFFERS}.get(row.verdict, UNKNOWN)
         fine = f"its inputs give the {counted(row.checked, 'value')} in the dump"
-        note = fine if state == SAME else row.note or row.verdict
+        note = fine if state == SAME and row.checked else row.note or row.verdict
         findings.append(Finding(state, row.tensor, note))
     preset, verdict = model.preset(report.like if like is None else like), report.verdict
     if isinstance(dumps, str | os.PathLike):  # notebooks get passed on, and folders differ
