@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 NOTEBOOKS := $(wildcard notebooks/[0-9]*.ipynb)
 
-.PHONY: lab test sweeps notebooks book lint intel rusticl arm
+.PHONY: lab test sweeps notebooks book lint intel rusticl arm boards
 
 lab: .venv/notebooks.installed
 	@echo 'For the lowpcl command in another terminal, run: . $(BIN)/activate'
@@ -29,6 +29,11 @@ intel rusticl: .venv/test.installed
 arm: TESTS = tests/opencl/test_arm.py
 arm: .venv/test.installed
 	PYTHON=$(BIN)/python scripts/targets/$@.sh -m pytest $(TESTS)
+
+# The presets of boards against their own builds, under QEMU.
+boards: TESTS = tests/core/test_emulated.py
+boards: .venv/test.installed
+	PYTHON=$(BIN)/python scripts/targets/$@.sh -m pytest -n 2 $(TESTS)
 
 # The executed copies go to build/notebooks.
 notebooks: .venv/notebooks.installed

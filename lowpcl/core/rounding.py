@@ -201,15 +201,22 @@ def apply_stage(exact: Array, stage: Stage | None) -> Array:
     return _result(wrap(exact), stage)
 
 
+def takes_wide_sums(stage: Stage) -> bool:
+    """Whether its multiplier is a float64, or has 16 bits and is applied with one rounding."""
+    if isinstance(stage, FixedPoint):
+        return RECIPES[stage.rounding].product == "single" and not np.any(stage.multiplier % 2**16)
+    return isinstance(stage, FloatScale) and stage.multiplier.dtype == np.float64
+
+
 def apply_wide_stage(exact: Array, stage: Stage) -> Array:
-    """As apply_stage, but a 16-bit multiplier or a float64 one takes all 64 bits of a sum."""
+    """As apply_stage, but a stage that `takes_wide_sums` gets all 64 bits of a sum."""
     if stage.holds:
         exact = held_to(exact, stage.accumulator, stage.overflow)
-    if isinstance(stage, FloatScale) and stage.multiplier.dtype == np.float64:
-        return _result(exact, stage)
-    _, product, last_way = RECIPES[stage.rounding]
-    if not isinstance(stage, FixedPoint) or product != "single" or np.any(stage.multiplier % 2**16):
+    if not takes_wide_sums(stage):
         return apply_stage(exact, stage)
+    if not isinstance(stage, FixedPoint):
+        return _result(exact, stage)
+    last_way = RECIPES[stage.rounding].last_way
     multiplier, shift = stage.multiplier >> 16, 15 + np.asarray(stage.shift, np.int64)
     left, right = np.maximum(-shift, 0), np.maximum(shift, 0)
     y = divide((exact * multiplier) << left, right, last_way) + stage.zero_point

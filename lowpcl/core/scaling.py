@@ -7,7 +7,7 @@ import numpy as np
 
 from . import checks
 from .checks import FLOAT32, Array
-from .fixed_point import shift_ties_up
+from .fixed_point import round_away, shift_ties_up
 from .operands import nearest
 from .stages import (
     RECIPES,
@@ -33,7 +33,7 @@ REAL_ROUNDINGS = tuple(
     r for r, recipe in RECIPES.items() if recipe.kind in (FixedPoint, FloatScale)
 )
 SCALING_ROUNDINGS = tuple(r for r in REAL_ROUNDINGS if r in ROUNDINGS)
-BOUND_ROUNDINGS = ("away", "even", "even_sum")
+BOUND_ROUNDINGS = ("away", "even", "even_sum", "float64")
 ACTIVATIONS = {"relu": (0, np.inf), "relu6": (0, 6), "relu_n1_to_1": (-1, 1)}
 
 
@@ -87,9 +87,14 @@ def activation_bounds(activation: str | None, to: QParams, ties: str = "away") -
     limits = np.array(ACTIVATIONS[activation], FLOAT32)
     if ties == "away":
         return list(nearest(limits, to).tolist())
+    zero = np.float32(to.zero_point)
     with np.errstate(over="ignore"):
-        steps, zero = limits / to.scale, np.float32(to.zero_point)
-    steps = np.rint(steps + zero) if ties == "even_sum" else np.rint(steps) + zero
+        if ties == "float64":
+            steps = round_away(limits.astype(float) / float(to.scale)) + zero
+        elif ties == "even_sum":
+            steps = np.rint(limits / to.scale + zero)
+        else:
+            steps = np.rint(limits / to.scale) + zero
     return [int(bound) for bound in np.clip(steps, *checks.LIMITS[to.dtype])]
 
 

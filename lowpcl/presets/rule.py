@@ -23,9 +23,9 @@ class Rule:
     """How one operator rounds, and how it forms its real multiplier.
 
     Vector code may take channels in whole groups of `group` and leave the rest to scalar code,
-    which rounds by `leftover`. `bounds` rounds a fused activation's limits: "away", "even", or
-    "even_sum", which adds the zero point first. `inexact` says why a float32 result is only close
-    to its runtime's.
+    which rounds by `leftover`. `bounds` rounds a fused activation's limits: "away", "even",
+    "even_sum", which adds the zero point first, or "float64". `inexact` says why a float32 result
+    is only close to its runtime's.
 
     In a layer with weights, a rule that `saturates` adds each pair of uint8 x int8 products in 16
     bits, as x86 code without VNNI does. The final sum, bias included, is held to `accumulator`
