@@ -33,47 +33,59 @@ def dumps_of(model, x, like="tflite-micro", given=None):
     return {i: plain(values[i]) for layer in model.layers for i in layer.outputs if i in values}
 
 
-def _windows(x, size, options, fill, early):
-    """[N, y, x, C, window y, window x]. If `early`, an odd pixel of padding comes first."""
+def _windows(x, size, options, fill, early, below=None):
+    """[N, y, x, C, window y, window x]. If `early`, an odd pixel of padding comes first.
+
+    The values `below` take the place of the padding under the image.
+    """
     widths = []
     for n, k, s in zip(x.shape[1:3], size, np.resize(options["stride"], 2), strict=True):
         total = max((-(-n // s) - 1) * s + k - n, 0) if options["padding"] == "same" else 0
-        widths.append((total // 2, total - total // 2)[:: -1 if early else 1])
+        ends = total // 2, total - total // 2
+        widths.append(ends[::-1] if early else ends)
     padded = np.pad(x, [(0, 0), *widths, (0, 0)], constant_values=fill)
+    if below is not None:
+        (top, _), (left, _) = widths
+        under = padded[:, top + x.shape[1] :, left : left + x.shape[2]]
+        under[...] = np.resize(below, under.shape)
     down, across = np.resize(options["stride"], 2)
     return sliding_window_view(padded, size, (1, 2))[:, ::down, ::across]
 
 
-def weighted_layer(model, layer, x, like, fault=None):
-    """A layer with weights, from its definition, with perhaps one mistake."""
+def weighted_layer(model, layer, x, like, *faults, below=None):
+    """A layer with weights, from its definition, with perhaps some mistakes."""
     source, w, *bias = (model.tensors[i] for i in layer.inputs)
     to, zero = model.tensors[layer.output].params, int(source.params.zero_point)
-    taken = -zero if fault == "zero_point_sign" else zero
+    taken = -zero if "zero_point_sign" in faults else zero
+    taken = 0 if "zero_point_sign/left out" in faults else taken
     x, weights = x.astype(float), w.data - np.ravel(w.params.zero_point)[0].astype(float)
     if layer.operator == "fully_connected":
         acc = (x.reshape(-1, weights.shape[1]) - taken) @ weights.T
     else:
-        fill = 0 if fault == "raw_zero_padding" else taken
-        seen = _windows(x, w.shape[1:3], layer.options, fill, fault == "padding_side") - taken
+        fill = 0 if "raw_zero_padding" in faults else taken
+        seen = (
+            _windows(x, w.shape[1:3], layer.options, fill, "padding_side" in faults, below) - taken
+        )
         if layer.operator == "conv2d":
             acc = np.tensordot(seen, weights, ([4, 5, 3], [1, 2, 3]))
         else:
             seen = seen.repeat(w.shape[3] // x.shape[3], 3)
             acc = np.einsum("nyxcij,ijc->nyxc", seen, weights[0])
-    acc = acc.astype(np.int64) + (bias[0].data if bias and fault != "missing_bias" else 0)
-    if fault == "wrapping_accumulator":
+    acc = acc.astype(np.int64) + (bias[0].data if bias and "missing_bias" not in faults else 0)
+    if "wrapping_accumulator" in faults:
         acc = acc.astype(np.int16)
-    if fault == "saturating_accumulator":
+    if "saturating_accumulator" in faults:
         acc = acc.clip(-(2**13), 2**13 - 1)
-    scales = np.ravel(w.params.scale)[: 1 if fault == "per_tensor_scale" else None]
+    scales = np.ravel(w.params.scale)
+    scales = scales[:1] if "per_tensor_scale" in faults else scales
     options = {"operator": layer.operator, "activation": layer.options["activation"]}
-    like = ("xnnpack" if like != "xnnpack" else "tflite-micro") if fault == "rounding" else like
+    like = ("xnnpack" if like != "xnnpack" else "tflite-micro") if "rounding" in faults else like
     stage = lowpcl.output_stage(source.params.scale, scales, to, like=like, **options)
     low, high = np.iinfo(to.dtype).min, np.iinfo(to.dtype).max
-    if fault == "truncation":
+    if "truncation" in faults:
         y = np.floor(acc * (float(source.params.scale) * scales.astype(float) / float(to.scale)))
         y = (y + to.zero_point).clip(low if stage.min is None else stage.min, stage.max or high)
-    elif fault == "wrapping_output":
+    elif "wrapping_output" in faults:
         y = reference.requantize(np.int32(acc), replace(stage, dtype="int32", min=None, max=None))
     else:
         y = reference.requantize(np.int32(acc), stage)

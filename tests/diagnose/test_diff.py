@@ -169,3 +169,50 @@ def test_the_command_fails_unless_it_compared_the_whole_model(tmp_path, capsys):
     printed = capsys.readouterr()
     assert "agree" not in printed.out and "layer 3 could not be compared" in printed.err
     assert status("other", "xnnpack", "gemmlowp") == 1
+
+
+def test_why_optimization_changes_a_result(rng, tmp_path):
+    from onnx_graphs import Graph
+
+    g, likes = Graph(rng, shape=(1, 4, 32, 32)), ("onnxruntime", "onnxruntime-unoptimized")
+    last = g.pair(g.node("Add", g.pair("x", 0.03), g.pair(g.node("Neg", "x"), 0.02)), 0.02)
+    result = lowpcl.diff(lowpcl.load_onnx(g.save(tmp_path, last)), g.sample(), likes)
+    assert f"In layer {result.first.layer}, onnxruntime fuses the nodes" in repr(result)
+
+    g = Graph(rng, shape=(1, 4))
+    model = lowpcl.load_onnx(g.save(tmp_path, g.pair(g.pair("x", 0.1, 128), 0.03, 100)))
+    result = lowpcl.diff(model, np.float32([[0.04, 0.14, 0.26, -0.37]]), likes)
+    assert "merges two quantizations" in repr(result)
+
+
+@pytest.mark.parametrize("form", ["QDQ", "QOperator"])
+def test_the_float_file_gives_what_a_session_of_it_gives(rng, tmp_path, form):
+    from onnx_graphs import Graph, onnx, session
+
+    g = Graph(rng)
+    first = g.conv("x")
+    names = [first, g.node("Relu", first)]
+    names.append(g.conv(names[-1]))
+    onnx.save(g.proto(*names), everything := tmp_path / "everything.onnx")
+    onnx.save(g.proto(names[-1]), original := tmp_path / "float.onnx")
+    model, x = lowpcl.load_onnx(g.quantize(tmp_path, names[-1], form=form)), g.sample()
+    floats = dict(zip(names, session(everything).run(None, {"x": x}), strict=True))
+    expected = lowpcl.diff(model, x, ["onnxruntime"], floats=floats).own_noise
+    found = {
+        n.layer: n.snr for n in lowpcl.diff(model, x, ["onnxruntime"], floats=original).own_noise
+    }
+    assert len(expected) >= 2 and all(
+        found[n.layer] == pytest.approx(n.snr, abs=0.1) for n in expected
+    )
+    assert min(found.values()) > 15
+    with pytest.raises(ValueError, match="floats is a quantized model"):
+        lowpcl.diff(model, x, ["onnxruntime"], floats=tmp_path / "model.onnx")
+
+
+def test_a_float_tflite_file_whose_tensors_have_other_names(tmp_path):
+    w, x = np.float32([[1, 0.3], [-0.5, 1]]), np.int8([[10, 20]])
+    lowpcl.save_tflite(Model.start((1, 2)).then("float_fully_connected", w), tmp_path / "f.tflite")
+    model = Model.start((1, 2), QParams(0.5))
+    model = model.then("fully_connected", QArray(np.int8([[2, 1], [-1, 2]]), 0.5))
+    (noise,) = lowpcl.diff(model, x, ["xnnpack"], floats=tmp_path / "f.tflite").own_noise
+    assert noise.snr == pytest.approx(10 * np.log10((8**2 + 7.5**2) / 2**2))  # 10 for 8

@@ -7,11 +7,20 @@ import pytest
 from oracles import TFLITE_LIKES, live_onnx, live_tensors
 from support import assert_same, data_path, random_values
 
-from lowpcl import PRESETS, Model, QArray, QParams, reference
+from lowpcl import (
+    Model,
+    QArray,
+    QParams,
+    Rule,
+    digits_model,
+    identify,
+    identify_layer,
+    load_preset,
+    reference,
+)
 from lowpcl.core.scaling import MULTIPLIER_FORMS, SCALING_ROUNDINGS, make_stage, real_multiplier
 from lowpcl.presets.weighted import WEIGHTED
-from lowpcl.tools.diagnose.causes.identify import identify, identify_layer
-from lowpcl.tools.networks.examples import digits_model
+from lowpcl.tools.cli import main
 from lowpcl.tools.networks.tflite.write import to_bytes
 
 QUARTER = {"a_scale": 0.5, "b_scale": 0.5, "to": QParams(1.0)}
@@ -40,13 +49,13 @@ def test_matches_are_the_stages_that_fit(rng, rounding, form):
 
 def test_says_when_it_cannot_separate_and_when_none_fits():
     clear = identify([5, 10, -10, -6], [2, 3, -2, -1], **QUARTER)
-    assert (clear.roundings, clear.presets) == (("double_up",), ("litert-optimized",))
+    assert (clear.roundings, clear.presets[0]) == (("double_up",), "litert-optimized")
     assert not clear.ambiguous and "cannot separate" not in repr(clear)
     assert "[2] acc -10 gives -3, observed -2" in repr(clear)
 
     unclear = identify([4, 8], [1, 2], **QUARTER)
     assert set(unclear.roundings) == set(SCALING_ROUNDINGS)
-    assert set(unclear.presets) >= {name for name in PRESETS if not name.startswith("torch")}
+    assert set(unclear.presets) >= {*TFLITE_LIKES, "onnxruntime", "cmsis-nn", "gemmlowp"}
     assert unclear.ambiguous and "cannot separate" in repr(unclear)
     assert "litert-reference (fully_connected)" in unclear._repr_html_()
 
@@ -247,7 +256,10 @@ def test_a_layer_without_weights_is_tried_under_each_preset(rng):
     other = QArray(random_values(rng, (1, 4000), np.int8), 0.25)
     model = Model.start(x.shape, QParams(0.5)).then("add", other, to=QParams(1.0, 1))
     found = identify_layer(model, x, reference.run(model, x, like="onnxruntime"))
-    assert (found.roundings, found.presets) == (("fused",), ("onnxruntime", "onnxruntime-no-vnni"))
+    assert found.roundings == ("fused",) and "onnxruntime" in found.presets
+    assert_same(
+        reference.run(model, x, like=found.preset), reference.run(model, x, like="onnxruntime")
+    )
 
 
 @pytest.mark.parametrize("operator", ["conv2d", "fully_connected"])
@@ -271,7 +283,9 @@ def test_the_recorded_bytes_of_pytorch_name_their_engine(engine, operator):
 def test_saturated_pairs_name_the_preset_that_has_them():
     x, w = QArray(np.uint8([[211, 171]])), QArray(np.int8([[71, 107]]))
     options = {"operator": "fully_connected", "to": QParams(256.0, 0, "uint8")}
-    assert identify_layer(x, w, [128], **options).presets == ("onnxruntime-no-vnni",)
+    found = identify_layer(x, w, [128], **options)
+    assert found.presets == ("onnxruntime-no-vnni",) and "saturating_pairs" in found.faults
+    assert reference.fully_connected(x, w, to=options["to"], like=found.preset).values == [128]
     assert "onnxruntime-no-vnni" not in identify_layer(x, w, [130], **options).presets
 
 
@@ -298,3 +312,46 @@ def test_mistakes_in_naming_the_layer():
     ]:
         with pytest.raises(ValueError, match=message):
             identify_layer(*arguments, [0], **options)
+
+
+def test_a_float_bias_and_a_floor_of_minus_127_as_in_ncnn():
+    x, w = (
+        QArray(np.int8([[2], [-2], [10], [-10], [6], [-6]]), 0.5),
+        QArray(np.int8([[1], [1], [100]]), 0.5),
+    )
+    seen = np.int8([[1, -1, 3, -3, 2, -2], [1, 0, 3, -2, 2, -1], [50, -50, 127, -127, 127, -127]]).T
+    options = {"bias": np.float32([0, 0.1, 0]), "to": QParams(1.0)}
+    found = identify_layer(x, w, seen, operator="fully_connected", **options)
+    assert (found.roundings, found.faults) == (("real_bias_away",), ("narrow_clamp",))
+    assert found.preset.rule("conv2d").clamp == (-127, 127)
+    assert_same(reference.fully_connected(x, w, **options, like=found.preset).values, seen)
+
+
+def test_accumulators_alone_give_a_chip_and_the_command_saves_it(rng, tmp_path):
+    """The multiplier 0.3 * 0.011 / 1.0 is 108.1 / 2^15, and so 108 in 8 bits."""
+    acc = rng.integers(-40000, 40000, 3000)
+    wrapped = (acc + 2**15) % 2**16 - 2**15
+    seen = ((wrapped * 108) >> 15).clip(-128, 127)
+    found = identify(acc, seen, a_scale=0.3, b_scale=0.011, to=QParams(1.0))
+    assert found.faults == ("wrapping_accumulator and short_multiplier and truncation",)
+    assert Rule("single_cut_down", "8_bits", accumulator=16) in [c.rule for c in found.fits]
+
+    np.save(tmp_path / "acc.npy", np.int32(acc))
+    np.save(tmp_path / "seen.npy", np.int8(seen))
+    words = ["identify", tmp_path / "seen.npy", "--acc", tmp_path / "acc.npy"]
+    words += ["--a-scale", 0.3, "--b-scale", 0.011, "--out-scale", 1]
+    words += ["--save-preset", tmp_path / "chip.toml"]
+    assert [main(list(map(str, words))) for _ in range(2)] == [0, 2]  # it is not overwritten
+    x, w = QArray(np.int8([[0]]), 0.3), QArray(np.zeros((3000, 1), np.int8), 0.011)
+    like = load_preset(tmp_path / "chip.toml")
+    y = reference.fully_connected(x, w, np.int32(acc), to=QParams(1.0), like=like)
+    assert y.values.ravel().tolist() == seen.tolist()
+
+
+def test_there_is_no_preset_for_what_no_rule_can_say(rng):
+    x, w, options = random_layer(rng, "conv2d")
+    observed = faulty_chip("conv2d", x, w, options, "raw 0")
+    with pytest.raises(ValueError, match="no rule can say raw_zero_padding"):
+        _ = identify_layer(x, w, observed, operator="conv2d", **options).preset
+    with pytest.raises(ValueError, match="no rule fits"):
+        _ = identify([4, 8], [1, 9], **QUARTER).preset

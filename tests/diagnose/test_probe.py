@@ -1,16 +1,19 @@
 import numpy as np
 import pytest
-from oracles import TFLITE_LIKES, live_tensors
-from support import assert_same
+from oracles import TFLITE_LIKES, from_bytes, live_run, live_tensors
+from support import assert_same, data_path, random_values
 
-from lowpcl import Preset, QParams, Rule, load_tflite, reference
+import lowpcl
+from lowpcl import Preset, QParams, Rule, identify, identify_runtime, load_tflite, probe, reference
 from lowpcl.core.scaling import MULTIPLIER_FORMS, SCALING_ROUNDINGS
 from lowpcl.presets.weighted import WEIGHTED
 from lowpcl.tools.diagnose.causes.findings import rules
-from lowpcl.tools.diagnose.causes.identify import identify
-from lowpcl.tools.diagnose.causes.probe import identify_runtime, probe
 
 OUTPUT = 3  # a probe's tensors are its input, weights, bias and output
+
+
+def marks_unless(is_quick):
+    return () if is_quick else pytest.mark.sweep
 
 
 @pytest.mark.parametrize("real", [2.5, 1.0, 0.25, 0.22, 0.03, 0.003, 0.0011])
@@ -60,7 +63,9 @@ def test_the_saved_model_runs_on_litert(tmp_path, operator, b_scale, dtype):
 
 
 @pytest.mark.parametrize("operator", WEIGHTED)
-@pytest.mark.parametrize("like", TFLITE_LIKES)
+@pytest.mark.parametrize(
+    "like", [pytest.param(n, marks=marks_unless(n == "litert-optimized")) for n in TFLITE_LIKES]
+)
 def test_live_runtimes_as_black_boxes(like, operator):
     found = identify_runtime(
         lambda data, x: live_tensors(data, like, [x], [OUTPUT])[0], operator=operator
@@ -90,10 +95,12 @@ def simulated(folder, rule):
     return run
 
 
-@pytest.mark.parametrize("form", MULTIPLIER_FORMS)
+@pytest.mark.parametrize(
+    "form", [pytest.param(f, marks=marks_unless(f == "float64")) for f in MULTIPLIER_FORMS]
+)
 @pytest.mark.parametrize("rounding", SCALING_ROUNDINGS)
 def test_every_rule_is_told_from_every_other(tmp_path, rounding, form):
-    found = identify_runtime(simulated(tmp_path, Rule(rounding, form)))
+    found = identify_runtime(simulated(tmp_path, Rule(rounding, form)), operator="fully_connected")
     same = rounding in ("float32", "acl") and form != "float64"  # two forms give one float32
     forms = ("float32", "float32_product") if same else (form,)
     assert {c.key[:2] for c in found.fits} == {(rounding, f) for f in forms}
@@ -101,7 +108,10 @@ def test_every_rule_is_told_from_every_other(tmp_path, rounding, form):
 
 @pytest.mark.parametrize("group", [2, 4, 8])
 def test_the_group_size_is_found(tmp_path, group):
-    found = identify_runtime(simulated(tmp_path, Rule("single", group=group, leftover="float32")))
+    found = identify_runtime(
+        simulated(tmp_path, Rule("single", group=group, leftover="float32")),
+        operator="fully_connected",
+    )
     assert {(c.rounding, c.detail) for c in found.fits} == {
         ("single", f"float32 after groups of {group}")
     }
@@ -135,14 +145,12 @@ def without_the_nudge(acc, real):
     ("rounding", "scale"),
     [
         ("float32_away", lambda acc, m: away(np.float32(acc) * np.float32(m))),  # C's roundf
-        ("float32_up", lambda acc, m: np.floor(np.float64(np.float32(acc) * np.float32(m)) + 0.5)),
-        ("float64_even", lambda acc, m: np.rint(acc * m)),
         ("float64_down", lambda acc, m: np.ceil(acc * m - 0.5)),
         ("double_floor", without_the_nudge),
     ],
 )
 def test_rules_that_no_preset_has_get_their_own_names(tmp_path, rounding, scale):
-    found = identify_runtime(chip(tmp_path, scale))
+    found = identify_runtime(chip(tmp_path, scale), operator="fully_connected")
     assert found.roundings == (rounding,) and not found.presets
 
 
@@ -159,3 +167,64 @@ def test_black_boxes_that_fit_nothing(rng):
         identify_runtime(lambda data, x: x)
     with pytest.raises(TypeError, match="run is 'chip'"):
         identify_runtime("chip")
+
+
+def running(like):
+    return lambda data, x: reference.run(from_bytes(data), x, like=like)
+
+
+CHIPS = [
+    Rule("single", "12_bits", accumulator=16, overflow="saturate"),
+    Rule("double_cut_down", accumulator=17),
+    Rule("real_bias_away", "float32", clamp=(-127, 127)),
+    Rule("double", "22_bits", accumulator=16),
+    Rule("single_cut_to_zero", "8_bits"),
+    Rule("float32", "float32", accumulator=31, overflow="saturate"),
+    Rule("single_even", "16_bits", accumulator=24, clamp=(-127, 127)),
+    Rule("double_up_late"),
+    Rule("shift_first"),
+    Rule("float64_even"),
+]
+
+
+@pytest.mark.parametrize(
+    "rule", [pytest.param(r, marks=marks_unless(i < 1), id=repr(r)) for i, r in enumerate(CHIPS)]
+)
+def test_a_probed_chip_and_its_saved_preset_give_a_network_the_same_bytes(rng, tmp_path, rule):
+    hidden = Preset("hidden", dict.fromkeys(WEIGHTED, rule), fallback="tflite-micro")
+    found = identify_runtime(running(hidden), operator="conv2d")
+    assert rule in [c.rule for c in found.fits]
+    preset = lowpcl.load_preset(found.preset.save(tmp_path / "chip.toml"))
+    model, x = lowpcl.digits_model(), random_values(rng, (200, 8, 8, 1), np.int8)
+    ours, theirs = (reference.trace(model, x, like=like) for like in (preset, hidden))
+    for index, y in theirs.items():
+        assert_same(ours[index], y)
+    assert lowpcl.verify(model, x, theirs, like=preset).ok
+
+
+def test_each_operator_of_a_chip_gets_its_own_rule_and_a_refused_one_is_said():
+    own = {"conv2d": Rule("single"), "add": Rule("weighted_sum"), "mean": Rule("double_cut_down")}
+    hidden = Preset("hidden", own, fallback="tflite-micro")
+
+    def run(data, x):
+        if (model := from_bytes(data)).layers[0].operator in ("tanh", "depthwise_conv2d"):
+            raise RuntimeError("no such operator")
+        return reference.run(model, x, like=hidden)
+
+    preset = identify_runtime(run).preset
+    for operator in (*own, "fully_connected", "softmax", "multiply"):
+        assert preset.rule(operator, "int8").rounding == hidden.rule(operator, "int8").rounding
+    assert preset.evidence.endswith("no rule is known for depthwise_conv2d, tanh")
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("like", TFLITE_LIKES)
+def test_the_preset_of_a_live_runtime_runs_a_public_network_as_that_does(rng, like):
+    def run(data, x):
+        return live_tensors(data, like, [x], from_bytes(data).outputs)[0]
+
+    preset = identify_runtime(run).preset
+    model = load_tflite(data_path("models/pretrainedResnet_quant.tflite"))
+    for _ in range(5):
+        x = random_values(rng, (1, 32, 32, 3), np.int8) // 4
+        assert_same(reference.run(model, x, like=preset), live_run(model, x, like))

@@ -19,7 +19,8 @@ from .inputs import (
 def _run(args: argparse.Namespace) -> int:
     if args.model is None and len(args.like) < 2:
         raise ValueError("name a MODEL")
-    model = open_model(args.model or args.like.pop())  # --like takes every word that follows it
+    path = args.model or args.like.pop()  # --like takes every word that follows it
+    model = open_model(path, args.signature)
     likes = [preset_or_file(like) for like in args.like or model.likes]
     if len(likes) == 1 and not args.floats:
         raise ValueError("--like names one preset; name two or more, or add --floats")

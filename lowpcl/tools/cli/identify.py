@@ -5,11 +5,13 @@ import math
 from typing import Any
 
 from lowpcl.core.checks import INT32, Array, DType, Shape
+from lowpcl.core.files import check_writable
 from lowpcl.core.values import QParams
 from lowpcl.tools.diagnose.causes.findings import Identification
 from lowpcl.tools.diagnose.causes.identify import identify, identify_layer
 from lowpcl.tools.diagnose.reading.dumps import FORMATS, Dump
 from lowpcl.tools.diagnose.studied_layer import check_layer
+from lowpcl.tools.networks.inputs import fitted
 from lowpcl.tools.networks.plans import batched
 
 from .inputs import (
@@ -34,12 +36,12 @@ def _read(path: str, dtype: DType, shape: Shape | None, format: str | None = Non
 
 
 def _from_model(args: argparse.Namespace) -> Identification:
-    model = open_model(args.model)
+    model = open_model(args.model, args.signature)
     number = check_layer(model, -1 if args.layer is None else args.layer)
     if not (args.input or args.layer_input or args.seed is not None):
         raise ValueError("give the model's --input, its --seed, or a --layer and its --layer-input")
     start, layer = read_inputs(model, args), model.layers[number]
-    y = batched(model.tensors[layer.output], start.size)
+    y = batched(fitted(model, start.values).tensors[layer.output], start.size)
     print(f"Layer {number}, {layer.opcode}, gives shape {y.shape}.")
     observed = _read(args.observed, y.dtype, y.shape, args.format)
     return identify_layer(model, start.values, observed, layer=number, like=model.preset(args.like))
@@ -67,8 +69,12 @@ def _run(args: argparse.Namespace) -> int:
         if getattr(args, name) is not None:
             other = "--model" if args.model else "--acc"
             raise ValueError(f"--{name.replace('_', '-')} does not go with {other}; leave it out")
+    if args.save_preset:
+        check_writable(args.save_preset, args.overwrite)
     found = _from_model(args) if args.model else _from_accumulators(args)
     print(found)
+    if args.save_preset and found.fits:
+        print(f"wrote {found.preset.save(args.save_preset, overwrite=args.overwrite)}")
     return 0 if found.fits else 1
 
 
@@ -80,6 +86,8 @@ def register(commands: Any) -> None:
     parser.add_argument(
         "--format", choices=FORMATS, help="of OBSERVED, if its name does not say; hex needs no 0x"
     )
+    parser.add_argument("--save-preset", metavar="FILE.toml", help="save the best fit, for --like")
+    parser.add_argument("--overwrite", action="store_true", help="replace FILE.toml if it exists")
     source = parser.add_mutually_exclusive_group(required=True)
     source.add_argument("--model", help=MODEL_HELP)
     source.add_argument("--acc", help="a file of int32 accumulators, bias included")

@@ -33,7 +33,7 @@ def _run(args: argparse.Namespace) -> None:
         raise ValueError("there is nothing to try; give some widths, such as --weight-bits 4 6")
     if args.plot and check_writable(args.plot, args.overwrite).suffix.lower() != ".png":
         raise ValueError(f"--plot is {args.plot}; end it in .png")
-    model = open_model(args.model)
+    model = open_model(args.model, args.signature)
     x = _samples(model, args)
     if not any(widths.values()):
         print(accumulators(model, x, like=args.like))

@@ -2,22 +2,22 @@
 
 import contextlib
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from lowpcl.core import checks
-from lowpcl.core.checks import Array, on_host
+from lowpcl.core.checks import INT16, Array, on_host
 from lowpcl.core.steps import Step
 from lowpcl.core.tensors import TensorInfo, plain
 from lowpcl.core.values import QArray, QParams, as_operand
-from lowpcl.presets import PRESETS, Like, Preset, Rule
+from lowpcl.presets import PRESETS, Like, Preset, Rule, Rulebook
 from lowpcl.presets.weighted import WEIGHTED
 from lowpcl.tools.networks.graph import Model
 from lowpcl.tools.networks.inputs import Batch, as_values, check_inputs
-from lowpcl.tools.networks.layers import Layer
+from lowpcl.tools.networks.layers import Layer, arguments
 from lowpcl.tools.networks.on_reference import BACKEND, compute_layer
 from lowpcl.tools.networks.operators.base import OPERATORS
 from lowpcl.tools.networks.operators.functions import plan_call
@@ -26,6 +26,13 @@ from lowpcl.tools.networks.operators.weighted.sums import WeightedSum
 from lowpcl.tools.networks.plans import Plan, Planned, batched, make_plan
 
 from .weighted_terms import Weighted
+
+
+def in_integers(preset: Preset) -> Preset:
+    """The preset, but with each group of an ONNX file as one integer layer, as on a chip."""
+    if preset.find("qdq_groups") is None:
+        return preset
+    return replace(preset, rules={**preset.rules, "qdq_groups": Rule("integer")})
 
 
 def check_layer(model: Model, number: int) -> int:
@@ -86,26 +93,36 @@ class Subject(NamedTuple):
         return self._replace(plan=replace(self.plan, preset=preset))
 
     def under_each_preset(self) -> Iterator["Subject"]:
-        """Presets that lack a rule here are left out."""
-        for preset in PRESETS.values():
+        """The built-in ones, and its own. Those that lack a rule here are left out."""
+        own = [] if self.plan.preset.name in PRESETS else [self.plan.preset]
+        for preset in (*PRESETS.values(), *own):
             with contextlib.suppress(ValueError):
                 if (other := self.under(preset)).plan.steps:
                     yield other
+
+    def under_each_rule(self) -> Iterator["Subject"]:
+        """This subject, and then one for each other set of rules that a preset has for it."""
+        firsts: dict[tuple[Rule, ...], Subject] = {}
+        for other in (self, *self.under_each_preset()):
+            firsts.setdefault(other.rules(), other)
+        return iter(firsts.values())
 
     def rules(self) -> tuple[Rule, ...]:
         """Presets that take the same rules give the same bytes."""
         return tuple(rule for planned in self.plan.steps for rule in planned.book.taken)
 
-    def weighted(self) -> Weighted | None:
+    def weighted(self, operators: Collection[str] = WEIGHTED) -> Weighted | None:
         """The layer in its step's layout, if it is a plain weighted sum of known operands."""
-        *earlier, (_, layer, step, _) = self.plan.steps
-        if earlier or not isinstance(step, WeightedSum) or layer.operator not in WEIGHTED:
+        layer, step = self.planned.layer, self.step
+        if len(self.plan.steps) > 1 or not isinstance(step, WeightedSum):
+            return None
+        if layer.operator not in operators or self.plan.tensors[layer.inputs[0]].dtype == INT16:
             return None
         x, w, *bias = (
             layer.seen(i, self.plan.tensors[i]).holding(layer.to_step(i, self.stored(i)))
             for i in layer.inputs
         )
-        return Weighted(layer.operator, step, x, w, bias[0] if bias else None)
+        return Weighted(layer.operator, step, as_operand("x", x), w, bias[0] if bias else None)
 
 
 def starting_point(model: Model, x: Any, given: Mapping[int, Any] | None = None) -> Batch:
@@ -154,6 +171,17 @@ def layer_of_model(model: Model, start: Batch, number: int, like: Like) -> Subje
     return Subject.of(model, number, operands_of(model, start, number, like), like)
 
 
+class _DirectCall:
+    """The spelling of a layer that stands for a function's call, and not for part of a file."""
+
+    def is_float(self, preset: Preset) -> bool:
+        return False
+
+    def plan(self, book: Rulebook, layer: Layer, tensors: Mapping[int, TensorInfo]) -> Step:
+        book.cases = (*book.cases, "direct")
+        return layer.definition.plan(book, *arguments(layer, tensors))
+
+
 def layer_of_operands(
     x: Any, w: Any, operator: Any, bias: Any, to: QParams | None, like: Like, options: Any
 ) -> Subject:
@@ -178,7 +206,7 @@ def layer_of_operands(
     tensors = {0: TensorInfo.of(x.shape, x.params), 1: TensorInfo.of(w.shape, w.params), 3: y}
     if bias is not None:
         tensors[2] = TensorInfo("bias", arrays[2].shape, arrays[2].dtype, None, arrays[2])
-    layer = Layer(operator, tuple(arrays), 3, options)
+    layer = Layer(operator, tuple(arrays), 3, options, spelling=_DirectCall())
     return Subject(Plan(tensors, {0: layer}, layer.inputs, (3,), book.preset, 1), arrays)
 
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lowpcl.core.checks import FLOAT32, INT32, Array, Shape
+from lowpcl.core.products import exact_product
 from lowpcl.core.stages import Stage
 from lowpcl.core.values import QArray, QParams
 from lowpcl.core.windows import patches
@@ -48,9 +49,20 @@ class Weighted(NamedTuple):
     def accumulators(self) -> Array:
         return self.step.accumulators(self.x.values, self.w.values, self.given_bias)
 
+    def in_groups(self, seen: Array) -> Array:
+        """What each row of results reads, as [rows, terms, groups]."""
+        groups = seen.shape[-1] if self.step.depthwise else self.step.groups
+        if groups > 1:
+            seen = seen.reshape(*seen.shape[:-1], groups, -1).swapaxes(-1, -2)
+        return seen.reshape(
+            math.prod(self.shape[:-1]), self.w.values.size // self.shape[-1], groups
+        )
+
     def neutral(self) -> "Weighted":
         """With exact sums and a bias in integers, whatever its preset does."""
         step = replace(self.step, saturates=False)
+        if not np.any(step.w_zero_point):  # some runtimes ignore it
+            step = replace(step, w_zero_point=self.w.params.zero_point)
         if self.real_bias is not None:
             scales = self.x.params.scale, self.w.params.scale
             step = replace(step, own_bias=integer_bias(Rule("double"), scales, self.real_bias))
@@ -71,16 +83,11 @@ class Terms(NamedTuple):
         x, w = layer.x.values.astype(np.int16), layer.step.matrix(layer.w.values).astype(np.int16)
         if layer.step.window is not None:
             x = patches(x, layer.step.window, PADDING)
-        rows, channels = math.prod(layer.shape[:-1]), w.shape[1]
-        groups = x.shape[-1] if layer.step.depthwise else layer.step.groups
-        if groups > 1:
-            x = x.reshape(*x.shape[:-1], groups, -1).swapaxes(-1, -2)
-        x = x.reshape(rows, len(w), groups)
         bias = 0 if layer.bias is None else layer.bias
         zero_points, biases = (
-            np.full(channels, v, np.int64) for v in (layer.step.w_zero_point, bias)
+            np.full(w.shape[1], v, np.int64) for v in (layer.step.w_zero_point, bias)
         )
-        return Terms(x, w, layer.step.x_zero_point, zero_points, biases)
+        return Terms(layer.in_groups(x), w, layer.step.x_zero_point, zero_points, biases)
 
     def at(self, rows: Array, channels: Array) -> "Terms":
         """Some outputs alone, as the channels of one row."""
@@ -93,6 +100,21 @@ class Terms(NamedTuple):
         x, groups = np.where(self.x == PADDING, np.int16(padding), self.x), self.x.shape[2]
         return x if groups == 1 else x.repeat(self.w.shape[1] // groups, 2)
 
+    def sums(self) -> Array:
+        """[rows, channels], bias included."""
+        x, w = self.filled(self.x_zero_point) - self.x_zero_point, self.w - self.w_zero_point
+        sums = exact_product(x[..., 0], w) if x.shape[2] == 1 else np.einsum("rkc,kc->rc", x, w)
+        return np.asarray(sums + self.bias)
+
 
 def unclamped(stage: Any, **changes: Any) -> Stage:
     return replace(stage, dtype=INT32, min=None, max=None, **changes)  # type: ignore[no-any-return]
+
+
+def bits_for(low: int, high: int) -> int:
+    """The width of a signed integer that holds both.
+
+    >>> bits_for(-128, 127), bits_for(0, 128)
+    (8, 9)
+    """
+    return max(high, -low - 1, 1).bit_length() + 1

@@ -11,7 +11,8 @@ from lowpcl.core.values import broadcastable
 from lowpcl.core.wording import counted
 from lowpcl.presets import Like, Rule
 from lowpcl.presets.weighted import integer_bias
-from lowpcl.tools.diagnose.studied_layer import Subject
+from lowpcl.tools.diagnose.studied_layer import Subject, in_integers
+from lowpcl.tools.diagnose.weighted_terms import bits_for
 from lowpcl.tools.networks.graph import Model
 from lowpcl.tools.networks.inputs import Batch
 from lowpcl.tools.networks.layers import Layer, arguments
@@ -25,15 +26,6 @@ from .ranges import Range, accumulates, has_weights, stored_ranges
 from .samples import as_samples, parts_of, read_part
 
 _PART_ELEMENTS = 2**21  # every layer's operands are kept for a part, so it is a small one
-
-
-def bits_for(low: int, high: int) -> int:
-    """The width of a signed integer that holds both.
-
-    >>> bits_for(-128, 127), bits_for(0, 128)
-    (8, 9)
-    """
-    return max(high, -low - 1, 1).bit_length() + 1
 
 
 class LayerAccumulator(NamedTuple):
@@ -120,7 +112,7 @@ def accumulators(model: Model, x: Any, *, like: Like | None = None) -> Accumulat
     0      FULLY_CONNECTED  28            6     -511              10
     """
     model, samples = as_samples(model, x)
-    preset = model.preset(like)
+    preset = in_integers(model.preset(like))
     model = replace(model.under(preset))  # a copy, which no other preset rewrites
     given = [*model.inputs, *(state.tensor for state in model.state)]
     results = [layer.output for layer in model.layers if accumulates(layer, model.tensors)]

@@ -5,7 +5,7 @@ from typing import Any
 
 from lowpcl.presets import Like
 from lowpcl.tools.networks.graph import Model
-from lowpcl.tools.networks.on_opencl import _BACKEND as BACKEND
+from lowpcl.tools.networks.on_opencl import BACKEND
 
 from .outcomes import WhatIf
 from .trials import MOST_BITS, try_widths

@@ -15,8 +15,9 @@ from lowpcl.core import checks
 from lowpcl.core.checks import Array
 from lowpcl.presets import Like, Preset
 from lowpcl.presets.weighted import adds_float_bias
-from lowpcl.tools.diagnose.comparing.accuracy import as_real, decibels, top_classes
-from lowpcl.tools.diagnose.studied_layer import channel_axis
+from lowpcl.tools.diagnose.comparing.accuracy import decibels, top_classes
+from lowpcl.tools.diagnose.real_values import as_real
+from lowpcl.tools.diagnose.studied_layer import channel_axis, in_integers
 from lowpcl.tools.networks.graph import Model
 from lowpcl.tools.networks.inputs import Batch
 from lowpcl.tools.networks.plans import Plan, make_plan
@@ -158,10 +159,14 @@ def _layers_to_change(plan: Plan, setting: str) -> list[int]:
     return numbers
 
 
-def _changes(plan: Plan, widths: Mapping[str, Any], by_layer: bool) -> Iterator[Change]:
-    for setting, given in widths.items():
-        for value in given if isinstance(given, Iterable) else [given]:
-            bits = checks.as_integer(setting, value, 2, MOST_BITS[setting])
+def _checked(setting: str, given: Any) -> list[int]:
+    values = given if isinstance(given, Iterable) else [given]
+    return [checks.as_integer(setting, value, 2, MOST_BITS[setting]) for value in values]
+
+
+def _changes(plan: Plan, widths: Mapping[str, list[int]], by_layer: bool) -> Iterator[Change]:
+    for setting, values in widths.items():
+        for bits in values:
             numbers = _layers_to_change(plan, setting)
             yield Change(setting, bits, None)
             if by_layer:
@@ -207,6 +212,9 @@ def try_widths(
 ) -> WhatIf:
     model, samples = as_samples(model, x)
     preset = model.preset(like)
+    widths = {setting: _checked(setting, given) for setting, given in widths.items()}
+    if widths["accumulator_bits"] or widths["multiplier_bits"]:
+        preset = in_integers(preset)
     model = replace(model.under(preset))  # a copy, which no other preset rewrites
     given = [*model.inputs, *(state.tensor for state in model.state)]
     plan = make_plan(model, given, [_scores(model)], preset, 1)

@@ -72,7 +72,7 @@ def _padded_otherwise(layer: Layer, operands: list[Any]) -> Iterator[tuple[str, 
 def mistakes(subject: Subject) -> Iterator[tuple[str, str, Subject]]:
     """The subject, with one mistake in the first layer of its plan: name, detail and subject."""
     plan, (number, layer, _, _) = subject.plan, subject.plan.steps[0]
-    where = f"in layer {number}, " * (len(plan.layers) > 1)
+    where = f"in layer {number}, " if len(plan.layers) > 1 else ""
     for position, index in enumerate(layer.inputs):
         x, quantized = subject.stored(index), plan.tensors[index].params is not None
         if position >= 2 and x.ndim == 1 and not quantized:
@@ -112,7 +112,7 @@ def _shift(observed: Array, expected: Array, wrong: Array) -> str:
         explained = np.count_nonzero(ours[:size] != right[len(seen) - len(ours) :][:size])
         if explained >= 2 and np.count_nonzero(np.diff(ours[:size])) >= 2 + steps.bit_length() // 2:
             is_lost = way == "early" and len(right) - len(seen) == steps
-            doubt = "; as many are missing, so the log may have lost them" * is_lost
+            doubt = "; as many are missing, so the log may have lost them" if is_lost else ""
             return f"from value {start} on, the right values stand {steps} places {way}{doubt}"
     return ""
 
@@ -171,7 +171,8 @@ def pattern(gaps: Array, shape: Shape, channel_axis: int) -> str:
             y, x = (axis for axis in (1, 2, 3) if axis != channel_axis % 4)
             ends = [np.isin(at[axis], (0, shape[axis] - 1)) for axis in (y, x)]
             inside = gaps.size > np.prod(shape) / shape[y] * 2 and min(shape[y], shape[x]) > 2
-            places += ["on the border"] * bool(inside and np.all(ends[0] | ends[1]))
+            if inside and np.all(ends[0] | ends[1]):
+                places.append("in the last row" if at[y].min() == shape[y] - 1 else "on the border")
         if np.ptp(addresses) < gaps.size / 2:
             places.append(f"in the run of values {addresses[0]} to {addresses[-1]}")
     where = f", all {' and '.join(places)}" if places else ""

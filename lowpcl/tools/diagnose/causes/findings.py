@@ -1,13 +1,16 @@
 """The result of an identification: the candidates that fit, and the nearest misses."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from lowpcl.core.scaling import MULTIPLIER_FORMS, SCALING_ROUNDINGS, make_stage, real_multiplier
 from lowpcl.core.stages import Stage
 from lowpcl.core.tables import Table, Tabular
 from lowpcl.core.values import QParams
+from lowpcl.core.wording import counted
+from lowpcl.presets import Like, Preset, Rule
+from lowpcl.presets.rule import choices
 from lowpcl.tools.diagnose.sentences import distinct, one_of
 
 _MOST_FITS, _MOST_MISSES = 10, 6  # rows on display
@@ -37,6 +40,7 @@ class Candidate(NamedTuple):
     wrong: int = 0  # how many observed values it misses
     largest: int = 0  # and by how much at most
     examples: tuple[Example, ...] = ()
+    rule: Rule | None = None  # with which a preset does the same, if any can
 
     @property
     def key(self) -> tuple[str, ...]:
@@ -51,12 +55,22 @@ def rules(
     reals = {form: real_multiplier(a_scale, b_scale, to.scale, form) for form in MULTIPLIER_FORMS}
     for rounding in SCALING_ROUNDINGS:
         for form, real in reals.items():
-            yield Candidate(rounding, form, make_stage(real, rounding, to, low, high))
+            stage = make_stage(real, rounding, to, low, high)
+            yield Candidate(rounding, form, stage, rule=Rule(rounding, form))
 
 
 def name_forms(candidates: Iterable[Candidate]) -> str:
     forms = distinct(c.multiplier for c in candidates)
     return "any" if set(forms) == set(MULTIPLIER_FORMS) else ", ".join(forms)
+
+
+class Scope(NamedTuple):
+    """Where the best fit's rule goes in a preset, and what that preset does elsewhere."""
+
+    keys: tuple[str, ...] | None = None  # None for every layer with weights
+    fallback: Like = "tflite-micro"
+    others: Mapping[str, Rule] | None = None  # rules that were fitted to further operators
+    evidence: str = ""
 
 
 @dataclass(frozen=True, repr=False)
@@ -67,6 +81,24 @@ class Identification(Tabular):
     fits: tuple[Candidate, ...]
     misses: tuple[Candidate, ...]
     advice: str = ""  # for when nothing fits
+    scope: Scope = field(default=Scope(), compare=False)
+
+    @property
+    def preset(self) -> Preset:
+        """The best fit, ready to be a `like`. Its `evidence` says what was tested, and what not."""
+        best = next((c.rule for c in self.fits if c.rule), None)
+        if best is None:
+            why = f"no rule can say {one_of(self.faults)}" if self.faults else "no rule fits"
+            raise ValueError(f"there is no preset, as {why}; print the identification to see more")
+        keys, fallback, others, evidence = self.scope
+        if keys is None:
+            keys = tuple(key for key, allowed in choices().items() if allowed.weights)
+        rules = {**dict.fromkeys(keys, best), **(others or {})}
+        for key in [key for key in rules if choices()[key.partition("/")[0]].weights]:
+            rules[f"{key}/int16"] = Rule("fallback")  # no probe has such a result
+        if not evidence:
+            evidence = f"fitted to {counted(self.count, 'value')}, with no test of other layers"
+        return Preset("identified", rules, fallback=fallback, evidence=evidence)
 
     @property
     def matches(self) -> list[Stage]:
@@ -105,8 +137,11 @@ class Identification(Tabular):
             found = f"Rounding {plain} fits {values}."
         else:
             found = f"The exact sums fit {values}."
-        doubt = "\nThe data cannot separate the candidates that fit. Try more data, or a probe."
-        return found + doubt * self.ambiguous
+        if self.ambiguous:
+            found += (
+                "\nThe data cannot separate the candidates that fit. Try more data, or a probe."
+            )
+        return found
 
     def _table(self) -> Table:
         rows: list[tuple[object, ...]] = []

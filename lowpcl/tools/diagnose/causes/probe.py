@@ -1,7 +1,8 @@
 """Small inputs on which rounding rules disagree, to run on a chip or a runtime."""
 
+import contextlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,21 +13,22 @@ from lowpcl.core.checks import INT32_MAX, LIMITS, UINT8, Array
 from lowpcl.core.files import PathLike
 from lowpcl.core.operands import check_to
 from lowpcl.core.rounding import apply_stage
-from lowpcl.core.scaling import SCALING_ROUNDINGS
 from lowpcl.core.stages import Stage, stage_at
 from lowpcl.core.tables import Table, Tabular
 from lowpcl.core.tensors import plain
 from lowpcl.core.values import QArray, QParams
-from lowpcl.presets.weighted import WEIGHTED
+from lowpcl.presets.weighted import WEIGHTED, weighted_stage
 from lowpcl.tools.diagnose.sentences import distinct
 from lowpcl.tools.diagnose.studied_layer import layer_of_operands
 from lowpcl.tools.networks.graph import Model
 from lowpcl.tools.networks.tflite.write import save_tflite, to_bytes
 
-from . import faults
-from .findings import Candidate, Identification, name_forms, rules
+from .evidence import Evidence, check_observed
+from .findings import Candidate, Identification, Scope, name_forms, rules
+from .fitting import all_candidates, faulty_candidates, simplest, sound_candidates
 from .identify import check_scales
-from .search import Evidence, Keys, LayerSearch, check_observed
+from .other_probes import BlackBox, probe_other_operators
+from .search import Keys, LayerSearch, is_plain
 
 _CHANNELS = 47  # groups of 2, 4, 8 and 16 each leave a different number over
 _SWEEP = np.arange(-8, 8)  # the inputs: every channel sees the neighbours of its accumulator
@@ -39,9 +41,15 @@ _RUNTIME_SCALES = (
     (0.075, 0.0066, QParams(5.89, -3)),
     (0.5, 2.5, QParams(0.5, -3)),
 )
-# The multipliers of the probes that test a winner. Powers of two give exact ties, large ones show
-# a second rounding, and tiny ones show every bit of the multiplier.
-_FRESH = (2.0**-1, 2.0**-5, 0.37, 0.0113, 2.9e-6, 1.3e-7)
+# The probes that test a winner, as multipliers and the results that they span. Powers of two give
+# exact ties, large ones show a second rounding, and tiny ones show every bit of the multiplier. The
+# last two run into the clamp, and fill int32.
+_FRESH = (
+    *((real, (-118, 112)) for real in (2.0**-1, 2.0**-5, 0.37, 0.0113, 2.9e-6, 1.3e-7)),
+    (1.7, (-140, 135)),
+    (6.1e-8, (-118, 112)),
+)
+_LAST_PROBES = 12  # scales at which the rules that fit a narrow chip are told apart
 
 
 def _steps(stages: Sequence[Stage], real: float) -> Array:
@@ -68,7 +76,8 @@ def _separate(
     for overflowing in (False, True):  # not every program defines an overflow, so it comes last
         for channel in channels:
             stages = [stage_at(c.stage, channel) for c in candidates if c.stage]
-            pool = _OVERFLOWING if overflowing else _steps(distinct(stages), reals[channel])
+            rising = distinct(replace(s, accumulator=32, overflow="wrap") for s in stages)
+            pool = _OVERFLOWING if overflowing else _steps(rising, reals[channel])
             results = np.array([apply_stage(pool, stage) for stage in stages], np.int64)
             while True:
                 kinds = (seen[:, None] == seen).all(2).argmax(1)  # the first with the same results
@@ -111,14 +120,21 @@ class Probe(Tabular):
         """Write the layer as a .tflite file. Run it on `x.values`."""
         save_tflite(self.model, path, overwrite=overwrite)
 
-    def identify(self, observed: Any) -> Identification:
-        """Name the arithmetic from the layer's output for x."""
+    def _search(self, observed: Any) -> LayerSearch:
         like = "tflite-micro"
         subject = layer_of_operands(self.x, self.w, self.operator, self.bias, self.to, like, {})
         evidence = Evidence(check_observed(observed, subject.y.shape, self.to.dtype))
         layer = subject.weighted()
         assert layer
-        return LayerSearch(layer, None, evidence, True, self.among).run()
+        return LayerSearch(layer, None, evidence, True, self.among)
+
+    def identify(self, observed: Any) -> Identification:
+        """Name the arithmetic from the layer's output for x."""
+        search = self._search(observed)
+        found = search.run()
+        if found.fits or self.among is not None:
+            return found
+        return replace(found, fits=tuple(faulty_candidates(search.scaling)))
 
     def _table(self) -> Table:
         rows = []
@@ -154,8 +170,14 @@ def probe(
     if among is not None:
         checks.check_instance("among", among, Identification)
         left = {(r, c.multiplier) for c in among.fits for r in (c.rounding, c.leftover)}
-        candidates = [c for c in candidates if c.key[:2] in left] or candidates
-        if all(not c.fault and c.rounding in SCALING_ROUNDINGS for c in among.fits):
+        rare = [
+            c._replace(stage=weighted_stage(operator, c.rule, (a_scale, b_scale), to, None))
+            for c in among.fits
+            if c.rule and not is_plain(c.rule)
+        ]
+        usual = [c for c in candidates if c.key[:2] in left]
+        candidates = [*usual, *rare] or candidates
+        if not rare and not any(c.fault for c in among.fits):
             keys = {c.key for c in candidates}
     scales = np.ravel(b_scale)
     chosen, groups = _separate(candidates, scales * np.float64(a_scale) / to.scale)
@@ -171,7 +193,8 @@ def probe(
 
 def _operands(operator: str, a_scale: Any, b_scale: Any, to: QParams) -> tuple[QArray, QArray]:
     """An input and weights whose sums, in every channel, are the sweep."""
-    depth, middle = _CHANNELS if operator == "depthwise_conv2d" else 1, 128 * (to.dtype == UINT8)
+    depth = _CHANNELS if operator == "depthwise_conv2d" else 1
+    middle = 128 if to.dtype == UINT8 else 0
     rows = (_SWEEP.size,) if operator == "fully_connected" else (1, 4, _SWEEP.size // 4)
     x = (_SWEEP + middle).repeat(depth).reshape(*rows, depth).astype(to.dtype)
     shape = (_CHANNELS // depth, *[1] * (len(rows) - 1), depth)
@@ -180,11 +203,11 @@ def _operands(operator: str, a_scale: Any, b_scale: Any, to: QParams) -> tuple[Q
     return QArray(x, a_scale, middle), w
 
 
-def _fresh_probe(operator: str, real: float) -> Probe:
+def _fresh_probe(operator: str, real: float, span: tuple[int, int]) -> Probe:
     """Made with no candidate in mind: each channel lies at another step of the result."""
     a_scale, to = (0.5, QParams(1.0, 5)) if math.frexp(real)[0] == 0.5 else (0.031, QParams(0.7, 5))
     x, w = _operands(operator, a_scale, real * to.scale / a_scale, to)
-    ties = np.linspace(-118, 112, _CHANNELS).round() + 0.5
+    ties = np.linspace(*span, _CHANNELS).round() + 0.5
     acc = np.rint(ties * to.scale / (np.float64(x.params.scale) * w.params.scale)).astype(np.int32)
     return Probe(operator, x, w, acc, to, acc, w.params.scale, {})
 
@@ -193,43 +216,97 @@ def _narrowed(found: Identification, p: Probe, observed: Any) -> Identification:
     """The candidates that also fit another probe."""
     if not found.fits:
         return found
-    new = replace(p, among={c.key for c in found.fits}).identify(observed)
+    new = replace(p, among={c.key for c in found.fits})._search(observed).run()
     return Identification(found.count + new.count, new.fits, new.misses + found.misses)
 
 
-def identify_runtime(
-    run: Callable[[bytes, Array], Any], *, operator: str = "fully_connected"
-) -> Identification:
+class _Interview:
+    """Probes of one operator on a black box, and its answers."""
+
+    def __init__(self, run: BlackBox, operator: str) -> None:
+        self.run, self.operator = run, operator
+        self.answers: list[tuple[Probe, Array]] = []
+
+    def _ask(self, p: Probe) -> tuple[Probe, Array]:
+        self.answers.append((p, np.array(plain(self.run(to_bytes(p.model), p.x.values)))))
+        return self.answers[-1]
+
+    def _separating(self, scales: Any, found: Identification) -> list[tuple[Probe, Array]]:
+        """One more answer, if these scales can tell any of the fits apart."""
+        p = probe(*scales, operator=self.operator, among=found)
+        return [self._ask(p)] if found.fits and len(p.expected) > 1 else []
+
+    def _fitted_chip(self) -> Identification:
+        """All answers together, and then more at scales where the sums fill the accumulator."""
+        trials = [p._search(y).scaling for p, y in self.answers]
+        found = Identification(0, tuple(sound_candidates(trials) or all_candidates(trials)), ())
+        rng = np.random.default_rng(0)
+        for turn in range(_LAST_PROBES):
+            if len(found.fits) < 2:
+                break
+            bits = min(c.rule.accumulator for c in found.fits if c.rule)
+            real = rng.uniform(128, 256) / 2 ** min(bits - 1, 30)
+            scales = (
+                _RUNTIME_SCALES[2] if turn == 0 else (0.031, real * 0.7 / 0.031, QParams(0.7, 5))
+            )
+            for p, y in self._separating(scales, found):
+                trials.append(trial := p._search(y).scaling)
+                fits = tuple(c for c in found.fits if c.rule and not trial.misses(c.rule))
+                found = replace(found, fits=fits)
+        count = sum(trial.acc.size for trial in trials)
+        return Identification(count, tuple(simplest(found.fits)), ())
+
+    def conclude(self) -> Identification:
+        first, observed = self._ask(probe(*_RUNTIME_SCALES[0], operator=self.operator))
+        found = first._search(observed).run()
+        for scales in _RUNTIME_SCALES[1:]:
+            for answer in self._separating(scales, found):
+                found = _narrowed(found, *answer)
+        winners = found.roundings
+        for real, span in _FRESH:
+            found = _narrowed(found, *self._ask(_fresh_probe(self.operator, real, span)))
+        if found.fits and (not found.faults or found.fits[0].leftover):
+            return found
+        if (chip := self._fitted_chip()).fits:
+            return chip
+        advice = "The answer is none of the known rules."
+        if winners:
+            advice += (
+                f" {checks.either(winners)} fit the first probes, but not those at other scales."
+            )
+        return replace(found, advice=advice)
+
+
+def _whole_chip(run: BlackBox, dense: Identification) -> Scope:
+    """Probes the other operators too. A chip need not have them all."""
+    by_operator = {"fully_connected": dense}
+    for operator in WEIGHTED[1:]:
+        with contextlib.suppress(Exception):
+            by_operator[operator] = _Interview(run, operator).conclude()
+    weighted = {
+        name: found for name, found in by_operator.items() if any(c.rule for c in found.fits)
+    }
+    others = probe_other_operators(run, [found.presets for found in weighted.values()])
+    own = {name: next(c.rule for c in found.fits if c.rule) for name, found in weighted.items()}
+    evidence = f"probed in {', '.join([*weighted, *others.fitted])}"
+    if unknown := [name for name in WEIGHTED if name not in weighted] + others.unknown:
+        evidence += f"; no rule is known for {', '.join(unknown)}"
+    if all(others.fallback in found.presets for found in weighted.values()):
+        return Scope((), others.fallback, others.rules, evidence)
+    own["transpose_conv2d"] = own.get("conv2d", own["fully_connected"])
+    return Scope(None, others.fallback, own | others.rules, evidence)
+
+
+def identify_runtime(run: BlackBox, *, operator: str | None = None) -> Identification:
     """Name the rule of a black box, and test the winner on fresh probes at other scales.
 
     `run` takes the bytes of a one-layer int8 .tflite file and its input, and returns the output.
+    With no `operator`, the result is that of "fully_connected", and the other operators are probed
+    too, so that `.preset` runs whole networks as the black box does. `run` may refuse those.
     """
     if not callable(run):
         raise TypeError(f"run is {run!r}; pass a function of a .tflite file's bytes and an input")
-    trials: list[tuple[Probe, Any]] = []
-
-    def tried(p: Probe) -> tuple[Probe, Any]:
-        trials.append((p, np.array(plain(run(to_bytes(p.model), p.x.values)))))
-        return trials[-1]
-
-    first, observed = tried(probe(*_RUNTIME_SCALES[0], operator=operator))
-    found = first.identify(observed)
-    for scales in _RUNTIME_SCALES[1:]:
-        if found.fits and len((p := probe(*scales, operator=operator, among=found)).expected) > 1:
-            found = _narrowed(found, *tried(p))
-    winners = found.roundings
-    for real in _FRESH * bool(found.fits):
-        found = _narrowed(found, *tried(_fresh_probe(operator, real)))
-    if found.fits:
-        return found
-    # A rule that no stage has may have looked like a plain one at first.
-    others = (faults.applied(o, c) for o in faults.other_roundings() for c in rules(1, 1, first.to))
-    again = Identification(0, tuple(others), ())
-    for trial in trials:
-        again = _narrowed(again, *trial)
-    if again.fits:
-        return again
-    advice = "The answer is none of the known rules."
-    if winners:
-        advice += f" {checks.either(winners)} fit the first probes, but not those at other scales."
-    return replace(found, advice=advice)
+    found = _Interview(run, operator or "fully_connected").conclude()
+    if operator is None and any(c.rule for c in found.fits):
+        return replace(found, scope=_whole_chip(run, found))
+    return found

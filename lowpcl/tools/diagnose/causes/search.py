@@ -1,94 +1,49 @@
-"""Trying candidates against observed values."""
+"""Trying candidates against the observed values of a layer with weights."""
 
-import math
 from collections.abc import Collection, Iterable, Iterator
-from itertools import accumulate, product
-from operator import mul
+from dataclasses import replace
+from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
 
 from lowpcl.core import checks
-from lowpcl.core.checks import INT32_MAX, INT32_MIN, LIMITS, Array, DType, Shape
+from lowpcl.core.checks import INT32_MAX, INT32_MIN, Array
 from lowpcl.core.rounding import apply_stage
 from lowpcl.core.scaling import (
     BOUND_ROUNDINGS,
     MULTIPLIER_FORMS,
     SCALING_ROUNDINGS,
     activation_bounds,
+    clamp_limits,
 )
 from lowpcl.core.stages import stage_at
-from lowpcl.core.tensors import plain
 from lowpcl.presets import PRESETS, NoRule, Rule, Rulebook
 from lowpcl.presets.weighted import weighted_rule
 from lowpcl.tools.diagnose.sentences import distinct
 from lowpcl.tools.diagnose.weighted_terms import Terms, Weighted
 
 from . import faults
-from .findings import Candidate, Example, Identification, rules
+from .evidence import Evidence
+from .evidence import check_same_order as check_same_order
+from .faults import Faults
+from .findings import Candidate, Identification, rules
+from .fitting import Scaling, faulty_candidates, sound_candidates
+from .overreads import overreads
 
 _GROUPS = (2, 4, 8, 16, 32, 64)  # how many channels vector code may take at a time
 _SAMPLE = 512  # outputs on which a fault is tried before it is tried on all
 _NEAR = 3  # how many faults that fail are scored in full, to show as misses
+SURPRISE_OF_A_PAIR = 16  # bits
 Keys = Collection[tuple[str, ...]] | None
-
-
-def check_same_order(name: str, given: Shape, shape: Shape) -> None:
-    """Axes may be merged, as in a flat dump, or split, but not swapped."""
-    ours, theirs = ({1, *accumulate(sizes, mul)} for sizes in (shape, given))
-    if math.prod(given) != math.prod(shape) or not (ours <= theirs or theirs <= ours):
-        raise ValueError(
-            f"{name} has shape {given}; pass shape {shape}, or its {math.prod(shape)} values flat"
-        )
-
-
-def check_observed(observed: Any, shape: Shape, dtype: DType) -> Array:
-    values = checks.as_integers("observed", plain(observed), *LIMITS[dtype]).astype(dtype)
-    check_same_order("observed", values.shape, shape)
-    return values.reshape(shape)
-
-
-class Evidence:
-    """Observed values and their accumulators, if they have any, as [rows, channels].
-
-    `seen` says which of the values are real, where a dump held only some.
-    """
-
-    def __init__(self, observed: Array, acc: Array | None = None, seen: Any = True) -> None:
-        self.shape, self.acc = observed.shape, acc
-        flat = math.prod(self.shape[:-1]), math.prod(self.shape[-1:])
-        self.observed = observed.reshape(flat)
-        self.seen = np.broadcast_to(seen, self.shape).reshape(flat)
-
-    def differs(self, predicted: Array) -> Array:
-        return np.asarray((predicted.reshape(self.observed.shape) != self.observed) & self.seen)
-
-    def score(self, candidate: Candidate, predicted: Array) -> Candidate:
-        wrong = np.flatnonzero(self.differs(predicted))
-        examples = tuple(
-            Example(
-                tuple(int(i) for i in np.unravel_index(at, self.shape)),
-                None if self.acc is None else int(self.acc.flat[at]),
-                int(self.observed.flat[at]),
-                int(predicted.flat[at]),
-            )
-            for at in wrong[:3]
-        )
-        errors = predicted.take(wrong).astype(np.int64) - self.observed.take(wrong)
-        largest = int(np.abs(errors).max(initial=0))
-        return candidate._replace(wrong=wrong.size, largest=largest, examples=examples)
-
-    def conclude(self, scored: Iterable[Candidate], advice: str = "") -> Identification:
-        ranked = sorted(scored, key=lambda c: (c.wrong, not c.presets, bool(c.fault)))
-        fits = sum(not c.wrong for c in ranked)
-        count = int(self.seen.sum())
-        return Identification(count, (*ranked[:fits],), (*ranked[fits:],), advice)
 
 
 def is_plain(rule: Rule) -> bool:
     """Whether it is one of `rules`: a stage on exact sums. Other rules have to be run."""
     is_stage = rule.rounding in SCALING_ROUNDINGS and rule.multiplier in MULTIPLIER_FORMS
-    return is_stage and not rule.saturates
+    is_chip = rule.saturates or rule.clamp or rule.options().keys() & {"accumulator", "overflow"}
+    return is_stage and not is_chip
 
 
 def predict(acc: Array, candidates: Iterable[Candidate]) -> dict[Any, Array]:
@@ -98,27 +53,36 @@ def predict(acc: Array, candidates: Iterable[Candidate]) -> dict[Any, Array]:
 
 
 class LayerSearch:
-    """Plain rules first. If none fits, each known fault under each rule.
+    """Plain rules first. If none fits, rarer roundings, and each known fault under each rule.
 
     `among` limits the candidates to those with these keys. `scaled` is False when the
-    observed values are accumulators.
+    observed values are accumulators. A chip's `own` rule counts as plain.
     """
 
     def __init__(
-        self, layer: Weighted, activation: Any, evidence: Evidence, scaled: bool, among: Keys = None
+        self,
+        layer: Weighted,
+        activation: Any,
+        evidence: Evidence,
+        scaled: bool,
+        among: Keys = None,
+        own: Collection[Candidate] = (),
     ) -> None:
         self.layer = layer = layer.neutral()
         self.evidence, self.scaled, self.among = evidence, scaled, among
+        self.activation, self.own = activation, own
+        self._sums: dict[Faults, Array] = {}
         self.exact = self.evidence.acc = layer.accumulators().reshape(self.evidence.observed.shape)
         self.plain = [Candidate("", "")]
         self.presets: dict[tuple[Any, ...], tuple[str, ...]] = {}
         if scaled:
-            self.plain = list(self._rules(activation))
+            self.plain = [*own, *self._rules(activation)]
         self.predicted = predict(self.exact, self.plain)
 
     def _rules(self, activation: str | None) -> Iterator[Candidate]:
         layer, channels = self.layer, self.layer.shape[-1]
         limits = {t: tuple(activation_bounds(activation, layer.to, t)) for t in BOUND_ROUNDINGS}
+        bounds: dict[tuple[Any, ...], str] = {}
         for name in PRESETS:
             try:
                 rule = weighted_rule(Rulebook(name), layer.operator, layer.w.params.scale, layer.to)
@@ -131,11 +95,14 @@ class LayerSearch:
             rounding = rule.rounding if grouped else rule.leftover
             key = (rounding, rule.multiplier, *limits[rule.bounds], *split)
             self.presets[key] = (*self.presets.get(key, ()), name)
+            bounds.setdefault(key, rule.bounds)
         for low, high in distinct(limits.values()):
             detail = "" if (low, high) == limits["away"] else f"clamps to {low} and {high}"
+            ties = next(ties for ties, pair in limits.items() if pair == (low, high))
             for c in rules(layer.x.params.scale, layer.w.params.scale, layer.to, low, high):
-                presets = self.presets.get((c.rounding, c.multiplier, low, high), ())
-                yield c._replace(detail=detail, presets=presets)
+                key = (c.rounding, c.multiplier, low, high)
+                rule = Rule(c.rounding, c.multiplier, bounds=bounds.get(key, ties))
+                yield c._replace(detail=detail, presets=self.presets.get(key, ()), rule=rule)
 
     def _wanted(self, candidate: Candidate) -> bool:
         return self.among is None or candidate.key in self.among
@@ -146,71 +113,121 @@ class LayerSearch:
         wrong = {stage: self.evidence.differs(y).sum(0) for stage, y in self.predicted.items()}
         counted = [(c, self.predicted[c.stage], wrong[c.stage]) for c in self.plain]
         for grouped in {channels - channels % group for group in _GROUPS} - {0, channels}:
-            sizes = checks.either([g for g in _GROUPS if channels - channels % g == grouped])
+            sizes = [group for group in _GROUPS if channels - channels % group == grouped]
             for (main, y, errors), (rest, other, others) in product(counted, repeat=2):
                 if main is rest or (main.multiplier, main.detail) != (rest.multiplier, rest.detail):
                     continue
-                assert main.stage
+                assert main.stage and main.rule
                 key = (*main.key[:2], main.stage.min, main.stage.max, rest.rounding, grouped)
                 candidate = main._replace(
                     fault="leftover_channels",
-                    detail=f"{rest.rounding} after groups of {sizes}",
+                    detail=f"{rest.rounding} after groups of {checks.either(sizes)}",
                     leftover=rest.rounding,
                     presets=self.presets.get(key, ()),
+                    rule=replace(main.rule, group=sizes[0], leftover=rest.rounding),
                 )
                 fits = not (presets_only or errors[:grouped].any() or others[grouped:].any())
                 if (fits or candidate.presets) and self._wanted(candidate):
                     joined = np.hstack([y[:, :grouped], other[:, grouped:]])
                     yield self.evidence.score(candidate, joined)
 
-    def _faults(self) -> Iterator[Candidate]:
-        """Most faults fail on a sample that is rich in the outputs which no plain rule gives."""
-        observed, terms = self.evidence.observed, Terms.of(self.layer)
-        rng = np.random.default_rng(0)
-        seen = np.flatnonzero(self.evidence.seen)
-        odd = min(map(np.flatnonzero, map(self.evidence.differs, self.predicted.values())), key=len)
-        size = min(_SAMPLE, 2**21 // max(len(terms.w), 1)) // 2 + 1
-        picks = [rng.choice(pool, size) for pool in (odd if odd.size else seen, seen)]
-        rows, channels = np.divmod(np.unique(picks), observed.shape[1])
-        few, few_exact = terms.at(rows, channels), self.exact[rows, channels][None]
-        few_stages = [c.stage and stage_at(c.stage, channels) for c in self.plain]
+    @cached_property
+    def nearest(self) -> Array:
+        """The results of the plain rule that misses the fewest values."""
+        return min(self.predicted.values(), key=lambda y: self.evidence.differs(y).sum())
 
-        trials, found = [], list(faults.in_the_sums(self.layer, self.exact))
-        for fault in found + (list(faults.in_the_stage(self.layer)) if self.scaled else []):
-            acc = fault.sums(few, few_exact)
-            for c, stage in zip(self.plain, few_stages, strict=True):
-                if stage is not None and c.rounding not in fault.roundings:
+    @cached_property
+    def _terms(self) -> Terms:
+        return Terms.of(self.layer)
+
+    @cached_property
+    def _known(self) -> list[faults.Fault]:
+        return faults.known_faults(self.layer, self.exact, self.scaled)
+
+    def _on_a_sample(self, tried: Iterable[Faults]) -> Iterator[tuple[float, Faults, Candidate]]:
+        """The errors that each candidate leaves, as a share of those of the nearest plain rule.
+
+        The sample is rich in the outputs that no plain rule gives, so most faults fail on it.
+        """
+        size = min(_SAMPLE, 2**21 // max(len(self._terms.w), 1))
+        at = rows, channels = self.evidence.picks(self.nearest, size)
+        few, observed = self._terms.at(rows, channels), self.evidence.observed[at]
+        usual = max(np.count_nonzero(self.nearest[at] != observed), 1)
+        plain = [c._replace(stage=c.stage and stage_at(c.stage, channels)) for c in self.plain]
+        sums: dict[Faults, Array] = {}
+        for fault in tried:
+            if fault.in_the_sums not in sums:
+                sums[fault.in_the_sums] = fault.accumulators(few, self.exact[at][None])
+            acc = sums[fault.in_the_sums]
+            is_one_scale = any(each.channel is not None for each in fault.each)
+            for whole, part in zip(self.plain, plain, strict=True):
+                c = fault.applied(whole if is_one_scale else part)
+                if c is None or not self._wanted(c):
                     continue
-                if fault.channel is not None and c.stage:
-                    stage = stage_at(c.stage, fault.channel)
-                    c = c._replace(stage=stage)
-                if self._wanted(c := faults.applied(fault, c)):
-                    y = acc if stage is None else fault.finish(acc, stage)
-                    trials.append((np.count_nonzero(y != observed[rows, channels]), fault, c))
+                errors = np.abs(fault.results(acc, c.stage).astype(np.int64) - observed)
+                yield np.count_nonzero(errors) / usual, fault, whole
+                if np.count_nonzero(errors > 2) > usual / 2 and whole not in self.own:
+                    break  # no other rounding would mend that
 
-        trials.sort(key=lambda trial: trial[0])
-        to_beat = np.isin(rows * observed.shape[1] + channels, odd).sum() / 2
-        sums: dict[faults.Fault, Array] = {}
-        results: dict[Any, Array] = {}
-        for rank, (wrong, fault, c) in enumerate(trials):
-            if wrong and (rank >= _NEAR or wrong > to_beat):
+    def _results(self, fault: Faults, plain: Candidate) -> tuple[Candidate, Array]:
+        c = fault.applied(plain)
+        assert c
+        if fault.in_the_sums not in self._sums:
+            self._sums[fault.in_the_sums] = fault.accumulators(self._terms, self.exact)
+        return c, fault.results(self._sums[fault.in_the_sums], c.stage)
+
+    def single_faults(self) -> Iterator[Candidate]:
+        """Those that fit, and a few that come near."""
+        trials = sorted(self._on_a_sample(faults.alone(self._known)), key=lambda trial: trial[0])
+        for rank, (share, fault, plain) in enumerate(trials):
+            if share and (rank >= _NEAR or share > 0.5):
                 break
-            if fault not in sums:
-                sums[fault] = fault.sums(terms, self.exact)
-            if (fault, c.stage) not in results:
-                acc = sums[fault]
-                results[fault, c.stage] = acc if c.stage is None else fault.finish(acc, c.stage)
-            yield self.evidence.score(c, results[fault, c.stage])
+            yield self.evidence.score(*self._results(fault, plain))
+
+    def _pairs(self) -> Iterator[Candidate]:
+        """Each fault of a pair must account for more than one stray value."""
+        if self.evidence.surprise(self.nearest) < SURPRISE_OF_A_PAIR:
+            return
+        for share, pair, plain in self._on_a_sample(faults.in_pairs(self._known)):
+            if share:
+                continue
+            c, y = self._results(pair, plain)
+            halves = (self._results(Faults((fault,)), plain)[1] for fault in pair.each)
+            if self.evidence.differs(y).any():
+                continue
+            if all(self.evidence.differs(half).sum() > 1 for half in halves):
+                yield c
+
+    @property
+    def scaling(self) -> Scaling:
+        layer = self.layer
+        acc = self.exact if layer.real_bias is None else self.exact - layer.bias
+        scales = layer.x.params.scale, layer.w.params.scale
+        limits = clamp_limits(self.activation, layer.to)
+        return Scaling(
+            acc, self.evidence, scales, layer.to, limits, layer.real_bias, layer.operator
+        )
 
     def run(self, advice: str = "") -> Identification:
         scored = []
         if self.scaled and np.any((self.exact < INT32_MIN) | (self.exact > INT32_MAX)):
             advice = "An accumulator does not fit int32, so no plain rule applies."
-            return self.evidence.conclude(self._faults(), advice)
+            return self.evidence.conclude(self.single_faults(), advice)
         for c in filter(self._wanted, self.plain):
             scored.append(self.evidence.score(c, self.predicted[c.stage]))
         solved = any(not c.wrong for c in scored)
         scored += self._leftovers(presets_only=solved)
         if all(c.wrong for c in scored):
-            scored += self._faults()
+            scored += self.single_faults()
+            if self.scaled and self.among is None:
+                scored += sound_candidates([self.scaling])
         return self.evidence.conclude(scored, advice)
+
+    def rarer_causes(self, memory: Iterable[Array] = ()) -> list[Candidate]:
+        """For when `run` finds nothing. `memory` has tensors that may lie after the input."""
+        if not self.scaled:
+            return list(self._pairs())
+        if found := faulty_candidates(self.scaling) or list(self._pairs()):
+            return found
+        results = {c: self.predicted[c.stage] for c in self.plain}
+        return list(overreads(self.layer, self._terms, self.evidence, results, memory))

@@ -6,8 +6,6 @@ from collections.abc import Collection
 import numpy as np
 
 from lowpcl.core.checks import Array
-from lowpcl.core.tensors import TensorInfo
-from lowpcl.core.values import broadcastable
 from lowpcl.tools.diagnose.studied_layer import channel_axis
 from lowpcl.tools.networks.graph import Model
 
@@ -30,14 +28,6 @@ def top_classes(model: Model, index: int, values: Array) -> Array | None:
     if not values.ndim or values.shape[axis := channel_axis(model, values.ndim)] < 2:
         return None
     return np.ravel(values.argmax(axis))
-
-
-def as_real(tensor: TensorInfo, stored: Array) -> Array:
-    """The float64 values for which a tensor's stored ones stand."""
-    if tensor.params is None:
-        return stored.astype(np.float64)
-    scale, zero_point = broadcastable(tensor.params, stored.ndim)
-    return np.asarray((stored.astype(np.float64) - zero_point) * scale)
 
 
 def decibels(signal: float, noise: float) -> float:

@@ -13,8 +13,9 @@ from lowpcl.core.checks import FLOAT32, LIMITS, Array
 from lowpcl.core.operands import nearest
 from lowpcl.core.tensors import TensorInfo, plain
 from lowpcl.presets import Preset
-from lowpcl.tools.diagnose.causes.search import check_same_order
-from lowpcl.tools.diagnose.reading.logs import read_npz
+from lowpcl.tools.diagnose.causes.evidence import check_same_order
+from lowpcl.tools.diagnose.reading.dumps import read_npz
+from lowpcl.tools.diagnose.real_values import as_real
 from lowpcl.tools.diagnose.studied_layer import Subject
 from lowpcl.tools.networks.formats import load_model
 from lowpcl.tools.networks.graph import Model
@@ -22,7 +23,7 @@ from lowpcl.tools.networks.inputs import Batch, fitted
 from lowpcl.tools.networks.on_reference import trace
 from lowpcl.tools.networks.progress import with_progress
 
-from .accuracy import as_real, decibels
+from .accuracy import decibels
 
 # What ONNX Runtime's quantizer appends to the float model's names.
 _SUFFIX = re.compile(r"(_quantized|_(De)?[Qq]uantizeLinear_(Output|Input))+$")

@@ -1,6 +1,7 @@
 """Why two runtimes differ in a layer, where it is more than how each one rounds."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -17,7 +18,8 @@ def _saturates(subject: Subject) -> bool:
     layer = subject.weighted()
     if not (layer and layer.step.saturates):
         return False
-    return not np.array_equal(layer.accumulators(), layer.neutral().accumulators())
+    exact = layer._replace(step=replace(layer.step, saturates=False))
+    return not np.array_equal(layer.accumulators(), exact.accumulators())
 
 
 def _outgrows_its_accumulator(subject: Subject) -> bool:
