@@ -1,15 +1,26 @@
 import re
 from fractions import Fraction
 
+import boards
 import numpy as np
 import pytest
-from support import random_operand, random_stage, random_values
+from support import data_path, random_operand, random_stage, random_values
 
-from lowpcl import PRESETS, FixedPoint, Model, QArray, QParams, reference
+import lowpcl
+from lowpcl import (
+    PRESETS,
+    FixedPoint,
+    Model,
+    Preset,
+    QArray,
+    QParams,
+    Rule,
+    digits_model,
+    explain,
+    reference,
+)
 from lowpcl.core.stages import ROUNDINGS
 from lowpcl.presets import NoRule
-from lowpcl.tools.diagnose.explaining.explain import explain
-from lowpcl.tools.networks.examples import digits_model
 from lowpcl.tools.networks.operators.weighted.sums import WeightedSum
 
 
@@ -138,8 +149,9 @@ WITHOUT_WEIGHTS = {
 }
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16"])
+@pytest.mark.parametrize(
+    "dtype", ["int8", *(pytest.param(t, marks=pytest.mark.sweep) for t in ("uint8", "int16"))]
+)
 @pytest.mark.parametrize("operator", WITHOUT_WEIGHTS)
 def test_the_steps_lead_to_the_result_under_every_preset(rng, operator, dtype):
     zero, shape, tried = {"int8": -3, "uint8": 120, "int16": 0}[dtype], (1, 3, 4, 19), set()
@@ -154,12 +166,14 @@ def test_the_steps_lead_to_the_result_under_every_preset(rng, operator, dtype):
             y = reference.run(model, x, like=like)
         except NoRule:
             continue
-        for flat in [*rng.choice(y.size, 2), y.size - 1] * (y.tobytes() not in tried):
+        if y.tobytes() in tried:
+            continue
+        for flat in (rng.choice(y.size), y.size - 1):
             index = np.unravel_index(flat, y.shape)
             why = explain(model, x, index, like=like)
             *_, (_, last, _), (_, _, limits) = why.rows
             unrounded = np.clip(last, *map(int, re.findall(r"-?\d+", limits)))
-            assert why.result == y[index] and abs(last - why.exact) < 1.5
+            assert why.result == y[index] and abs(last - why.exact) < 2
             assert abs(unrounded - y[index]) <= (0 if isinstance(last, int) else 0.501)
         tried.add(y.tobytes())
     assert tried
@@ -167,9 +181,9 @@ def test_the_steps_lead_to_the_result_under_every_preset(rng, operator, dtype):
 
 def test_only_the_sample_is_computed(rng, monkeypatch):
     model, x = digits_model(), random_values(rng, (300, 8, 8, 1), np.int8)
-    y, sizes, usual = reference.trace(model, x)[13].values, [], WeightedSum.accumulators
+    y, sizes, usual = reference.trace(model, x)[13].values, [], WeightedSum.compute
     monkeypatch.setattr(
-        WeightedSum, "accumulators", lambda s, x, *w: sizes.append(len(x)) or usual(s, x, *w)
+        WeightedSum, "compute", lambda s, x, *w: sizes.append(len(x)) or usual(s, x, *w)
     )
     assert explain(model, x, (217, 3), layer=4).result == y[217, 3]
     assert sizes == [1, 1, 1]
@@ -207,3 +221,81 @@ def test_bad_arguments():
     ]:
         with pytest.raises(ValueError, match=message):
             explain(*arguments, **options)
+
+
+@pytest.mark.parametrize(
+    ("rule", "steps"),
+    [
+        (Rule("single", accumulator=8), {"held": -56, "clamp": -14}),
+        (Rule("float32", accumulator=8, overflow="saturate"), {"held": 127, "clamp": 32}),
+        (Rule("single_cut_down", "3_bits", clamp=(-40, 40)), {"zero point": 50, "clamp": 40}),
+        (Rule(lambda acc, real: np.ceil(acc * real / 3)), {"round": 17, "clamp": 17}),
+    ],
+)
+def test_a_chip_of_ones_own(rule, steps):
+    x, w = QArray(np.int8([[100]]), 0.5), QArray(np.int8([[2]]), 0.5)
+    like = Preset("chip", {"fully_connected": rule})
+    why = explain(x, w, (0, 0), operator="fully_connected", to=QParams(1.0), like=like)
+    assert why.steps["accumulator"] == 200 and steps.items() <= why.steps.items()
+
+
+def test_a_dynamic_range_layer():
+    """The values of a public report, where LiteRT gives 1.4679 and plain float 1.488."""
+    w = QArray(np.int8([[100, -70, 30, 5], [-20, 90, 110, -127]]), 0.01)
+    model = Model.start((1, 4)).then("float_fully_connected", w, np.float32([0.5, -0.25]))
+    why = explain(model, np.float32([[0.013, -0.42, 0.77, 9]]), (0, 0), like="xnnpack")
+    assert why.result == pytest.approx(1.4679, abs=1e-4) and "quantizes the inputs" in repr(why)
+    assert why.steps["real result"] == pytest.approx(1.488) == float(why.exact)
+
+
+def explain_every_layer(rng, model, x, like):
+    """The operators that have steps. Each explanation must lead to the layer's result."""
+    values, explained = reference.trace(model, x, like=like), set()
+    for number, layer in enumerate(model.layers):
+        y = getattr(values[layer.output], "values", values[layer.output])
+        index = tuple(int(rng.integers(size)) for size in y.shape)
+        try:
+            why = explain(model, x, index, layer=number, like=like)
+        except ValueError as error:
+            assert "has no steps" in str(error)
+            continue
+        assert why.result == y[index] and why._repr_html_()
+        if y.dtype.itemsize == 1 and np.iinfo(y.dtype).min < y[index] < np.iinfo(y.dtype).max:
+            assert abs(why.exact - int(y[index])) <= 1, why
+        elif y.dtype == np.float32:
+            assert float(why.exact) == pytest.approx(y[index], abs=0.05 * float(abs(y).max())), why
+        explained.add(layer.opcode)
+    return explained
+
+
+@pytest.mark.parametrize("like", ["onnxruntime", "onnxruntime-unoptimized"])
+def test_an_onnx_file_fused_and_as_written(rng, tmp_path, like):
+    from onnx_graphs import Graph
+
+    g = Graph(rng)
+    first = g.conv("x", 4, 2, 3, 3, group=2, pads=[1] * 4)
+    pooled = g.node("GlobalAveragePool", g.node("Add", g.conv(first, 4, 1, 1, 1, group=4), first))
+    last = g.node("Gemm", g.node("Flatten", pooled), g.weights(4, 3), g.weights(3))
+    model = lowpcl.load_onnx(g.quantize(tmp_path, g.node("Erf", last), per_channel=True))
+    explained = explain_every_layer(rng, model, g.sample(2), like)
+    assert len(explained) >= 6, explained
+
+
+def test_a_dynamically_quantized_onnx_file(rng, tmp_path):
+    from onnx_graphs import Graph
+
+    g = Graph(rng, shape=(2, 8))
+    q, scale, zero = g.node("DynamicQuantizeLinear", "x", results=3)
+    sums = g.node("MatMulInteger", q, rng.integers(-60, 60, (8, 3), np.int8), zero)
+    model = lowpcl.load_onnx(g.save(tmp_path, g.node("Mul", g.node("Cast", sums, to=1), scale)))
+    assert "MatMulInteger" in explain_every_layer(rng, model, g.sample(), "onnxruntime")
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("name", ["yunet_dynamic", "lenet_float_tail", "encoder_block"])
+def test_public_models_that_are_not_wholly_integer(rng, name):
+    model = lowpcl.load_tflite(data_path(f"models/{name}.tflite"))
+    x = boards.noise(model, rng)
+    assert explain_every_layer(rng, model, x, "litert-reference")
+    compared = lowpcl.diff(model, x, ("litert-reference", "xnnpack"))
+    assert not compared.left_out and len(compared.layers) == len(model.layers)

@@ -1,29 +1,29 @@
 """One output element, worked out step by step."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
 from lowpcl.core import checks
-from lowpcl.core.checks import INT8, Shape, on_host
+from lowpcl.core.block_arrays import BlockQArray
+from lowpcl.core.checks import FLOAT32, INT8, Shape, on_host
 from lowpcl.core.products import check_matmul
 from lowpcl.core.rounding import apply_stage
 from lowpcl.core.scaling import SCALING_ROUNDINGS, make_stage
 from lowpcl.core.stages import (
+    ROUNDINGS,
     FixedPoint,
-    FloatBias,
     FloatScale,
     IntegerScale,
     Stage,
     bounds,
     stage_at,
 )
-from lowpcl.core.tables import Table
 from lowpcl.core.values import QParams, as_operand, broadcastable
 from lowpcl.presets import Like
+from lowpcl.presets.block_rules import BlockProduct, check_block_product
 from lowpcl.presets.weighted import WEIGHTED, output_stage
 from lowpcl.tools.diagnose.causes.findings import rules
 from lowpcl.tools.diagnose.sentences import listed
@@ -38,77 +38,38 @@ from lowpcl.tools.diagnose.studied_layer import (
 )
 from lowpcl.tools.diagnose.weighted_terms import Terms, Weighted, unclamped
 from lowpcl.tools.networks.graph import OWN, Model
-from lowpcl.tools.networks.inputs import Batch
-from lowpcl.tools.networks.operators.weighted.sums import lost_to_saturation
+from lowpcl.tools.networks.inputs import Batch, fitted
+from lowpcl.tools.networks.operators.weighted.sums import lost_to_saturation, scale_sums
 from lowpcl.tools.networks.plans import batched, make_plan
 
 from . import worked_steps
+from .block_sums import BlockExplanation, explain_blocks
+from .explanation import Explanation
+from .float_layers import explain_in_float, works_in_float
 from .weightless_layers import PAIRWISE, REDUCING, Element
 from .worked_steps import Row
 
 EXPLAINED = (*WEIGHTED, *PAIRWISE, *REDUCING)
-
-
-@dataclass(frozen=True, repr=False)
-class Explanation:
-    """`exact` is the result before any rounding or clamping, zero point included.
-
-    `others` has the result under each rounding rule. A rule whose result depends on how the
-    multiplier is formed has an entry for each other form too, such as "single/float32". For a
-    layer without weights, these are the presets' rules.
-    """
-
-    title: str
-    rows: tuple[Row, ...]
-    result: int
-    exact: Fraction
-    others: dict[str, int]
-
-    @property
-    def steps(self) -> dict[str, Any]:
-        return {name: value for name, value, _ in self.rows}
-
-    @property
-    def tie_distance(self) -> float:
-        """How far the exact value lies from halfway between two integers."""
-        return float(abs(self.exact % 1 - Fraction(1, 2)))
-
-    def _tables(self) -> list[Table]:
-        tables = [Table(("step", "value", "how"), self.rows, self.title)]
-        if self.others:
-            rows = [
-                (rule, y, f"{y - self.result:+}" if y != self.result else "none")
-                for rule, y in self.others.items()
-            ]
-            tie = f"{self.tie_distance:.3g} from a tie" if self.tie_distance else "a tie"
-            title = f"The exact value is {float(self.exact):.12g}, which is {tie}."
-            tables.append(Table(("rule", "gives", "difference"), rows, title))
-        return tables
-
-    def __repr__(self) -> str:
-        return "\n\n".join(table.text() for table in self._tables())
-
-    def _repr_html_(self) -> str:
-        tables = "".join(table.html() for table in self._tables())
-        return f'<div style="display:flex;flex-wrap:wrap;column-gap:3em">{tables}</div>'
+_UNSCALED = ("integer_dense", "integer_conv2d", "integer_depthwise")  # their results are int32
 
 
 def _explain(
-    title: str, sums: Iterator[Row], stage: Stage | None, scales: Any, real_bias: float = 0
+    title: str, terms: list[Row], stage: Stage | None, scales: Any, real_bias: float = 0
 ) -> Explanation:
     """`scales` is (a_scale, b_scale, to), or None if only the stage is known.
 
     `real_bias` is that which the stage adds, as it is not in the sums.
     """
-    rows = list(sums)
+    rows = [*terms, worked_steps.accumulator(terms, stage)]
     acc = rows[-1][1]
     if stage is None:
         return Explanation(f"{title} is {acc}.", tuple(rows), acc, Fraction(acc), {})
-    result, (low, high) = int(apply_stage(np.asarray(acc), stage)), bounds(stage)
+    result, (low, high) = int(scale_sums(np.asarray(acc), stage)), bounds(stage)
     rows += [*worked_steps.scaling(acc, stage), ("clamp", result, f"to [{low}, {high}]")]
     real, zero_point = Fraction(float(stage.multiplier)), getattr(stage, "zero_point", 0)
     if not isinstance(stage, FloatScale):
-        real /= Fraction(2) ** (stage.shift + 31 * isinstance(stage, FixedPoint))
+        fraction_bits = 31 if isinstance(stage, FixedPoint) else 0
+        real /= Fraction(2) ** (stage.shift + fraction_bits)
     stages, bias_steps = dict[str, Any](), Fraction(0)
     if isinstance(stage, IntegerScale):
         exact = (acc + stage.offset) * real
@@ -123,7 +84,7 @@ def _explain(
             real, stages = a * b / out, {"/".join(c.key[:2]): c.stage for c in rules(*scales)}
             bias_steps = Fraction(real_bias) / (a * b)
         exact = (acc + bias_steps) * real + zero_point
-    others = {stage.rounding: result} if isinstance(stage, FloatBias) else {}
+    others = {} if stage.rounding in ROUNDINGS else {stage.rounding: result}
     for name, other in stages.items():
         y = int(apply_stage(np.asarray(acc + round(bias_steps)), other).clip(low, high))
         if others.setdefault(name.split("/")[0], y) != y:
@@ -152,56 +113,70 @@ def _of_weighted(layer: Weighted, index: Shape, title: str, scaled: bool) -> Exp
         how = f"{real_bias!s} over the scale of the sums, rounded" if real_bias else ""
         added, real_bias = [("bias", t.bias.item(), how)], 0
     if layer.step.saturates:
-        lost = lost_to_saturation(x[None].astype(np.int32) + 128 * (layer.x.dtype == INT8), t.w)
+        unsigned = x.astype(np.int32) + (128 if layer.x.dtype == INT8 else 0)
+        lost = lost_to_saturation(unsigned[None], t.w)
         added.append(("saturation", -lost.item(), "lost where pairs of products leave int16"))
     sums = worked_steps.products(x, t.w.ravel(), t.x_zero_point, t.w_zero_point.item(), *added)
     stage = split.leftover if split.leftover and channel >= split.grouped else split.main
+    if not scaled:
+        return _explain(title, sums, None, None)
     w_scale = np.broadcast_to(layer.w.params.scale, layer.shape[-1])[channel]
     scales = (layer.x.params.scale, w_scale, layer.to)
-    chosen = stage_at(stage, channel) if scaled else None
-    return _explain(title, sums, chosen, scales, float(real_bias))
+    return _explain(title, sums, stage_at(stage, channel), scales, float(real_bias))
 
 
 def _of_element(element: Element, title: str) -> Explanation:
     (rows, exact), result, (low, high) = element.worked_out(), element.result, element.limits
     rounded = "" if isinstance(rows[-1][1], int) else "round, and clamp "
     rows.append(("clamp", result, f"{rounded}to [{low}, {high}]"))
-    others, tried = {element.rule.rounding: result}, {element.subject.rules()}
-    for subject in element.subject.under_each_preset():
-        if subject.rules() not in tried:
-            tried.add(subject.rules())
-            other = Element(subject, element.at)
-            if others.setdefault(other.rule.rounding, y := other.result) != y:
-                others[f"{other.rule.rounding}/{subject.plan.preset.name}"] = y
+    others: dict[str, int] = {}
+    for subject in element.subject.under_each_rule():
+        other = Element(subject, element.at)
+        name = "as_written" if subject.runs_as_written else other.rule.rounding
+        if others.setdefault(name, y := other.result) != y:
+            others[f"{name}/{subject.plan.preset.name}"] = y
     title = f"{title} is {result}, with rounding {element.rule.rounding}."
     return Explanation(title, tuple(rows), result, exact, others)
 
 
-def _of_layer(subject: Subject, index: Shape, title: str, scaled: bool = True) -> Explanation:
+def _of_layer(
+    subject: Subject, index: Shape, title: str, scaled: bool = True
+) -> Explanation | BlockExplanation:
     layer = subject.planned.layer
-    index = layer.step_index(layer.output, index)
-    if weighted := subject.weighted():
-        return _of_weighted(weighted, index, title, scaled)
-    return _of_element(Element(subject, index), title)
+    if isinstance(subject.step, BlockProduct):
+        x, *bias = map(subject.stored, layer.inputs)
+        return explain_blocks(subject.step, x, bias[0] if bias else None, index)
+    if works_in_float(subject):
+        return explain_in_float(subject, index, title)
+    at = layer.step_index(layer.output, index)
+    if weighted := subject.weighted((*WEIGHTED, *_UNSCALED)):
+        return _of_weighted(weighted, at, title, scaled and layer.operator in WEIGHTED)
+    return _of_element(Element(subject, at), title)
 
 
-def _has_steps(model: Model, number: int) -> bool:
+def _has_steps(model: Model, number: int, like: Like) -> bool:
     layer = model.layers[number]
-    if layer.problem or layer.operator not in EXPLAINED or not model.tensors[layer.output].params:
+    if layer.problem or not layer.inputs:
         return False
-    return layer.operator not in WEIGHTED or model.tensors[layer.inputs[0]].dtype.itemsize == 1
+    x, y = model.tensors[layer.inputs[0]], model.tensors[layer.output]
+    is_unfused = layer.spelling is not None and layer.spelling.is_float(model.preset(like))
+    if FLOAT32 in (x.dtype, y.dtype) or is_unfused or layer.operator in _UNSCALED:
+        return True
+    if layer.operator in WEIGHTED:
+        return x.dtype.itemsize == 1
+    return layer.operator in EXPLAINED and y.params is not None
 
 
 def _of_model(
     model: Model, start: Batch, index: Any, number: int, like: Like, name: str = ""
-) -> Explanation:
+) -> Explanation | BlockExplanation:
     """Only the part of the batch that holds the element is computed: its sample, if no rule of
     the preset looks across samples."""
     layer, y = model.layers[number], model.tensors[model.layers[number].output]
     name = name or f"layer {number}, {layer.opcode},"
-    if not _has_steps(model, number):
-        able = [n for n in range(len(model.layers)) if _has_steps(model, n)]
-        covers = "8-bit layers with weights, and quantized sums, products, pooling and means"
+    if not _has_steps(model, number, like):
+        able = [n for n in range(len(model.layers)) if _has_steps(model, n, like)]
+        covers = "8-bit layers with weights, sums, products, pooling, means and float layers"
         why = f"has no steps to show: explain covers {covers}"
         raise ValueError(
             f"{name} {f'cannot run: {layer.problem}' if layer.problem else why}"
@@ -237,6 +212,15 @@ def _of_product(
     return _explain(title, sums, stage and stage_at(stage, j), scales)
 
 
+def _of_blocks(
+    x: Any, w: BlockQArray, index: Any, bias: Any, to: Any, like: Like | None, options: Any
+) -> BlockExplanation:
+    for name in options:
+        checks.check_choice("an option of fully_connected", name, ["activation"])
+    step, x, bias = check_block_product(x, w, bias, to or FLOAT32, options.get("activation"), like)
+    return explain_blocks(step, x, bias, _check_index(index, (*x.shape[:-1], w.shape[0])))
+
+
 def _scale(name: str, operand: Any, index: Any, summed_axis: int) -> Any:
     q = as_operand(name, operand)
     scale = broadcastable(q.params, len(q.shape))[0]
@@ -259,7 +243,7 @@ def explain(
     to: QParams | None = None,
     stage: Stage | None = None,
     **options: Any,
-) -> Explanation:
+) -> Explanation | BlockExplanation:
     """Every step from the operands to the output element at `index`, and what other rules give.
 
     explain(a, b, index, bias=..., stage=...) follows matmul; `to` and `like` may replace `stage`.
@@ -267,6 +251,7 @@ def explain(
     The operator may also be "add", "subtract", "multiply", or with w None, "pool2d" or "mean".
     explain(model, x, index, layer=3) follows a model's layer, with x and `given` as in
     identify_layer. Only the sample that holds the element is computed.
+    explain(x, w, index), with w in blocks, follows fully_connected block by block.
 
     >>> from lowpcl import QArray
     >>> a, b = QArray(np.int8([[5]]), 0.5), QArray(np.int8([[1]]), 0.5)
@@ -276,9 +261,14 @@ def explain(
     """
     if isinstance(source, Model):
         refuse_with_model(operator=operator, bias=bias, to=to, stage=stage, **options)
+        source = fitted(source, operand)
         start = starting_point(source, operand, given)
         return _of_model(source, start, index, check_layer(source, layer), like)
     refuse_without_model(given)
+    if isinstance(operand, BlockQArray):
+        checks.check_choice("operator, for weights in blocks,", operator, (None, "fully_connected"))
+        checks.check_choice("stage, for weights in blocks,", stage, [None])
+        return _of_blocks(source, operand, index, bias, to, None if like is OWN else like, options)
     checks.check_choice("operator", operator, (None, "matmul", *EXPLAINED))
     is_product = operator in (None, "matmul")
     if stage is not None and (to is not None or options or not is_product):

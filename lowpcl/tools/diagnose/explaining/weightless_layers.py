@@ -34,7 +34,6 @@ from .worked_steps import Row
 _SUMS = ("add", "subtract")
 PAIRWISE = (*_SUMS, "multiply")
 REDUCING = ("pool2d", "mean", "sum")
-_MOST_SHOWN = 16
 
 
 def constants_of(
@@ -48,7 +47,9 @@ def constants_of(
         return make_stage(real, rounding, to, *limits) if is_plain else None
     if rounding in WEIGHT_BITS:
         return SumWeights.of(rounding, a, b, to)
-    return CommonScale.of(rounding, a, b, to, limits) if rounding in TFLITE_SUMS else None
+    if rounding in TFLITE_SUMS:
+        return CommonScale.of(rounding, a, b, to, limits, rule.multiplier)
+    return None
 
 
 class Element(NamedTuple):
@@ -135,7 +136,7 @@ class Element(NamedTuple):
 
     def _reducing(self) -> tuple[list[Row], Fraction]:
         x, step, values = self.tensors[1], self.subject.step, self._covered()
-        shown = " ".join(map(str, values[:_MOST_SHOWN])) + " ..." * (values.size > _MOST_SHOWN)
+        shown = worked_steps.some_of(values)
         count, total = values.size, int(values.sum(dtype=np.int64))
         rows: list[Row] = [("count", count, f"of the values, padding aside: {shown}")]
         if isinstance(step, Pooling) and not step.average:
@@ -143,7 +144,8 @@ class Element(NamedTuple):
             return [*rows, ("largest", largest, "as stored")], Fraction(largest)
         rows.append(("sum", total, "as stored"))
         if isinstance(step, Pooling):
-            return [*rows, *worked_steps.average(total, count, step.centre)], Fraction(total, count)
+            averaging = step.averaging(np.asarray(total), np.asarray(count))
+            return [*rows, *worked_steps.as_rows(averaging)], Fraction(total, count)
         real = (total - count * x.zero_point) * Fraction(float(x.scale))
         real /= count if isinstance(self.subject.planned.layer.definition, Mean | Pool2D) else 1
         if not isinstance(step, ScaledSum):
