@@ -4,6 +4,7 @@ Planning takes the host 100 us or more. In that time a GPU finishes a large prod
 small network.
 """
 
+import ctypes
 import functools
 import threading
 from collections.abc import Callable, Hashable, Sequence
@@ -13,6 +14,7 @@ import numpy as np
 import pyopencl as cl
 import pyopencl.array as cl_array
 
+from lowpcl.core.blocks import cdiv
 from lowpcl.core.checks import Array, Tensor
 
 from .chains import Chain, chain_of
@@ -23,6 +25,7 @@ from .targets import Target
 from .views import View
 
 REPLAYS_KEPT = 16  # in each cache
+_MAIN_THREAD = threading.main_thread().ident
 _ALIGNMENT = 128  # of a buffer, in bytes
 
 
@@ -43,6 +46,12 @@ def form_of(x: Tensor) -> Hashable:
     if isinstance(x, cl_array.Array) and x.size:
         return x.shape, x.strides, x.offset, x.dtype, x.queue, x.context
     return None
+
+
+def _address(x: Array) -> int:
+    if x.flags.writeable and x.size:  # then this way is five times quicker
+        return ctypes.addressof(ctypes.c_char.from_buffer(x))
+    return x.ctypes.data
 
 
 def _array_maker(target: Target, y: View) -> Callable[..., cl_array.Array]:
@@ -88,9 +97,9 @@ class Replay:
     def _on_host(self, given: Sequence[Tensor]) -> list[Tensor]:
         target, results = self.target, [np.empty(*form) for form in self._results]
         if self._can_run_here(given) and self._chain:
+            addresses = [_address(x) for x in (*given, *results)]
             scratch = [np.empty(nbytes + _ALIGNMENT, np.uint8) for nbytes in self._scratch]
-            addresses = [x.ctypes.data for x in (*given, *results)]
-            addresses += [x.ctypes.data + -x.ctypes.data % _ALIGNMENT for x in scratch]
+            addresses += [cdiv(_address(x), _ALIGNMENT) * _ALIGNMENT for x in scratch]
             with self._lock:
                 target.queue.finish()
                 self._chain.run_here(addresses)
@@ -111,9 +120,9 @@ class Replay:
 
     def _can_run_here(self, given: Sequence[Tensor]) -> bool:
         """Kernels need much stack, and only the main thread's is known to be large."""
-        in_main_thread = threading.get_ident() == threading.main_thread().ident
-        on_host = all(type(x) is np.ndarray for x in given)
-        return self._has_run and in_main_thread and on_host and not watchers.get()
+        if not self._has_run or watchers.get() or threading.get_ident() != _MAIN_THREAD:
+            return False
+        return set(map(type, given)) == {np.ndarray}
 
     @functools.cached_property
     def _chain(self) -> Chain | None:
