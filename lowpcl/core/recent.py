@@ -23,11 +23,17 @@ class Recent(dict[Hashable, T]):
         return value
 
 
-class Contents(bytes):
+class Contents:
     """Bytes as part of a key. Comparing all of them is much quicker than hashing all of them."""
 
+    def __init__(self, data: bytes) -> None:
+        self._data = data
+
     def __hash__(self) -> int:
-        return hash(self[:: len(self) // 64 + 1])
+        return hash(self._data[:: len(self._data) // 32 + 1])
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Contents) and self._data == other._data
 
     @staticmethod
     def of(x: np.ndarray | None) -> Hashable:

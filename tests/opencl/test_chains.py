@@ -15,6 +15,7 @@ from support import assert_same, current_target, random_operand, random_values
 import lowpcl
 from lowpcl import reference
 from lowpcl.opencl.drivers import pocl_groups
+from lowpcl.opencl.drivers.pocl_threads import callers_queue
 from lowpcl.opencl.runtime import programs
 
 
@@ -130,8 +131,19 @@ def test_other_programs_do_not_see_the_hidden_device(target):
     assert device.platform.get_devices(cl.device_type.CPU) == [device]
 
 
+def test_the_hidden_device_stands_in_for_a_plain_call_that_fails(target):
+    if not callers_queue(target.device):
+        pytest.skip("this PoCL has no hidden device")
+    children.run("""
+        from lowpcl.opencl.runtime import chains
+        chains._Crew._work = lambda crew, worker: None
+        weights = lowpcl.prepare(np.int8([[3]]))
+        assert [lowpcl.matmul(np.int8([[x]]), weights).item() for x in (1, 2, 3)] == [3, 6, 9]
+        assert [crew.seat is not None for crew in chains._crews.values()] == [True]
+    """)
+
+
 def test_a_users_own_list_of_devices_stands():
-    """Then there is no hidden device, and the caller's thread enters the chain by a plain call."""
     code = """
         weights = lowpcl.prepare(np.int8([[3]]))
         assert [lowpcl.matmul(np.int8([[x]]), weights).item() for x in (1, 2, 3)] == [3, 6, 9]

@@ -30,7 +30,7 @@ def check_room() -> None:
     """PoCL aborts if it cannot write a build. Only trying shows every kind of limit."""
     try:
         with tempfile.TemporaryFile(dir=cache_folder()) as trial:
-            trial.write(bytes(_ROOM_FOR_BUILDS))
+            os.posix_fallocate(trial.fileno(), 0, _ROOM_FOR_BUILDS)
     except FileNotFoundError:  # its cache is turned off
         pass
     except OSError as error:

@@ -78,4 +78,4 @@ def changes_to(device: cl.Device) -> Iterator[str]:
     if name := given_names.get(device):
         yield f"PoCL misjudges this processor, so lowpcl names it {name!r} in its memory"
     if device in _basic_devices:
-        yield "repeated calls take PoCL's basic device, which lowpcl hides in its memory"
+        yield "chains can fall back on PoCL's basic device, which lowpcl hides in its memory"

@@ -1,7 +1,6 @@
 """The three portable products of the gemmlowp family, with block sizes that callers may set."""
 
 from lowpcl.core.blocks import Blocks, cdiv, lhs_packing, rhs_packing
-from lowpcl.core.checks import INT32
 from lowpcl.opencl.drivers.features import Features
 from lowpcl.opencl.runtime.calls import Call
 
@@ -43,15 +42,3 @@ class Blocked(Strategy):
         items = batches * cdiv(m, blocks.m0) * cdiv(n, blocks.n0)
         call.target.check_loops(15 * problem.k)  # if the loops over a tile are not unrolled
         call.launch(kernel, items, *problem.args(), *packings)
-
-
-class Saturating(Strategy):
-    """Not for speed: it gives the sums of x86 code that has no VNNI."""
-
-    name = "saturating"
-
-    def launch(self, call: Call, problem: Problem) -> None:
-        (batches, m, n), size = problem.out.shape, call.vector_size(INT32)
-        kernel = problem.variant("products/saturating.cl", "mm_saturating", VECTOR_SIZE=size)
-        call.target.check_loops(15 * problem.k)
-        call.launch(kernel, batches * m * cdiv(n, size), *problem.args())

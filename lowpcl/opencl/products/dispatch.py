@@ -9,7 +9,10 @@ import pyopencl as cl
 
 from lowpcl.core.blocks import Blocks
 from lowpcl.core.checks import INT32, LIMITS, Array, DType, Shape, either
-from lowpcl.core.products import BLOCKED_STRATEGIES, Epilogue, Product, is_zero
+from lowpcl.core.products import BLOCKED_STRATEGIES, Epilogue, Product, exact_product, is_zero
+from lowpcl.core.rounding import apply_stage
+from lowpcl.core.scaling import SCALING_ROUNDINGS, make_stage
+from lowpcl.core.values import QParams
 from lowpcl.opencl.drivers.features import Features
 from lowpcl.opencl.errors import BuildError, DeviceError, GroupError, LimitError
 from lowpcl.opencl.runtime.calls import Call
@@ -17,18 +20,16 @@ from lowpcl.opencl.runtime.devices import describe
 from lowpcl.opencl.runtime.soundness import is_sound, reject
 from lowpcl.opencl.runtime.views import View, matrix_batches, pieces
 
-from .arm import ARM_STRATEGIES
-from .blocked import Blocked, Saturating, default_blocks
+from .blocked import Blocked, default_blocks
+from .cpu import CPU_STRATEGIES
 from .epilogue import NO_SUMS, EpilogueArgs
 from .gpu import GPU_STRATEGIES
 from .reductions import sum_rows
 from .reshapes import packed_shape
 from .strategy import Problem, Strategy
 from .weights import Weights
-from .x86 import X86_STRATEGIES
 
-_BEST_FIRST = *GPU_STRATEGIES, *X86_STRATEGIES, *ARM_STRATEGIES
-TUNED = {strategy.name: strategy for strategy in _BEST_FIRST}
+TUNED = {strategy.name: strategy for strategy in (*GPU_STRATEGIES, *CPU_STRATEGIES)}  # best first
 # Leftovers on every side: many aligned rows, and a few unaligned ones.
 _CHECKED_SHAPES = ((39, 83, 144), (5, 83, 147))
 _HARMLESS_BYTES = 1 << 24
@@ -48,7 +49,7 @@ def _as_rows(product: Product, out: View, a: View, row_sums: View) -> list[View]
     return None if others else [*(view.with_axis(2) for view in piece), row_sums]
 
 
-def _launch(
+def launch(
     call: Call,
     product: Product,
     strategy: Strategy,
@@ -60,11 +61,8 @@ def _launch(
     """Launch all the kernels of one product."""
     if out.size == 0:
         return
-    packed, row_sums, column_sums = (
-        b.packed(strategy.packing, strategy.k_multiple),
-        NO_SUMS,
-        NO_SUMS,
-    )
+    packed = b.packed(strategy.packing, strategy.k_multiple)
+    row_sums = column_sums = NO_SUMS
     if not is_zero(product.epilogue.b_zero_point):
         row_sums = sum_rows(call, call.empty(a.shape[:-1], INT32), a).with_axis(1)
     a_zero_point = product.epilogue.a_zero_point
@@ -85,21 +83,28 @@ def random_bytes(dtype: DType, *shape: int) -> Array:
     return np.random.default_rng(shape).integers(*LIMITS[dtype], shape, dtype, endpoint=True)
 
 
-def _is_right(queue: cl.CommandQueue, strategy: Strategy, *types: DType) -> bool:
-    def multiplies(m: int, n: int, k: int) -> bool:
-        a, b = random_bytes(types[0], m, k), random_bytes(types[1], k, n)
-        product = Product(a, b, (), m, n, k, Epilogue(k), (m, n))
+def _is_right(queue: cl.CommandQueue, strategy: Strategy, waiting: Product) -> bool:
+    """With the types and the rounding of the product that waits, so that most share its build."""
+    stage, like = None, waiting.epilogue.stage
+    if like and like.rounding in SCALING_ROUNDINGS and like.dtype.itemsize == 1:
+        stage = make_stage(2**-12, like.rounding, QParams(1, 64, like.dtype))
+    for m, n, k in _CHECKED_SHAPES:
+        a, b = random_bytes(waiting.a.dtype, m, k), random_bytes(waiting.b.dtype, k, n)
+        sums = exact_product(a, b)
+        bias = -sums.mean(0).astype(INT32)  # so that few results saturate
+        epilogue = Epilogue(k, bias=bias, stage=stage)
+        product = Product(a, b, (), m, n, k, epilogue, (m, n))
         with Call(a, queue=queue) as call:
-            operands = call.matrix("a", a), Weights(call, b), EpilogueArgs(call, product.epilogue)
-            _launch(call, product, strategy, *operands, call.output((m, n), INT32))
-            return np.array_equal(call.result(), a.astype(np.int32) @ b.astype(np.int32))
+            operands = call.matrix("a", a), Weights(call, b), EpilogueArgs(call, epilogue)
+            launch(call, product, strategy, *operands, call.output((m, n), epilogue.dtype))
+            if not np.array_equal(call.result(), apply_stage(sums + bias, stage)):
+                return False
+    return True
 
-    return all(multiplies(*shape) for shape in _CHECKED_SHAPES)
 
-
-def _is_sound(call: Call, strategy: Strategy, types: tuple[DType, DType]) -> bool:
-    is_right = partial(_is_right, call.target.queue, strategy, *types)
-    return is_sound(call.target, strategy.name, types, is_right)
+def _is_sound(call: Call, strategy: Strategy, product: Product) -> bool:
+    is_right = partial(_is_right, call.target.queue, strategy, product)
+    return is_sound(call.target, strategy.name, (product.a.dtype, product.b.dtype), is_right)
 
 
 def _tuned_for(features: Features, b_shape: Shape, rows: int, nbytes: int) -> Iterator[Strategy]:
@@ -113,16 +118,14 @@ def _tuned_for(features: Features, b_shape: Shape, rows: int, nbytes: int) -> It
 
 
 def choose(call: Call, product: Product, name: str, blocks: Blocks | None) -> Strategy:
-    features, types = call.features, (product.a.dtype, product.b.dtype)
-    if product.epilogue.saturated:
-        return Saturating()
+    features = call.features
     if name in TUNED:
         if not TUNED[name].runs_on(features):
             raise DeviceError(
                 f"strategy is {name!r}, which {describe(call.target.device)} cannot run; "
                 f"use {either(['auto', *strategy_names(features)])}"
             )
-        if _is_sound(call, TUNED[name], types):
+        if _is_sound(call, TUNED[name], product):
             return TUNED[name]
         if isinstance(error := call.target.rejected[name], GroupError):
             raise LimitError(f"strategy is {name!r}, but {error}; use 'auto'")
@@ -131,7 +134,7 @@ def choose(call: Call, product: Product, name: str, blocks: Blocks | None) -> St
         rows = product.m * (math.prod(product.batch) if len(product.b.shape) == 2 else 1)
         nbytes = sum(map(math.prod, (product.a.shape, product.b.shape)))
         for strategy in _tuned_for(features, product.b.shape, rows, nbytes):
-            if _is_sound(call, strategy, types):
+            if _is_sound(call, strategy, product):
                 return strategy
     name = "native" if name == "auto" else name
     return Blocked(name, blocks or default_blocks(name, features))
@@ -151,11 +154,11 @@ def multiply(
     while True:
         chosen = choose(call, product, strategy, blocks)
         try:
-            return _launch(call, product, chosen, a, b, args, out)
+            return launch(call, product, chosen, a, b, args, out)
         except BuildError as error:
             if chosen.name not in TUNED:
                 raise
-            reject(call.target, chosen, error)
+            reject(call.target, chosen.name, error)
 
 
 def default_layout(features: Features, b_shape: Shape) -> Strategy:

@@ -4,7 +4,7 @@ import contextlib
 import math
 from collections.abc import Hashable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyopencl as cl
@@ -33,13 +33,8 @@ from .overflow import check_overflow
 from .strategy import Problem
 from .weights import Prepared, Weights, prepared_on
 
+_Options = tuple[str, Blocks | None, str]  # strategy, blocks and overflow
 _replays: Recent[Replay] = Recent(REPLAYS_KEPT)  # of the calls whose b is not prepared
-
-
-class _Options(NamedTuple):
-    strategy: str
-    blocks: Blocks | None
-    overflow: str
 
 
 def prepare(b: Any, *, queue: cl.CommandQueue | None = None) -> QArray:
@@ -70,9 +65,9 @@ def prepare(b: Any, *, queue: cl.CommandQueue | None = None) -> QArray:
 
 def _multiply(call: Call, product: Product, b: Weights, out: View, options: _Options) -> None:
     """`out` has the shape that the caller sees."""
-    epilogue, a = product.epilogue, call.matrix("a", product.a)
-    args = EpilogueArgs(call, epilogue)
-    if options.overflow == "raise":
+    strategy, blocks, overflow = options
+    a, args = call.matrix("a", product.a), EpilogueArgs(call, product.epilogue)
+    if overflow == "raise":
         check_overflow(call, product, a)
     # Give back the axes that 1-D operands lack. They have size 1.
     shape = (*product.batch, product.m, product.n)
@@ -80,7 +75,7 @@ def _multiply(call: Call, product: Product, b: Weights, out: View, options: _Opt
         out = out.with_axis(0)
     if out.shape != shape:
         out = out.with_axis(1)
-    dispatch.multiply(call, product, options.strategy, options.blocks, a, b, args, out)
+    dispatch.multiply(call, product, strategy, blocks, a, b, args, out)
 
 
 def _signature(a: Any, b: Any, bias: Any, out: Any) -> tuple[list[Hashable] | None, list[Tensor]]:
@@ -167,7 +162,7 @@ def matmul(
     product = products.check_matmul(a, b, bias, stage, *options, out)
     if signature:
         with contextlib.suppress(GroupError):  # a plain call can then take another kernel
-            replay = _record(product, prepared, out, _Options(*options))
+            replay = _record(product, prepared, out, options)
             replay.keeps = stage, options, [x.params for x in (a, b) if isinstance(x, QArray)]
             (result,) = replay(arrays)
             replays.put(key, replay)
@@ -180,7 +175,7 @@ def matmul(
         if on_device(product.epilogue.bias):
             product.epilogue.bias = call.matrix("bias", product.epilogue.bias)
         result = call.output(product.result_shape, dtype, out)
-        _multiply(call, product, weights, result, _Options(*options))
+        _multiply(call, product, weights, result, options)
         return call.result()
 
 

@@ -60,7 +60,7 @@ class Call:
         self._in_place = self.features.shares_host_memory and not self.stays_on_device
         self._inputs: list[Tensor] = []
         self._borrowed: list[cl.Buffer] = []  # host memory must outlive the kernels that use it
-        self._hosts: dict[int, Array] = {}  # the arrays in which results are written
+        self._host: Array | None = None  # the array in which kernels write the result
         self._scratch: list[Any] = []  # the pool must not hand these out before their last launch
         self._wait_for: list[cl.Event] = []
         self._last: cl.Event | None = None
@@ -194,17 +194,16 @@ class Call:
             direct = direct and not any(
                 not on_device(x) and np.may_share_memory(x, out) for x in self._inputs
             )
-            host = out if direct else np.empty(shape, dtype)
-            self._borrowed.append(buffer := self.target.borrow(host, writes=True))
-            self._hosts[id(buffer)] = host
+            self._host = out if direct else np.empty(shape, dtype)
+            buffer = self.target.borrow(self._host, writes=True)
             self._result = View(buffer, dtype, shape, dense_strides(shape))
             return self._result
         self._result = self.empty(shape, dtype, "the result")
         return self._result
 
-    def result(self, view: View | None = None) -> Tensor:
-        """What was written to the last `output`, or to an earlier one."""
-        view, out = view or self._result, self._out
+    def result(self) -> Tensor:
+        """What was written to the `output`."""
+        view, out = self._result, self._out
         if self.stays_on_device:
             if out is None:
                 return self.as_array(view)
@@ -213,7 +212,7 @@ class Call:
             if self._last is not None:
                 out.events[:] = [self._last]  # it follows all the events that it replaces
             return out
-        if (host := self._hosts.get(id(view.buffer))) is None:
+        if (host := self._host) is None:
             host = self.download(view)
         else:
             cl.enqueue_copy(self.target.queue, host, view.buffer)  # only waits, as they are one

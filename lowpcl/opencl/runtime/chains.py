@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pyopencl as cl
 
 from lowpcl.core.blocks import cdiv
 from lowpcl.core.checks import INT64, Array
@@ -114,7 +115,7 @@ class _Crew:
         self._chain = ctypes.c_int64()
         pointers = ctypes.addressof(self._chain), self._tables.add([self._address])
         self._arguments = self._tables.add(pointers)
-        self._queue = callers_queue(target.device)
+        self.seat: cl.CommandQueue | None = None  # to enter a chain by a launch, and not a call
         usual = threading.stack_size(_STACK_BYTES)
         for worker in range(1, min(size, len(os.sched_getaffinity(0)))):
             threading.Thread(None, self._work, "lowpcl helper", (worker,), daemon=True).start()
@@ -124,11 +125,11 @@ class _Crew:
         self._function(self._arguments, self._context, worker, 0, 0)
 
     def lead(self, chain: int) -> None:
-        if self._queue is None:
+        if self.seat is None:
             self._chain.value = chain
             return self._work(0)
-        seat = target_of(self._queue).kernel(CHAIN)
-        seat.enqueue(self._queue, Run(1, [chain, self._address]), (), []).wait()
+        kernel = target_of(self.seat).kernel(CHAIN)
+        kernel.enqueue(self.seat, Run(1, [chain, self._address]), (), []).wait()
 
 
 _crew_lock = threading.Lock()
@@ -151,7 +152,12 @@ def _is_right(target: Target) -> bool:
         target.enqueue(target.kernel(CHAIN), chain, (), [])
     finally:
         target.queue.finish()
+    if (values != 2**4).any():
+        return False
     chain.run_here([0])
+    if (values != 2**6).any():  # a launch takes longer than a call, and holds up other threads
+        values[:], _crew(target).seat = 2**4, callers_queue(target.device)
+        chain.run_here([0])
     return bool((values == 2**6).all())
 
 

@@ -1,6 +1,5 @@
 """Recording a call's launches without running them."""
 
-import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,7 +10,7 @@ from lowpcl.core.checks import Tensor, on_device
 
 from .calls import Call
 from .programs import Kernel, Run
-from .replay import HostWork, Replay, Step
+from .replay import Replay, Step
 from .views import View
 
 
@@ -37,8 +36,6 @@ class Recorder(Call):
         self.steps: list[Step] = []
         self.inputs: list[Room] = []
         self._eager = Call(queue=queue)
-        # Wraps the errors of host work, which come long after it was recorded.
-        self.blame: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext
 
     def input(self, name: str, x: Tensor) -> View:
         """The place of the next array that each replay is given, which has the form of x."""
@@ -63,16 +60,16 @@ class Recorder(Call):
         self.steps.append((kernel, run))
 
     def on_host(self, work: Callable[..., None], *views: View) -> None:
-        queue, blame = self.target.queue, self.blame
+        queue = self.target.queue
 
         def later(buffers: list[Any]) -> None:
             real = (replace(view, buffer=b) for view, b in zip(views, buffers, strict=True))
-            with Call(queue=queue) as call, blame():
+            with Call(queue=queue) as call:
                 work(call, *real)
 
-        self.steps.append((HostWork(later), Run(0, [view.buffer for view in views])))
+        self.steps.append((later, Run(0, [view.buffer for view in views])))
 
-    def finish(self, results: Sequence[View]) -> Replay:
+    def finish(self, results: Sequence[View], kind: type[Replay] = Replay) -> Replay:
         """Each result fills a room of its own. Any other room is scratch, for one replay."""
         rooms = [*self.inputs, *(y.buffer for y in results)]
         own, steps = len(rooms), []
@@ -82,4 +79,4 @@ class Recorder(Call):
             fixed = [None if at in found else arg for at, arg in enumerate(run.args)]
             slots = [(at, rooms.index(room)) for at, room in found.items()]
             steps.append((work, Run(run.items, fixed, slots)))
-        return Replay(self.target, steps, results, [room.size for room in rooms[own:]])
+        return kind(self.target, steps, results, [room.size for room in rooms[own:]])

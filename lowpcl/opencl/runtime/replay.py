@@ -8,7 +8,7 @@ import ctypes
 import functools
 import threading
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyopencl as cl
@@ -29,13 +29,13 @@ _MAIN_THREAD = threading.main_thread().ident
 _ALIGNMENT = 128  # of a buffer, in bytes
 
 
-class HostWork(NamedTuple):
-    """Python between two launches. Its Run's arguments are the buffers that it gets."""
-
-    function: Callable[[list[Any]], None]
+# A kernel, or Python between two launches, which is given the buffers among its Run's arguments.
+Step: TypeAlias = tuple[Kernel | Callable[[list[Any]], None], Run]
 
 
-Step: TypeAlias = tuple[Kernel | HostWork, Run]
+def with_own_kernels(steps: Sequence[Step]) -> list[Step]:
+    """With a kernel object for each launch, fixed arguments are set only once."""
+    return [(work.duplicate() if isinstance(work, Kernel) else work, run) for work, run in steps]
 
 
 def form_of(x: Tensor) -> Hashable:
@@ -74,9 +74,7 @@ class Replay:
         self._sizes = [y.size * y.dtype.itemsize for y in results]
         self._makers = [_array_maker(target, y) for y in results]
         self._lock = threading.Lock()  # the buffers among its steps serve one call at a time
-        self._has_run = False
-        self._shortcuts: dict[Run, Callable[[], object]] = {}
-        self.shorten: Callable[[list[Step]], list[Step]] = list  # may join launches in the queue
+        self.has_run = False
 
     def __call__(self, given: Sequence[Tensor]) -> list[Tensor]:
         """The results, where the first array lives. With none, it writes to the last, as `out`."""
@@ -120,7 +118,7 @@ class Replay:
 
     def _can_run_here(self, given: Sequence[Tensor]) -> bool:
         """Kernels need much stack, and only the main thread's is known to be large."""
-        if not self._has_run or watchers.get() or threading.get_ident() != _MAIN_THREAD:
+        if not self.has_run or watchers.get() or threading.get_ident() != _MAIN_THREAD:
             return False
         return set(map(type, given)) == {np.ndarray}
 
@@ -130,9 +128,7 @@ class Replay:
 
     @functools.cached_property
     def _own_steps(self) -> list[Step]:
-        """With a kernel object for each launch, fixed arguments are set only once."""
-        steps = self.shorten(self.steps)
-        return [(w.duplicate() if isinstance(w, Kernel) else w, run) for w, run in steps]
+        return with_own_kernels(self.steps)
 
     def _enqueue(
         self, given: Sequence[Tensor], move: Callable[[Array], Any], results: list[Any]
@@ -148,18 +144,19 @@ class Replay:
         buffers += results
         buffers += [target.allocate("an intermediate", nbytes) for nbytes in self._scratch]
         with self._lock:
-            quick = self._has_run and target.only_enqueues
-            steps, shortcuts = (self._own_steps, self._shortcuts) if quick else (self.steps, {})
-            for work, run in steps:
-                if shortcut := shortcuts.get(run):
-                    shortcut()
-                elif isinstance(work, Kernel):
-                    events = [target.enqueue(work, run, buffers, events)]
-                    # The first launch waits for the events, and the last gives the new one.
-                    if not run.slots and run is not steps[0][1] and run is not steps[-1][1]:
-                        shortcuts[run] = work.again(target.queue, run)
-                else:
-                    events = [cl.enqueue_barrier(target.queue, wait_for=events)]
-                    work.function(run.arguments(buffers))
-            self._has_run = True
+            events = self.launch_steps(buffers, events)
+            self.has_run = True
         return events
+
+    def launch_steps(self, buffers: list[Any], events: list[cl.Event]) -> list[cl.Event]:
+        for step in self._own_steps if self.has_run else self.steps:
+            events = self.launch_step(step, buffers, events)
+        return events
+
+    def launch_step(self, step: Step, buffers: list[Any], events: list[cl.Event]) -> list[cl.Event]:
+        work, run = step
+        if isinstance(work, Kernel):
+            return [self.target.enqueue(work, run, buffers, events)]
+        barrier = cl.enqueue_barrier(self.target.queue, wait_for=events)
+        work(run.arguments(buffers))
+        return [barrier]

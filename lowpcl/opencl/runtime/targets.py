@@ -57,7 +57,7 @@ class Target:
         self.queue, self.context, self.device = queue, queue.context, queue.device
         check_driver_lives(self.context, self.device)
         self.features = detect(queue.device)
-        self._out_of_order = bool(queue.properties & _QUEUE.OUT_OF_ORDER_EXEC_MODE_ENABLE)
+        self.out_of_order = bool(queue.properties & _QUEUE.OUT_OF_ORDER_EXEC_MODE_ENABLE)
         self.kernels = _kernels(self.context, self.device, self.features)
         self.checked: set[object] = set()  # tuned kernels that passed their self-check
         self.rejected: dict[str, DeviceError] = {}  # tuned kernels that failed, and why
@@ -93,11 +93,6 @@ class Target:
                     kernel = self.kernels[variant] = Kernel(self.queue, self.features, variant)
         return kernel
 
-    @property
-    def only_enqueues(self) -> bool:
-        """Whether a launch between two others needs nothing that `enqueue` adds."""
-        return not (self._out_of_order or watchers.get())
-
     def enqueue(
         self, kernel: Kernel, run: Run, buffers: Sequence[Any], wait_for: list[cl.Event]
     ) -> cl.Event:
@@ -106,7 +101,7 @@ class Target:
         # The queue keeps its own order, and each event costs the driver time.
         others = [event for event in wait_for if event is not self._last]
         self._last = event = kernel.enqueue(self.queue, run, buffers, others)
-        if self._out_of_order:
+        if self.out_of_order:
             cl.enqueue_barrier(self.queue)
         if self._has_siblings:  # another queue may wait only for an event that has been flushed
             self.queue.flush()
@@ -210,7 +205,7 @@ class Target:
             while sending and sending[0].command_execution_status <= _COMPLETE:
                 sending.popleft()
             sending.append(cl.enqueue_copy(self.queue, buffer, values.copy(), is_blocking=False))
-        if self._out_of_order:
+        if self.out_of_order:
             cl.enqueue_barrier(self.queue)
         return buffer
 

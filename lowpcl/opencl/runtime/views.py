@@ -76,11 +76,6 @@ class View:
         steps = [step for size, step in zip(self.shape, self.strides, strict=True) if size > 1]
         return self.restride((*self.shape[:first], run), (*self.strides[:first], steps[-1]))
 
-    def as_rows(self) -> "View":
-        """As a matrix, for a dense view or a slice of its last axis."""
-        row_step = self.strides[-2] if len(self.shape) > 1 else self.shape[0]
-        return self.restride((math.prod(self.shape[:-1]), self.shape[-1]), (row_step, 1))
-
     def halves(self) -> "View":
         """Each int64 as two int32, along a new last axis."""
         strides = (*(2 * step for step in self.strides), 1)

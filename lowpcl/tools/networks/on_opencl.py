@@ -14,13 +14,12 @@ from lowpcl.core.values import QParams, with_params
 from lowpcl.opencl.products.weights import Prepared, prepared_on
 from lowpcl.opencl.runtime.calls import Call, find_queue
 from lowpcl.opencl.runtime.devices import default_queue
-from lowpcl.opencl.runtime.recorder import Recorder
 from lowpcl.opencl.runtime.replay import Replay, form_of
 from lowpcl.opencl.runtime.transfers import check_room, to_host
 from lowpcl.opencl.runtime.views import View
 from lowpcl.presets import Like, Preset
 from lowpcl.tools.networks.launchers.dispatch import has_weights, launch
-from lowpcl.tools.networks.launchers.recordings import replay_of
+from lowpcl.tools.networks.launchers.recordings import NetworkRecorder
 from lowpcl.tools.networks.operators.steps import Reshaped
 
 from .fusion import fused_steps
@@ -57,7 +56,11 @@ def _to_file(layer: Layer, index: int, y: View) -> View:
 
 
 def _record(
-    call: Recorder, plan: Plan, planned: Planned, views: dict[int, View], weights: list[Prepared]
+    call: NetworkRecorder,
+    plan: Plan,
+    planned: Planned,
+    views: dict[int, View],
+    weights: list[Prepared],
 ) -> dict[int, View]:
     """One layer's launches. Returns where its results will be, and adds to `weights`."""
     number, layer, step, _ = planned
@@ -82,12 +85,12 @@ class _Program:
     def __init__(self, plan: Plan, queue: cl.CommandQueue) -> None:
         self._weights: list[Prepared] = []
         steps = list(with_host_runs(plan, fused_steps(plan)))
-        with Recorder(queue) as call, progress(len(steps), "preparing") as advance:
+        with NetworkRecorder(queue) as call, progress(len(steps), "preparing") as advance:
             views = {index: call.input("x", plan.tensors[index]) for index in plan.given}
             for planned in steps:
                 views = _record(call, plan, planned, views, self._weights) | views
                 advance()
-            self.replay = replay_of(call, [views[index] for index in plan.wanted])
+            self.replay = call.replay_of([views[index] for index in plan.wanted])
 
     def __call__(self, given: list[Tensor]) -> list[Tensor]:
         return self.replay([x if self.takes(x) else self._copy_of(x) for x in given])
@@ -108,7 +111,7 @@ def _find_queue(model: Model, batch: Batch, chosen: cl.CommandQueue | None) -> c
     return find_queue(list(batch.values.values()), chosen)
 
 
-BACKEND = _BACKEND = Backend(_find_queue, _Program, to_host)
+BACKEND = Backend(_find_queue, _Program, to_host)
 
 
 _Shortcuts = WeakValueDictionary[Hashable, Replay]  # to programs in use, by the form of a call

@@ -5,13 +5,15 @@ from collections.abc import Callable
 
 import numpy as np
 
+from lowpcl.core.blocks import cdiv
 from lowpcl.core.checks import INT32, Tensor
 from lowpcl.core.products import Epilogue, Product
 from lowpcl.core.tensors import plain
-from lowpcl.core.windows import Window
+from lowpcl.core.windows import Window, check_window
 from lowpcl.opencl.products import dispatch
 from lowpcl.opencl.products.epilogue import EpilogueArgs
 from lowpcl.opencl.products.overflow import may_overflow
+from lowpcl.opencl.products.strategy import Problem, Strategy
 from lowpcl.opencl.products.weights import Prepared, Weights
 from lowpcl.opencl.runtime.calls import Call
 from lowpcl.opencl.runtime.programs import variant
@@ -20,15 +22,39 @@ from lowpcl.tools.networks.operators.weighted.sums import WeightedSum
 
 from . import tuned_convolutions
 from .in_numpy import in_numpy
+from .recordings import NetworkRecorder
 from .windows import Convolution, image_args, slide, window_arg
 
+_FEW_WEIGHTS = 1 << 14
 _PATCH_BYTES = 1 << 26  # a large batch goes through in parts, so its patches stay near this size
+
+
+class _Saturating(Strategy):
+    """Not for speed: it gives the sums of x86 code that has no VNNI."""
+
+    name = "saturating"
+
+    def launch(self, call: Call, problem: Problem) -> None:
+        (batches, m, n), size = problem.out.shape, call.vector_size(INT32)
+        kernel = problem.variant("products/saturating.cl", "mm_saturating", VECTOR_SIZE=size)
+        call.target.check_loops(15 * problem.k)
+        call.launch(kernel, batches * m * cdiv(n, size), *problem.args())
+
+
+def _as_rows(x: View) -> View:
+    """As a matrix, for a dense view or a slice of its last axis."""
+    row_step = x.strides[-2] if len(x.shape) > 1 else x.shape[0]
+    return x.restride((math.prod(x.shape[:-1]), x.shape[-1]), (row_step, 1))
 
 
 def _multiply(call: Call, out: View, a: View, b: Weights, epilogue: Epilogue) -> None:
     (m, n), k = out.shape, a.shape[1]
     product = Product(a, b.values, (), m, n, k, epilogue, (m, n))
-    dispatch.multiply(call, product, "auto", None, a, b, EpilogueArgs(call, epilogue), out)
+    operands = a, b, EpilogueArgs(call, epilogue), out
+    if epilogue.saturated:
+        dispatch.launch(call, product, _Saturating(), *operands)
+    else:
+        dispatch.multiply(call, product, "auto", None, *operands)
 
 
 def _patches(call: Call, images: View, window: Window, fill: int) -> View:
@@ -48,13 +74,27 @@ def _product(
     call: Call, out: View, x: View, b: Weights, window: Window | None, epilogue: Epilogue
 ) -> None:
     """out is dense, but for being a slice of the channels."""
-    x, rows = call.dense(x), out.as_rows()
+    x, rows = call.dense(x), _as_rows(out)
     if window is None or (window.size == window.stride == (1, 1) and window.out == window.image):
         return _multiply(call, rows, x.reshape((rows.shape[0], epilogue.k)), b, epilogue)
     step = max(_PATCH_BYTES // max(math.prod(window.out) * epilogue.k, 1), 1)
     for start in range(0, x.shape[0], step):
         a = _patches(call, x.slice(0, start, start + step), window, epilogue.a_zero_point)
-        _multiply(call, out.slice(0, start, start + step).as_rows(), a, b, epilogue)
+        _multiply(call, _as_rows(out.slice(0, start, start + step)), a, b, epilogue)
+
+
+def _dense(call: Call, out: View, x: View, weights: Weights, epilogue: Epilogue) -> None:
+    """A network's small dense layer takes its convolutions' kernel, which saves two builds."""
+    shares = isinstance(call, NetworkRecorder) and call.has_launched("conv2d")
+    is_plain = out.dtype.itemsize == 1 and isinstance(epilogue.a_zero_point, int)
+    if shares and is_plain and 0 < weights.values.size <= _FEW_WEIGHTS:
+        rows = _as_rows(out).with_axis(2).with_axis(3)
+        image = call.dense(x).reshape((*rows.shape[:3], epilogue.k))
+        window = check_window(rows.shape[1:3], (1, 1), 1, 0)
+        conv = Convolution(rows, image, window, weights, epilogue, False)
+        if tuned_convolutions.convolve(call, conv):
+            return
+    _product(call, out, x, weights, None, epilogue)
 
 
 def _depthwise(call: Call, conv: Convolution) -> None:
@@ -117,7 +157,7 @@ def weighted_sum(
         kept = prepared and prepared.part(part, matrix[..., channels])
         weights = Weights(call.eager(w), matrix[..., channels], kept)
         if step.window is None:
-            _product(call, target, x, weights, None, epilogue)
+            _dense(call, target, x, weights, epilogue)
         else:
             depth = x.shape[3] // step.groups
             image = x[..., channels if alone else slice(group * depth, (group + 1) * depth)]

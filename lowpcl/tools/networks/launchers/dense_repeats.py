@@ -12,8 +12,9 @@ from lowpcl.core.recent import Contents
 from lowpcl.core.values import QArray, QParams
 from lowpcl.opencl.products.weights import Prepared
 from lowpcl.opencl.runtime.calls import find_queue
+from lowpcl.opencl.runtime.programs import Kernel
 from lowpcl.opencl.runtime.recorder import Recorder
-from lowpcl.opencl.runtime.replay import HostWork, Replay, form_of
+from lowpcl.opencl.runtime.replay import Replay, form_of
 from lowpcl.opencl.runtime.views import View
 from lowpcl.presets import Like, Preset
 from lowpcl.tools.networks.operators.functions import plan_call
@@ -41,7 +42,7 @@ def _record(x: QArray, w: Prepared, bias: Array | None, like: Like, overflow: st
     with _RowScalesVary(find_queue([x.values, w])) as call:
         values, out = call.input("x", x.values), call.empty(y.shape, FLOAT32, "the result")
         weighted_sum(replace(step, overflow=overflow), call, out, values, w, bias)
-        in_numpy = any(isinstance(work, HostWork) for work, _ in call.steps)
+        in_numpy = not all(isinstance(work, Kernel) for work, _ in call.steps)
         if in_numpy or len(call.inputs) != (2 if scales > 1 else 1):
             return None
         return call.finish([out])

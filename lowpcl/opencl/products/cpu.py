@@ -1,4 +1,4 @@
-"""The tuned products for x86 processors: kernels/cpu/product.cl."""
+"""The tuned products for x86 and Arm processors: kernels/cpu/product.cl."""
 
 import functools
 from dataclasses import dataclass
@@ -10,11 +10,9 @@ from lowpcl.opencl.runtime.calls import Call
 
 from .strategy import Problem, Strategy
 
-_SHORT = 1 << 26  # multiplications for one thread
-
 
 @dataclass(eq=False)
-class X86(Strategy):
+class Cpu(Strategy):
     name: str
     tile: tuple[int, int]  # MR and NR of kernels/cpu/product.cl
     terms_a_lane: int
@@ -27,27 +25,25 @@ class X86(Strategy):
         self.defines = {"ISA": self.name.upper(), "VECTOR_SIZE": self.lanes}
 
     def runs_on(self, features: Features) -> bool:
-        return self.name in features.x86
+        return features.arm_dotprod if self.name == "dotprod" else self.name in features.x86
 
     def suits(self, features: Features, rows: int) -> bool:
         return self.name != "amx" or rows > 6  # AMX always computes 32 rows
 
     def needs_column_sums(self, a_dtype: DType, b_dtype: DType) -> bool:
-        return self.name == "vnni" and a_dtype == b_dtype
+        """The kernel shifts A into the other type where its instruction needs that."""
+        return self.name == ("vnni" if a_dtype == b_dtype else "dotprod")
 
     def launch(self, call: Call, problem: Problem) -> None:
         largest = dict(zip(("MC", "NC", "KC"), self.block, strict=True))
         kernel = problem.variant("cpu/product.cl", f"mm_{self.name}", 1, **self.defines, **largest)
         batches, m, n = problem.out.shape
-        threads = call.features.compute_units
-        # In a short launch, smaller shares let the first thread to wake take on more of them.
-        shares = 4 * threads if batches * m * n * problem.k < _SHORT * threads else threads
-        mc, nc = _share_out(self, batches, m, n, shares)
+        mc, nc = _share_out(self, batches, m, n, call.features.compute_units)
         call.launch(kernel, batches * cdiv(m, mc) * cdiv(n, nc), *problem.args(), mc, nc)
 
 
 @functools.lru_cache(maxsize=256)
-def _share_out(isa: X86, batches: int, m: int, n: int, threads: int) -> tuple[int, int]:
+def _share_out(isa: Cpu, batches: int, m: int, n: int, threads: int) -> tuple[int, int]:
     """The block that lets the busiest thread finish first."""
 
     def sizes(extent: int, unit: int, largest: int) -> set[int]:
@@ -65,9 +61,10 @@ def _share_out(isa: X86, batches: int, m: int, n: int, threads: int) -> tuple[in
     return min(((mc, nc) for mc in heights for nc in widths), key=time)
 
 
-X86_STRATEGIES = (
-    X86("amx", (32, 32), 4, (256, 512, 1024), k_multiple=64),
-    X86("vnni", (6, 64), 4, (264, 512, 512)),
-    X86("avx512", (6, 64), 2, (264, 512, 256)),
-    X86("avx2", (6, 16), 2, (132, 512, 512)),
+CPU_STRATEGIES = (
+    Cpu("amx", (32, 32), 4, (256, 512, 1024), k_multiple=64),
+    Cpu("vnni", (6, 64), 4, (264, 512, 512)),
+    Cpu("avx512", (6, 64), 2, (264, 512, 256)),
+    Cpu("avx2", (6, 16), 2, (132, 512, 512)),
+    Cpu("dotprod", (6, 16), 4, (132, 256, 1024)),
 )
