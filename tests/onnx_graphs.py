@@ -12,7 +12,7 @@ import lowpcl
 
 onnx = pytest.importorskip("onnx")
 runtime = pytest.importorskip("onnxruntime")
-runtime.set_default_logger_severity(3)
+runtime.set_default_logger_severity(4)
 
 
 class Graph:

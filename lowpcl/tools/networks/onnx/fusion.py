@@ -16,6 +16,7 @@ from lowpcl.core.values import QParams
 
 from .file import DEQUANTIZE, QUANTIZE, Node
 from .groups import Way
+from .pairs import stated
 from .parameters import CLAMPS, limits, quantized_type, stated_params
 from .simplify import is_qoperator
 from .wiring import NOBODY, Wiring
@@ -44,28 +45,49 @@ class Optimizer:
         opset: int,
         describe: Callable[[str], TensorInfo],
         kept: Mapping[str, str],
+        is_open: bool,
     ) -> None:
         self.wiring, self.opset, self.describe, self._kept = wiring, opset, describe, kept
+        self.is_open = is_open  # whether the file leaves a size open
 
     def _is_crossed(self, node: Node) -> bool:
         return node.op in _CROSSED and (node.op != "MaxPool" or self.opset >= 12)
 
     def _has_one_reader(self, name: str) -> bool:
         """Of a quantized tensor. Each reader of a DequantizeLinear gets a copy of that node."""
-        name = self._kept.get(name, name)
+        earlier = self._requantized(self.wiring.writer(name))
+        if earlier and self._kept.get(earlier) != name and not self._is_read_once(earlier):
+            return False
+        return self._is_read_once(self._kept.get(name, name))
+
+    def _requantized(self, quantize: Node) -> str:
+        """The tensor that a QuantizeLinear only makes anew. The runtime then uses that instead."""
+        node = self.wiring.writer(quantize.input(0))
+        if quantize.label != QUANTIZE or stated(quantize) is None:
+            return ""
+        if node.op in CLAMPS and _is_dropped(node, stated_params(quantize)):
+            node = self.wiring.writer(node.inputs[0])
+        return (
+            node.inputs[0] if node.label == DEQUANTIZE and stated(node) == stated(quantize) else ""
+        )
+
+    def _is_read_once(self, name: str) -> bool:
         quantize, dequantize = self.wiring.writer(name), self.wiring.only_reader(name)
         if (quantize.label, dequantize.label) != (QUANTIZE, DEQUANTIZE):
             return False
-        first, second = (node.constants.get(node.input(2)) for node in (quantize, dequantize))
-        if first is None or second is None or first.size != 1 or np.any(first != second):
+        if stated(quantize) is None or stated(quantize) != stated(dequantize):
             return False
         return self.wiring.only_reader(dequantize.outputs[0]) is not NOBODY
+
+    def _is_reshaped(self, node: Node, name: str) -> bool:
+        """A Gemm takes matrices, so others get a Reshape, and with that a pair of their own."""
+        return node.op == "Gemm" and len(self.describe(name).shape) > 2
 
     def source(self, name: str, reader: Node = NOBODY) -> tuple[Node, bool]:
         """The DequantizeLinear that gives a float tensor, and whether its int8 can become uint8."""
         node = self.wiring.writer(name)
         if node.op == DEQUANTIZE:
-            return node, self._has_one_reader(node.inputs[0])
+            return node, self._has_one_reader(node.inputs[0]) or self._is_reshaped(reader, name)
         readers = self.wiring.readers[name]
         if node.op == "Pad" and len(readers) == 1 and _joins(node, reader):
             return self.source(node.inputs[0])
@@ -88,11 +110,12 @@ class Optimizer:
         *clamps, quantize = self._followers(node) or [NOBODY]
         if quantize is NOBODY:
             return NOBODY, False
-        if clamps and not quantize.input(2):
+        if clamps and (not quantize.input(2) or self._is_reshaped(node, node.inputs[0])):
             return NOBODY, False
         if not all(_is_dropped(clamp, stated_params(quantize)) for clamp in clamps):
             return NOBODY, False
-        if quantize.inputs[0] != [node, *clamps][-1].outputs[0]:  # it is moved, as a new pair
+        is_moved = quantize.inputs[0] != [node, *clamps][-1].outputs[0]
+        if is_moved or self._is_reshaped(node, node.inputs[0]):  # it makes a new pair
             return quantize, bool(quantize.input(2))
         return quantize, self._has_one_reader(quantize.outputs[0])
 
@@ -110,7 +133,7 @@ class Optimizer:
         weights = self.wiring.writer(node.inputs[1])
         if weights.op != DEQUANTIZE or self.describe(weights.inputs[1]).size == 1:
             return True
-        is_by_column = node.op == "Gemm" and not node.get("transB", 0)
+        is_by_column = node.op != "Conv" and not node.get("transB", 0)
         axis = weights.get("axis", 1) % len(self.describe(node.inputs[1]).shape)
         is_whole = not bias or self.describe(bias).size == self.describe(weights.inputs[1]).size
         return is_whole and axis == int(is_by_column)
@@ -123,17 +146,34 @@ class Optimizer:
         if node.op == "Gemm":
             return bool(node.get("alpha", 1) == node.get("beta", 1) == 1)
         x, w = (self.source(name, node)[0] for name in node.inputs[:2])
-        if NOBODY in (x, w):
+        if NOBODY in (x, w) or np.any(bias.get("zero point", 0, 2)):
             return False
         step = np.float32(x.get("scale", slot=1)) * np.float32(w.get("scale", slot=1))
         return bool(np.allclose(bias.get("scale", slot=1), step, 1e-2, 1e-6))
+
+    def joined_add(self, node: Node) -> Node:
+        """The Add that makes one Gemm with this MatMul. Its other operand must be known by now."""
+        add = self.wiring.only_reader(node.outputs[0])
+        if (node.label, node.op, add.label) != ("MatMul", "MatMul", "Add"):
+            return NOBODY
+        (other,) = set(add.inputs) - {node.outputs[0]}
+        try:
+            x, w, bias = (self.describe(name).shape for name in (*node.inputs, other))
+        except KeyError:
+            return NOBODY
+        if len(w) != 2 or len(x) < 2 or (len(x) > 2 and self.is_open):
+            return NOBODY
+        whole = [(1, w[1]), (x[0], 1), (x[0], w[1])] if len(x) == 2 else []
+        return add if bias in [w[1:], *whole] else NOBODY
 
     def makes_block_product(self, node: Node) -> bool:
         """Whether a node multiplies floats by dequantized constants, and gives floats."""
         weights = self.wiring.writer(node.input(1))
         if node.op not in ("MatMul", "Gemm") or weights.label != DEQUANTIZE:
             return False
-        is_alone = self.source(node.inputs[0])[0] is NOBODY and self.target(node)[0] is NOBODY
+        add = self.joined_add(node)
+        target = self.target(node if add is NOBODY else add)[0]
+        is_alone = self.source(node.inputs[0])[0] is NOBODY and target is NOBODY
         return is_alone and weights.inputs[0] in weights.constants
 
     def _types(self, node: Node, keeps_int8: bool) -> list[DType | None]:
@@ -166,6 +206,8 @@ class Optimizer:
         if node.op not in WEIGHTED:
             return result is not None and all(dtype == result for dtype in operands)
         x, w = operands
+        if self.joined_add(node) is not NOBODY:  # with a bias that is computed
+            return False
         if x == INT8 and not (w == INT8 and (keeps_int8 or node.op == "Gemm")):
             return False
         if node.input(2) and not self.takes_bias(node):

@@ -18,6 +18,7 @@ from lowpcl.core.values import QParams
 from lowpcl.core.windows import Pair, patches
 from lowpcl.presets import Preset, Rulebook
 from lowpcl.tools.networks.layers import Layer, arguments
+from lowpcl.tools.networks.operators.resizing.interpolation import Interpolate
 from lowpcl.tools.networks.operators.steps import Formula, Lookup, elementwise
 
 from .float_functions import softmax, sum_in_lanes, sum_of_rows
@@ -55,6 +56,9 @@ class Fusable:
     def plan(self, book: Rulebook, layer: Layer, tensors: Mapping[int, TensorInfo]) -> Step:
         book.rule_if_any(RULE)
         way = self._way(book.preset)
+        if way is not _INTEGER:  # the layer's own `signed` is that of a default session
+            cases = [case for case in book.cases if case != "signed"]
+            book.cases = (*cases,) if way.unsigned[0] else (*cases, "signed")
         plan = self.fused if way.fused else self.as_written
         return plan(book, layer, way, *arguments(layer, tensors))
 
@@ -142,6 +146,8 @@ class PoolAverage(Fusable):
 
     def fused(self, book: Rulebook, layer: Layer, way: Way, *tensors: TensorInfo) -> Step:
         y, x = tensors
+        if y.params is None:
+            return self.as_written(book, layer, way, y, x)
         if y.dtype == INT8 and way.unsigned[0]:
             step = self.fused(book, layer, way, *map(_unsigned, tensors))
             return Formula(_on_signed(lambda q: step.compute(q.astype(UINT8))))
@@ -173,7 +179,7 @@ class PoolAverage(Fusable):
             add = sum_in_lanes if order == "lanes" else in_order
             return np.asarray(add(windows.reshape(*y.shape, -1)) / counts)
 
-        return Formula(in_float(average, y, x))
+        return Formula(in_float(average, y, x) if y.params else average)
 
 
 @dataclass(frozen=True, eq=False)
@@ -202,15 +208,21 @@ class SoftmaxGroup(Fusable):
         return Formula(in_float(softmax, *tensors))
 
 
-class IntegerResize(Fusable):
-    """Linear Resize of stored integers, for which the runtime has a kernel for each layout."""
+class LinearResize(Fusable):
+    """Fused or not, it is the same operator. But the runtime has a kernel for each layout."""
 
     def is_float(self, preset: Preset) -> bool:
         return False
 
     def fused(self, book: Rulebook, layer: Layer, way: Way, *tensors: TensorInfo) -> Step:
-        definition: Any = layer.definition
-        if way.channels_last:
-            definition = replace(definition, mode="linear_fixed_point")
-        step: Step = definition.plan(book, *tensors)
-        return step
+        resize, (y, x) = layer.definition, tensors
+        assert isinstance(resize, Interpolate)
+        if not way.channels_last:
+            return resize.plan(book, y, x)
+        if resize.scale[0] != 1:
+            mode = "linear" if resize.mode == "linear" else "linear_fixed_point"
+            return replace(resize, mode=mode).plan(book, y, x)
+        # A second axis that keeps its size is taken for the channels, and they for the columns.
+        turned = (TensorInfo.of(_channels_last(t.shape, 4), t.kind) for t in tensors)
+        step = replace(resize, size=y.shape[2:], scale=(resize.scale[1], 1)).plan(book, *turned)
+        return Formula(lambda q: np.moveaxis(step.compute(np.moveaxis(q, 1, 3)), 3, 1).copy())

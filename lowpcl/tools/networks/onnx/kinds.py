@@ -96,6 +96,8 @@ def check_meaning(node: Node, operands: Sequence[TensorInfo]) -> None:
             raise Missing(
                 "its strides are above its window, so auto_pad skips pixels; give it pads"
             )
+    if node.op in ("AveragePool", "LpPool") and node.get("ceil_mode", 0):
+        raise Missing("it has ceil_mode, which lowpcl takes only for a plain average of images")
     if (
         node.op == "MatMulInteger"
         and node.input(2)

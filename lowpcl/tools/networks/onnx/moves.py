@@ -11,7 +11,7 @@ from lowpcl.tools.networks.layers import check_shape
 from .building import Draft
 from .file import Node
 from .float_sums import quantized
-from .groups import IntegerResize
+from .groups import LinearResize
 from .windows import pair
 
 
@@ -58,8 +58,9 @@ def resize(g: Draft) -> None:
     mode, nearest = g.node.get("mode", "nearest"), g.node.get("nearest_mode", "round_prefer_floor")
     if mode == "nearest":
         mode = "simple" if is_old else nearest
-    elif mode == "linear" and g.to is None and g.x.dtype != FLOAT32:
-        mode, g.spelling = "linear_truncated", IntegerResize()
+    elif mode == "linear":
+        g.spelling = LinearResize()
+        mode = "linear" if g.to or g.x.dtype == FLOAT32 else "linear_truncated"
     origin = g.node.get("coordinate_transformation_mode", "asymmetric" if is_old else "half_pixel")
     size, scale = pair(new[2:]), (1.0, *scales[2:])[-2:]
     g.add("interpolate", axes, size=size, scale=scale, origin=origin, mode=mode)

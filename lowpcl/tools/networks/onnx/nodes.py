@@ -10,7 +10,7 @@ from lowpcl.core.values import check_axis
 
 from . import moves
 from .building import Draft
-from .float_pool import FloatMaxPool
+from .float_pool import FloatPool
 from .groups import Arithmetic, LastAxesAverage, PoolAverage, SoftmaxGroup
 from .parameters import limits
 from .weighted_groups import ConvolutionGroup, DenseGroup, MatmulGroup, TransposedGroup
@@ -29,7 +29,7 @@ def convolution_window(g: Draft) -> Sliding:
 def add_convolution(g: Draft, window: Sliding, full: str, depthwise: str) -> None:
     """`full` and `depthwise` name the operator of each kind."""
     axes, (filters, depth, *_) = g.as_images(), g.operand(1).shape
-    if depth == 1 and filters == g.x.shape[1]:
+    if depth == 1 and (filters == 1 or g.x.shape[1] > 1):
         g.add(depthwise, axes, [axes, (1, *axes[1:3], 0)], **window._asdict())
     else:
         g.add(full, axes, [axes, axes], **window._asdict())
@@ -89,15 +89,15 @@ def _pool(g: Draft) -> None:
         if g.node.get("ceil_mode", 0) and given[side][1] + extra < size[side]:
             beyond[side] = extra
     padding = tuple((before, after + n) for (before, after), n in zip(given, beyond, strict=True))
+    operator = FloatPool.name if g.x.dtype.kind == "f" else "pool2d"
     if "Max" in g.node.op:
-        operator = FloatMaxPool.name if g.x.dtype.kind == "f" else "pool2d"
         return g.add(operator, axes, kind="max", size=size, stride=stride, padding=padding)
     order = _order_of_average(g, size, window)
     g.spelling = PoolAverage(order, False, (0, 0))
     if g.node.get("count_include_pad", 0) and np.any(padding):
         g.prepare(0, "pad", axes, None, widths=((0, 0), *padding, (0, 0)))
         g.spelling, padding = PoolAverage(order, True, pair(beyond)), ((0, 0), (0, 0))
-    g.add("pool2d", axes, kind="average", size=size, stride=stride, padding=padding)
+    g.add(operator, axes, kind="average", size=size, stride=stride, padding=padding)
 
 
 def _mean(g: Draft) -> None:

@@ -4,31 +4,37 @@ The one pair spans the range that the two share, so it rounds in other steps tha
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from lowpcl.core.checks import FLOAT32, Array
+from lowpcl.core.checks import FLOAT32, Array, DType
 from lowpcl.core.fixed_point import round_away
 
 from .file import DEQUANTIZE, QUANTIZE, Node
 from .wiring import Wiring
 
-Stated = tuple[Array, Array]  # a scale and a zero point
+
+class Stated(NamedTuple):
+    scale: Array
+    zero_point: Array
+    dtype: DType
 
 
-def _stated(node: Node) -> Stated | None:
+def stated(node: Node) -> Stated | None:
+    """A node's one scale and one zero point, if it has both as constants."""
     scale, zero_point = (node.constants.get(node.input(slot)) for slot in (1, 2))
     if scale is None or zero_point is None or scale.size != 1 or zero_point.size != 1:
         return None
     is_usual = scale.dtype == FLOAT32 and zero_point.dtype.kind in "iu"
-    return (scale.reshape(()), zero_point.reshape(())) if is_usual else None
+    return Stated(scale.reshape(()), zero_point.reshape(()), zero_point.dtype) if is_usual else None
 
 
 def _is_pair(quantize: Node, wiring: Wiring) -> bool:
-    readers, stated = wiring.readers[quantize.outputs[0]], _stated(quantize)
-    if quantize.label != QUANTIZE or not stated or not readers:
+    readers, params = wiring.readers[quantize.outputs[0]], stated(quantize)
+    if quantize.label != QUANTIZE or not params or not readers:
         return False
-    return all(node.label == DEQUANTIZE and _stated(node) == stated for node in readers)
+    return all(node.label == DEQUANTIZE and stated(node) == params for node in readers)
 
 
 def rows_of_pairs(nodes: Sequence[Node], wiring: Wiring) -> list[list[Node]]:
@@ -48,20 +54,21 @@ def rows_of_pairs(nodes: Sequence[Node], wiring: Wiring) -> list[list[Node]]:
 def _shared_range(first: Stated, second: Stated) -> Stated:
     if first == second:
         return first
-    dtype = first[1].dtype
+    dtype = first.dtype
     ends = np.array([np.iinfo(dtype).min, np.iinfo(dtype).max], FLOAT32)
-    lows, highs = np.transpose([(ends - z.astype(FLOAT32)) * s for s, z in (first, second)])
+    lows, highs = np.transpose([(ends - z.astype(FLOAT32)) * s for s, z, _ in (first, second)])
     scale = (highs.min() - lows.max()) / (ends[1] - ends[0])
-    return np.asarray(scale), round_away(ends[0] - lows.max() / scale).astype(dtype)
+    zero_point = round_away(ends[0] - lows.max() / scale).astype(dtype)
+    return Stated(np.asarray(scale), zero_point, dtype)
 
 
 def merge(row: Sequence[Node], wiring: Wiring) -> None:
     """Gives all pairs of a row the parameters of the one that the runtime keeps."""
-    merged, *others = filter(None, map(_stated, row))
+    merged, *others = filter(None, map(stated, row))
     for other in others:
         merged = _shared_range(merged, other)
     names = [f"{row[0].outputs[0]}/scale", f"{row[0].outputs[0]}/zero point"]
-    row[0].constants.update(zip(names, merged, strict=True))
+    row[0].constants.update(zip(names, (merged.scale, merged.zero_point), strict=True))
     for quantize in row:
         for node in (quantize, *wiring.readers[quantize.outputs[0]]):
             node.inputs = [node.inputs[0], *names]

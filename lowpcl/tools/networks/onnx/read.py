@@ -38,6 +38,10 @@ _LIKES = ("onnxruntime", "onnxruntime-no-vnni")
 _MISFITS = (ArithmeticError, LookupError, TypeError, ValueError)
 
 
+def _is_weights(node: Node) -> bool:
+    return node.op == DEQUANTIZE and all(name in node.constants for name in node.inputs if name)
+
+
 def _can_run_as_written(node: Node) -> bool:
     """A QOperator means its integer kernel, and the reference's Resize places pixels otherwise."""
     if node.op in ("Resize", "Upsample"):
@@ -54,9 +58,15 @@ class Reader:
         self.file, self.graph = file, Graph(file.opset)
         self.constants = dict(file.constants)
         self.nodes = list(simplified(file, self.constants))
-        # The runtime works out each Shape whose operand's sizes it knows.
+        self.nodes.sort(key=lambda node: not _is_weights(node))
+        # The runtime works out a Shape whose sizes it knows, and one that only a Reshape needs.
         is_open = any(0 in tensor.shape for tensor in file.inputs)
-        self.live = [node for node in self.nodes if is_open or node.op != "Shape"]
+        whole = Wiring(self.nodes, file.outputs)
+        self.live = [
+            node
+            for node in self.nodes
+            if node.op != "Shape" or (is_open and not whole.only_reshapes(node.outputs[0]))
+        ]
         self.wiring = Wiring(self.live, file.outputs)
         self.rows = pairs.rows_of_pairs(self.nodes, self.wiring)
         for row in self.rows if merges else []:
@@ -65,7 +75,7 @@ class Reader:
         for index, tensor in enumerate(file.inputs):
             self.names.plain[tensor.name] = self.graph.include(replace(tensor, shape=shapes[index]))
         kept = {row[0].outputs[0]: row[-1].outputs[0] for row in self.rows}
-        self.optimizer = Optimizer(self.wiring, file.opset, self.names.describe, kept)
+        self.optimizer = Optimizer(self.wiring, file.opset, self.names.describe, kept, is_open)
         self.origins: dict[int, Node] = {}  # of the layers that have a spelling, by number
         self.prepared: set[Node] = set()  # each QuantizeLinear that a group has done already
         self.missing: set[str] = set()  # the problems that no other sizes would mend
@@ -160,7 +170,10 @@ class Reader:
         names = node.inputs[: row.operands]
         is_group = target is not NOBODY and all(map(self.names.is_in_bytes, names))
         is_move = row.moves and not (is_group and makes_values(node))
-        g = self._move(node) if is_move else self._group(node, target)
+        if node.op == "AveragePool" and not is_group:
+            g = Draft(self.graph, node, [self.names.tensor(names[0])])
+        else:
+            g = self._move(node) if is_move else self._group(node, target)
         node.asked.update(range(len(names)))
         if (
             node.op in CLAMPS
@@ -214,6 +227,20 @@ class Reader:
         g.add("onnx_node", node=written, results=results, by_rows=kinds.is_by_rows(node, *operands))
         self.names.take_results(node)
 
+    def _take_in_add(self, node: Node) -> None:
+        """MatMul and the Add of a constant become one layer, as the runtime makes them a Gemm."""
+        add = self.optimizer.joined_add(node)
+        if add is NOBODY or not all(map(self.names.is_in_bytes, node.inputs)):
+            return
+        (bias,) = set(add.inputs) - {node.outputs[0]}
+        w, row = self.names.describe(node.inputs[1]), self.names.describe(bias)
+        if w.data is not None and row.data is not None and row.size == row.shape[-1] == w.shape[1]:
+            node.op, node.inputs, node.outputs = "Gemm", [*node.inputs, bias], add.outputs
+            node.stored = None
+            self.nodes.remove(add)
+            self.live.remove(add)
+            self.wiring.connect(self.live, self.file.outputs)
+
     def _own_way(self, node: Node) -> Callable[[Node], None] | None:
         if node.op == "MatMulNBits" or self.optimizer.makes_block_product(node):
             return self.block_product
@@ -229,6 +256,7 @@ class Reader:
             part = shape[node.get("start", 0) : node.get("end", len(shape))]
             self.constants[node.outputs[0]] = part if node.op == "Shape" else np.array(shape.prod())
             return
+        self._take_in_add(node)
         own_way = None if is_constant(node) else self._own_way(node)
         if own_way is None:
             return self.as_written(node)

@@ -97,7 +97,7 @@ class ConvolutionGroup(WithWeights):
         if w.data is None:
             return Formula(lambda q, stored, *bias: convolution(stored).compute(q))
         step = convolution(w.data)
-        return Formula(step.compute)
+        return step if isinstance(step.order, Runs) else Formula(step.compute)
 
 
 class TransposedGroup(WithWeights):

@@ -32,10 +32,12 @@ def pads(node: Node) -> tuple[Pair, Pair]:
     return (top, bottom), (left, right)
 
 
-def same_padding(mode: str, image: int, reach: int, stride: int) -> Pair:
+def same_padding(node: Node, image: int, reach: int, stride: int) -> Pair:
     """With a stride above the window's reach it may be negative, and then skips some pixels."""
     total = (image - 1) // stride * stride + reach - image
-    before = int((total + 1) / 2) if mode == "SAME_LOWER" else int(total / 2)
+    if total < 0 and "Conv" in node.op:  # as the runtime has it; the standard is silent
+        total += 1
+    before = int((total + 1) / 2) if node.get("auto_pad") == "SAME_LOWER" else int(total / 2)
     return before, max(total - before, 0)
 
 
@@ -53,7 +55,7 @@ def sliding(g: Draft, size: Pair) -> Sliding:
         return Sliding(stride, padding, dilation)
     image = pair(g.x.shape[2:])
     (top, bottom), (left, right) = (
-        same_padding(mode, image[i], (size[i] - 1) * dilation[i] + 1, stride[i]) for i in (0, 1)
+        same_padding(g.node, image[i], (size[i] - 1) * dilation[i] + 1, stride[i]) for i in (0, 1)
     )
     if min(top, left) < 0:
         skipped = (max(-top, 0), max(-left, 0))[4 - len(g.x.shape) :]

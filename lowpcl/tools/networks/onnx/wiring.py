@@ -18,6 +18,9 @@ class Wiring:
     """A node that reads a tensor twice is listed twice. An output has the reader "output"."""
 
     def __init__(self, nodes: Sequence[Node], outputs: Sequence[str]) -> None:
+        self.connect(nodes, outputs)
+
+    def connect(self, nodes: Sequence[Node], outputs: Sequence[str]) -> None:
         self._writers = {name: node for node in nodes for name in node.outputs}
         self.readers: dict[str, list[Node]] = defaultdict(list)
         for node in [*nodes, Node("output", outputs, [""])]:
@@ -29,6 +32,14 @@ class Wiring:
 
     def only_reader(self, name: str) -> Node:
         return self.readers[name][0] if len(self.readers[name]) == 1 else NOBODY
+
+    def only_reshapes(self, sizes: str) -> bool:
+        """Whether some sizes are only picked and joined, to be the shape of a Reshape."""
+        for node in self.readers[sizes]:
+            is_picked = node.op in ("Gather", "Unsqueeze", "Concat")
+            if not (self.only_reshapes(node.outputs[0]) if is_picked else node.op == "Reshape"):
+                return False
+        return True
 
     def way_to_quantize(self, name: str) -> list[Node]:
         """The nodes from a float tensor to its only QuantizeLinear, if they keep values' order."""
