@@ -238,16 +238,15 @@ class HandMade(RandomGraph):
 
     def __init__(self, rng):
         super().__init__(rng)
-        self.params, self.mixing = {}, self.pick(0, 0, 0.3)
+        self.params, self.doubled, self.mixing = {}, set(), self.pick(0, 0, 0.3)
 
     def finish(self, y):
         if y != "x" and self.chance(0.08):
             return y
         last = self.nodes[-1] if self.nodes else None
-        if last and last.op_type == "Transpose":  # as quantizers do, it keeps the parameters
-            return (
-                self.with_pair(y, self.params[last.input[0]]) if last.input[0] in self.params else y
-            )
+        if last and last.op_type == "Transpose":  # it keeps its scale; see the limits in onnx.md
+            is_kept = last.input[0] in self.params and last.input[0] not in self.doubled
+            return self.with_pair(y, self.params[last.input[0]]) if is_kept else y
         for _ in range(2 if self.chance(0.06) else 1):
             dtype = self.pick(np.uint8, np.int8) if self.chance(self.mixing) else self.dtype
             scale = np.float32(self.pick(0.0625, 0.05, 0.025, 0.03, self.rng.uniform(0.01, 0.06)))
@@ -260,7 +259,11 @@ class HandMade(RandomGraph):
         return name in self.params and self.chance(0.03)
 
     def with_pair(self, y, params):
+        last = self.nodes[-1] if self.nodes else None
+        is_second = y in self.params or (last and last.op_type == "Identity")
         y = self.node("DequantizeLinear", self.node("QuantizeLinear", y, *params), *params)
+        if is_second:
+            self.doubled.add(y)
         self.params[y] = params
         return y
 
@@ -298,7 +301,7 @@ def make(seed, folder):
 
 
 def compare(seed, folder, ops=reference):
-    """ "exact", "close" for a graph with such layers, "invalid" if the runtime says so, or a fault."""
+    """How a seed's graph fares. Only one with close layers can be "close" or "far"."""
     likes = SESSIONS if seed % 7 == 0 else ["onnxruntime"]
     try:
         path, x = make(seed, folder)

@@ -5,8 +5,8 @@
 //   a run's sum   = fma(x[k], w[k, c], sum), from 0, over `run` terms k in order
 //
 // The image is padded already. Term k of a pixel lies at corners[pixel] + taps[k]. The weights are
-// [panels, terms, VECTOR_SIZE channels], and the bias [panels, VECTOR_SIZE], both filled with zeros.
-// A work-item takes one panel and PIXELS pixels, whose sums are independent and so overlap in time.
+// [panels, terms, VECTOR_SIZE], and the bias [panels, VECTOR_SIZE], filled up with zeros.
+// A work-item takes one panel and PIXELS pixels, whose independent sums overlap in time.
 #include "leftovers.h"
 
 #ifdef FLOAT_CONVOLUTION
@@ -17,7 +17,8 @@
 KERNEL float_convolution(__global float *out, long first_channel, long all_channels,
                          __global const float *image, __global const long *corners,
                          __global const long *taps, __global const float *w,
-                         __global const float *bias, long pixels, long channels, long terms, long run) {
+                         __global const float *bias, long pixels, long channels, long terms,
+                         long run) {
     long panel = get_global_id(0);
     const long first = take_digit(&panel, cdiv(pixels, PIXELS)) * PIXELS;
     const int count = real_elements(panel * VECTOR_SIZE, VECTOR_SIZE, channels);
@@ -41,7 +42,8 @@ KERNEL float_convolution(__global float *out, long first_channel, long all_chann
     }
     for (int i = 0; i < PIXELS && first + i < pixels; i++) {
         __global float *row = out + (first + i) * all_channels + first_channel;
-        STORE(float, totals[i] + VLOAD(bias + panel * VECTOR_SIZE), row + panel * VECTOR_SIZE, count);
+        const long channel = panel * VECTOR_SIZE;
+        STORE(float, totals[i] + VLOAD(bias + channel), row + channel, count);
     }
 }
 #endif

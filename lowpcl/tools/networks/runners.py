@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 
 from lowpcl.core import checks
 from lowpcl.core.checks import Array, Tensor
+from lowpcl.core.recent import Recent
 from lowpcl.core.wording import counted
 from lowpcl.presets import Like, Preset
 
@@ -29,13 +30,18 @@ class Backend:
     place: str = "on OpenCL"
     _kept: "WeakKeyDictionary[Model, Programs]" = field(default_factory=WeakKeyDictionary)
 
+    def programs_of(self, model: Model) -> "Programs":
+        if (kept := self._kept.get(model)) is None:
+            kept = self._kept[model] = Programs(self)
+        return kept
+
     def compute(
         self, model: Model, batch: Batch, wanted: Iterable[int], like: Like
     ) -> dict[int, Array]:
         """Some tensors, in numpy arrays."""
-        if (kept := self._kept.get(model)) is None:
-            kept = self._kept[model] = Programs(self)
-        results = kept.compute(model, batch, tuple(wanted), model.preset(like), None)
+        results = self.programs_of(model).compute(
+            model, batch, tuple(wanted), model.preset(like), None
+        )
         return {index: self.to_host(values) for index, values in results.items()}
 
     def run(self, model: Model, x: Any, like: Like) -> Any:
@@ -56,7 +62,7 @@ class Programs:
 
     def __init__(self, backend: Backend) -> None:
         self._backend, self._lock = backend, threading.Lock()
-        self._programs: dict[tuple[object, ...], Program] = {}
+        self._programs: Recent[Program] = Recent(_PLANS_KEPT)
 
     def compute(
         self, model: Model, batch: Batch, wanted: tuple[int, ...], preset: Preset, queue: Any
@@ -72,12 +78,9 @@ class Programs:
         shapes = tuple(model.tensors[index].shape for index in model.inputs)
         key = (given, wanted, preset, batch.size, queue, shapes)
         with self._lock:
-            if (program := self._programs.pop(key, None)) is None:
+            if (program := self._programs.get(key)) is None:
                 plan = make_plan(model, given, wanted, preset, batch.size)
-                program = self._backend.compile(plan, queue)
-            self._programs[key] = program
-            if len(self._programs) > _PLANS_KEPT:
-                del self._programs[next(iter(self._programs))]
+                program = self._programs.put(key, self._backend.compile(plan, queue))
         return program
 
 

@@ -15,6 +15,7 @@ from onnx.inliner import inline_local_functions
 from lowpcl.core.checks import Array, DType
 from lowpcl.core.tensors import TensorInfo
 from lowpcl.tools.networks.layers import check_shape
+from lowpcl.tools.networks.operators.custom import USER_OPERATORS
 
 _DAMAGED = "it is truncated, damaged or no ONNX model; copy or export it again, or use load_tflite"
 DEQUANTIZE, QUANTIZE = "DequantizeLinear", "QuantizeLinear"
@@ -127,7 +128,7 @@ class OnnxFile:
                 attributes[name] = self._array(value)
             elif isinstance(value, bytes):
                 attributes[name] = value.decode(errors="replace")
-        is_usual = node.domain in ("", "ai.onnx", "com.microsoft")
+        is_usual = node.domain in ("", "ai.onnx", "com.microsoft") or node.op_type in USER_OPERATORS
         op = str(node.op_type) if is_usual else f"{node.domain}.{node.op_type}"
         outputs = [*filter(None, node.output)]
         return Node(op, all_inputs(node), outputs, op, attributes, self.constants, node)

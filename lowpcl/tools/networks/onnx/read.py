@@ -17,6 +17,7 @@ from lowpcl.core.values import QParams
 from lowpcl.presets.quantizing import plan_quantize
 from lowpcl.tools.networks.graph import Model
 from lowpcl.tools.networks.layers import Layer
+from lowpcl.tools.networks.operators.custom import USER_OPERATORS
 
 from . import dynamic, kinds, pairs
 from .building import Draft, Graph
@@ -256,6 +257,10 @@ class Reader:
             part = shape[node.get("start", 0) : node.get("end", len(shape))]
             self.constants[node.outputs[0]] = part if node.op == "Shape" else np.array(shape.prod())
             return
+        if node.op in USER_OPERATORS and node.op not in ROWS:
+            g = Draft(self.graph, node, [self.names.tensor(name) for name in node.inputs if name])
+            g.add(node.op, **node.attributes)
+            return self.names.take_results(node)
         self._take_in_add(node)
         own_way = None if is_constant(node) else self._own_way(node)
         if own_way is None:

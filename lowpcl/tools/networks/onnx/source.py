@@ -1,11 +1,11 @@
 """An .onnx file as the source of a model for each size of input, and for each runtime."""
 
-import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from lowpcl.core.checks import Shape
+from lowpcl.core.recent import Recent
 from lowpcl.presets import Preset
 from lowpcl.tools.networks.graph import Model
 from lowpcl.tools.networks.layers import check_shape
@@ -23,19 +23,14 @@ class Readings:
     def __init__(self, file: OnnxFile, open_sizes: Mapping[int, Shape]) -> None:
         self.file, self.open_sizes = file, open_sizes
         self.missing: set[str] = set()  # the problems that no other sizes would mend
-        self._models: dict[tuple[object, ...], Model] = {}
-        self._lock = threading.Lock()
+        self._models: Recent[Model] = Recent(_MODELS_KEPT)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Readings, (self.file, self.open_sizes)
 
     def model(self, shapes: Mapping[int, Shape], merges: bool) -> Model:
         key = (*shapes.values(), merges)
-        with self._lock:
-            self._models[key] = self._models.pop(key, None) or self._read(shapes, merges)
-            if len(self._models) > _MODELS_KEPT:
-                del self._models[next(iter(self._models))]
-            return self._models[key]
+        return self._models.get(key) or self._models.put(key, self._read(shapes, merges))
 
     def _read(self, shapes: Mapping[int, Shape], merges: bool) -> Model:
         for index, shape in shapes.items():
