@@ -10,8 +10,8 @@
 // |sum| <= 256 * 127 * 255 < 2^24, so it is exact as an int and as a float. Only the order of the
 // blocks could change a bit. So no kernel divides K among work-items: one adds up all of a result.
 //
-// A block of w is WORDS_A_BLOCK words. At four bits, a word has four weights of the block's first half in
-// the low nibbles of its bytes, and the four that lie half a block later in the high nibbles:
+// At four bits, a word of w has four weights of its block's first half in the low nibbles of its
+// bytes, and the four that lie half a block later in the high nibbles:
 //
 //   byte         3       2       1       0
 //   word 0    19 | 3  18 | 2  17 | 1  16 | 0        weights of a block of 32, as high | low

@@ -15,7 +15,7 @@ from lowpcl.opencl.runtime.programs import variant
 from lowpcl.opencl.runtime.transfers import check_room, to_host
 from lowpcl.opencl.runtime.views import View
 from lowpcl.presets import Like
-from lowpcl.presets.block_rules import RoundedBlocks
+from lowpcl.presets.block_rules import plan_blocks
 from lowpcl.presets.quantizing import Rounded, plan_quantize
 
 
@@ -69,12 +69,12 @@ def quantize(
     """
     check_room("x", x, FLOAT32.itemsize)
     resident = as_tensor("x", x, (FLOAT32,)) if on_device(x) else None
-    x, step = plan_quantize(
-        x if resident is None else to_host(x), to, dtype, symmetric, axis, ties, like, block
-    )
+    arguments = x if resident is None else to_host(x), to, dtype, symmetric, axis, ties, like
+    if block is not None:
+        x, blocks = plan_blocks(*arguments, block)
+        return quantize_blocks(blocks, x if resident is None else resident)
+    x, step = plan_quantize(*arguments)
     x = x if resident is None else resident
-    if isinstance(step, RoundedBlocks):
-        return quantize_blocks(step, x)
     with Call(x) as call:
         round_reals(step, call, call.output(x.shape, step.to.dtype), x)
         return with_params(call.result(), step.to)

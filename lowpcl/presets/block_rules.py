@@ -45,6 +45,10 @@ class RoundedBlocks(Step):
         return pack(np.floor(steps + middle).clip(0, 15) - kind.lift, p.dtype)
 
 
+def _rulebook(like: Like | None) -> Rulebook:
+    return Rulebook("ggml" if like is None else like)
+
+
 def _choose_scales(blocks: Array, dtype: str) -> Array:
     if dtype == "int8":
         return np.asarray(np.abs(blocks).max(-1) / np.float32(127))
@@ -55,11 +59,25 @@ def _choose_scales(blocks: Array, dtype: str) -> Array:
     return np.where(extreme == 0, np.float32(0), extreme) / np.float32(-8)
 
 
-def plan_blocks(x: object, dtype: object, block: int, like: Like) -> tuple[Array, RoundedBlocks]:
+def plan_blocks(
+    x: object,
+    to: object,
+    dtype: object,
+    symmetric: bool,
+    axis: int | None,
+    ties: str,
+    like: Like | None,
+    block: int,
+) -> tuple[Array, RoundedBlocks]:
     """For the function `quantize`: x as float32, and the step that rounds and packs it."""
+    if to is not None or symmetric or axis is not None or ties != "even":
+        raise ValueError(
+            f"block is {block}, so dtype and like decide the rest; "
+            "leave out to, symmetric, axis and ties"
+        )
     x = checks.as_reals("x", x)
-    dtype, block = check_blocks(x.shape, dtype, block)
-    scale_type = Rulebook(like).rule("block_weights", dtype).rounding
+    dtype, block = check_blocks(x.shape, "int4" if dtype is None else dtype, block)
+    scale_type = _rulebook(like).rule("block_weights", dtype).rounding
     blocks = in_blocks(x, block)
     with np.errstate(all="ignore"):
         exact = _choose_scales(blocks, dtype)
@@ -161,7 +179,7 @@ def check_block_product(
     """For the function `fully_connected`: the step, x and the bias."""
     checks.check_instance("w", w, BlockQArray)
     checks.as_dtype("to, for weights in blocks,", to, (FLOAT32,))
-    step = plan_block_product(Rulebook("ggml" if like is None else like), w, activation)
+    step = plan_block_product(_rulebook(like), w, activation)
     (n, k), x = w.shape, _as_float32("x", x)
     if x.shape[-1] != k:
         raise ValueError(f"x has shape {x.shape}, but w is {w.shape}; give x {k} columns")

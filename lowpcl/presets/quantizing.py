@@ -13,7 +13,6 @@ from lowpcl.core.operands import saturate
 from lowpcl.core.steps import Split, Step
 from lowpcl.core.values import QParams, broadcastable
 
-from .block_rules import RoundedBlocks, plan_blocks
 from .preset import Like, NoRule
 from .rulebook import Rulebook, split_by
 
@@ -55,18 +54,9 @@ def plan_quantize(
     axis: int | None,
     ties: str,
     like: Like | None,
-    block: int | None = None,
-) -> tuple[Array, Rounded | RoundedBlocks]:
+) -> tuple[Array, Rounded]:
     """For the function `quantize`: x as float32, and the step that rounds it."""
     checks.check_choice("ties", ties, ("even", "away"))
-    if block is not None:
-        if to is not None or symmetric or axis is not None or ties != "even":
-            raise ValueError(
-                f"block is {block}, so dtype and like decide the rest; "
-                "leave out to, symmetric, axis and ties"
-            )
-        dtype = "int4" if dtype is None else dtype
-        return plan_blocks(x, dtype, block, "ggml" if like is None else like)
     if str(dtype) in ("int4", "uint4"):
         raise TypeError(f"dtype is {dtype!r}, which comes only in blocks; pass block=32")
     if like is None:

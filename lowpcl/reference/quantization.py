@@ -10,7 +10,7 @@ from lowpcl.core.checks import Array, on_host
 from lowpcl.core.products import check_compare, check_vector_size
 from lowpcl.core.values import QArray, QParams, as_qarray, broadcastable, with_params
 from lowpcl.presets import Like
-from lowpcl.presets.block_rules import RoundedBlocks
+from lowpcl.presets.block_rules import plan_blocks
 from lowpcl.presets.quantizing import plan_quantize
 
 
@@ -39,9 +39,11 @@ def quantize(
     >>> quantize([0.5, 1.5, 2.5, 300], QParams(1.0, zero_point=1)).values.tolist()
     [1, 3, 3, 127]
     """
-    x, step = plan_quantize(on_host("x", x), to, dtype, symmetric, axis, ties, like, block)
-    if isinstance(step, RoundedBlocks):
-        return from_packed(step.compute(x), step.params)
+    arguments = on_host("x", x), to, dtype, symmetric, axis, ties, like
+    if block is not None:
+        x, blocks = plan_blocks(*arguments, block)
+        return from_packed(blocks.compute(x), blocks.params)
+    x, step = plan_quantize(*arguments)
     return with_params(step.compute(x), step.to)
 
 
