@@ -41,6 +41,7 @@ def hard_rows(rng, rows, k=256):
     x[0], x[1] = rng.integers(-254, 255, k) / 2, rng.integers(-16, 17, k) / 2
     x[0, ::32], x[1, 5::32] = 127, -8
     x[2, :32], x[2, 32:64] = 0.0, -0.0
+    x[3:13] = rng.uniform(0.6, 1, (10, k))  # only large sums show the order of the two scales
     return x
 
 
@@ -56,8 +57,11 @@ def test_quantize_has_the_bytes_of_ggml(ops, rng, dtype):
 @pytest.mark.parametrize("dtype", ["int4", "int8"])
 def test_the_product_has_the_bits_of_ggml(ops, rng, dtype):
     x, real = hard_rows(rng, 40), hard_rows(rng, 70)
-    y = times(ops, x, reference.quantize(real, dtype=dtype, block=32), like="ggml")
-    assert y.tobytes() == ggml.product(x, real, dtype).tobytes()
+    w, expected = reference.quantize(real, dtype=dtype, block=32), ggml.product(x, real, dtype)
+    assert times(ops, x, w, like="ggml").tobytes() == expected.tobytes()
+    other_order = lowpcl.Rule("scales_first" if dtype == "int4" else "weight_first")
+    control = lowpcl.Preset("control", {"block_sum": other_order}, fallback="ggml")
+    assert not np.array_equal(times(reference, x, w, like=control), expected)
 
 
 def test_the_product_by_hand(ops):

@@ -42,6 +42,7 @@ def check_shapes(kind, place=lambda x: x):
         for m, n, k in SHAPES:
             x, w = random_rows(rng, m, k), random_blocks(rng, n, k, *form)
             bias = random_rows(rng, 1, n)[0]
+            x[0] = np.sign(w.integers()[0])  # only large sums show the order of the two scales
             if m > 4:
                 x[1, -1], x[2, :40], x[3, 0] = np.inf, 0, 1e7
             expected = reference.fully_connected(x, w, bias, to="float32", like=like)
