@@ -251,6 +251,10 @@ def test_a_tuned_kernel_that_fails_warns_once_and_gives_way(device_with, monkeyp
     fault = f"#ifdef MM_{best.upper()}\n{SPOILED[cause]}#endif\n{marker}"
     monkeypatch.setattr(programs, "source_of", lambda file: source_of(file).replace(marker, fault))
     args, keywords = operations.calls(rng, 99, 5)["matmul"]
+    if cause == "wrong bytes":
+        del keywords["stage"]  # a kernel's short way to bytes would pass the fault by
+    elif cause == "did not build:":
+        keywords["stage"] = lowpcl.FixedPoint(2**30, 1, dtype="int32")  # no self-check has that
     expected = reference.matmul(*args, **keywords)
 
     def multiply(strategy):

@@ -1,8 +1,8 @@
 """Choosing a strategy for a product, and launching it."""
 
+import functools
 import math
 from collections.abc import Iterator
-from functools import partial
 
 import numpy as np
 import pyopencl as cl
@@ -12,6 +12,7 @@ from lowpcl.core.checks import INT32, LIMITS, Array, DType, Shape, either
 from lowpcl.core.products import BLOCKED_STRATEGIES, Epilogue, Product, exact_product, is_zero
 from lowpcl.core.rounding import apply_stage
 from lowpcl.core.scaling import SCALING_ROUNDINGS, make_stage
+from lowpcl.core.stages import Stage
 from lowpcl.core.values import QParams
 from lowpcl.opencl.drivers.features import Features
 from lowpcl.opencl.errors import BuildError, DeviceError, GroupError, LimitError
@@ -83,13 +84,11 @@ def random_bytes(dtype: DType, *shape: int) -> Array:
     return np.random.default_rng(shape).integers(*LIMITS[dtype], shape, dtype, endpoint=True)
 
 
-def _is_right(queue: cl.CommandQueue, strategy: Strategy, waiting: Product) -> bool:
-    """With the types and the rounding of the product that waits, so that most share its build."""
-    stage, like = None, waiting.epilogue.stage
-    if like and like.rounding in SCALING_ROUNDINGS and like.dtype.itemsize == 1:
-        stage = make_stage(2**-12, like.rounding, QParams(1, 64, like.dtype))
+def _is_right(
+    queue: cl.CommandQueue, strategy: Strategy, types: tuple[DType, DType], stage: Stage | None
+) -> bool:
     for m, n, k in _CHECKED_SHAPES:
-        a, b = random_bytes(waiting.a.dtype, m, k), random_bytes(waiting.b.dtype, k, n)
+        a, b = random_bytes(types[0], m, k), random_bytes(types[1], k, n)
         sums = exact_product(a, b)
         bias = -sums.mean(0).astype(INT32)  # so that few results saturate
         epilogue = Epilogue(k, bias=bias, stage=stage)
@@ -102,9 +101,19 @@ def _is_right(queue: cl.CommandQueue, strategy: Strategy, waiting: Product) -> b
     return True
 
 
+@functools.cache
+def _trial_stage(rounding: str, dtype: DType) -> Stage | None:
+    if rounding in SCALING_ROUNDINGS and dtype.itemsize == 1:
+        return make_stage(2**-12, rounding, QParams(1, 64, dtype))
+    return None
+
+
 def _is_sound(call: Call, strategy: Strategy, product: Product) -> bool:
-    is_right = partial(_is_right, call.target.queue, strategy, product)
-    return is_sound(call.target, strategy.name, (product.a.dtype, product.b.dtype), is_right)
+    """Checked with the types and the rounding of the product, so that most share its build."""
+    stage = product.epilogue.stage
+    build = (product.a.dtype, product.b.dtype), stage and _trial_stage(stage.rounding, stage.dtype)
+    is_right = functools.partial(_is_right, call.target.queue, strategy, *build)
+    return is_sound(call.target, strategy.name, build, is_right)
 
 
 def _tuned_for(features: Features, b_shape: Shape, rows: int, nbytes: int) -> Iterator[Strategy]:
