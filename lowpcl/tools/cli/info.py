@@ -14,7 +14,7 @@ from lowpcl.tools.networks.graph import Model
 from lowpcl.tools.networks.soundness import objections
 from lowpcl.tools.networks.tflite.read import signatures
 
-from .inputs import MODEL_HELP, open_model
+from .inputs import MODEL_HELP, add_signature_option, open_model
 
 _MOST_OPCODES = 4
 
@@ -48,7 +48,7 @@ def _runtimes(model: Model) -> Iterator[str]:
 
 
 def _run(args: argparse.Namespace) -> None:
-    model = open_model(args.model)
+    model = open_model(args.model, args.signature)
     print(model, end="\n\n")
     constants = sum(t.data.nbytes for t in model.tensors.values() if t.data is not None)
     print(f"It has {constants:,} bytes of constants.")
@@ -64,4 +64,5 @@ def register(commands: Any) -> None:
     summary = "show a model's layers, which runtimes refuse or miscompute it, and what may go wrong"
     parser = commands.add_parser("info", help=summary, description=summary)
     parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
+    add_signature_option(parser)
     parser.set_defaults(run=_run)
