@@ -85,6 +85,9 @@ REFUSED_BY_MICRO = {
     "at most 10 operands": lambda rng: saved(IMAGE.then("concatenation", *[0] * 10)),
     "at most 4 axes": deep_slice,
     "no such kernel for int8": lambda rng: saved(IMAGE.then("tile", multiples=(1, 1, 2, 1))),
+    "scale and zero point of the operand": lambda rng: saved(
+        IMAGE.then("pool2d", kind="average", size=2, to=QParams(1))
+    ),
     "no dynamic-range kernels": dynamic_range,
     "comes from a float16 DEQUANTIZE": lambda rng: in_floats(rng, "float16"),
     "computed from shapes": computed_widths,

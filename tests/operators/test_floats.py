@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from emulated import A53, A76, on_aarch64
 from oracles import TFLITE_LIKES, from_bytes, live_tensors
 from support import assert_same
 from tflite_files import assert_close, saved
@@ -76,15 +77,43 @@ def test_weights_of_four_bits(rng, name):
     assert_close_to_live(model, reals(rng, x_shape), LITERT)
 
 
-@pytest.mark.parametrize("asymmetric", [False, True])
-def test_activations_on_ties_and_at_the_ends_of_their_range(rng, asymmetric):
-    """Identity weights show each quantized value. A step is 250 times the tolerance or more."""
+def on_ties(rng):
+    """Rows whose values, and whose zero points, fall on ties or just beside them."""
     halves = rng.integers(-254, 255, (600, 19)) / 2
     halves[:, 0], halves[:300, 1], halves[300:, 1] = 127, -128, -127
     shifted = halves + rng.integers(-250, 250, (600, 1)) / 2
     scaled = shifted * rng.choice([0.1, 1 / 3, 0.007], (600, 1))
-    x = np.float32([*halves, *shifted, *scaled, np.zeros(19), np.full(19, -3), np.full(19, 3)])
-    w = QArray(np.eye(19, dtype="int8"), 1.0)
+    return np.float32([*halves, *shifted, *scaled, np.zeros(19), np.full(19, -3), np.full(19, 3)])
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize(
+    ("core", "runtime", "like"),
+    [
+        (A76, "litert-optimized", "litert-optimized-arm64"),
+        (A76, "xnnpack", "xnnpack-arm64"),
+        (A53, "xnnpack", "xnnpack-cortex-a53"),
+    ],
+)
+def test_activations_on_ties_on_arm(rng, core, runtime, like):
+    x, w = on_ties(rng), QArray(np.eye(19, dtype="int8"), 1.0)
+    rows, images = Model.start(x.shape), Model.start((len(x), 1, 1, 19))
+    filters = QArray(w.values.reshape(19, 1, 1, 19), 1.0)
+    models = [
+        rows.then("float_fully_connected", w),
+        rows.then("float_batch_matmul", w),
+        *(images.then("float_conv2d", filters, stride=stride) for stride in (1, 2)),
+    ]
+    jobs = [(saved(model), [[x.reshape(model.tensors[0].shape)]]) for model in models]
+    for model, [[expected]] in zip(models, on_aarch64(core, runtime, jobs), strict=True):
+        y = reference.run(model, x.reshape(model.tensors[0].shape), like=like)
+        np.testing.assert_allclose(y, expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("asymmetric", [False, True])
+def test_activations_on_ties(rng, asymmetric):
+    """Identity weights show each quantized value."""
+    x, w = on_ties(rng), QArray(np.eye(19, dtype="int8"), 1.0)
     model = Model.start(x.shape).then("float_fully_connected", w, asymmetric=asymmetric)
     for like in LITERT:
         (expected,) = live_tensors(saved(model), like, [x], model.outputs)

@@ -25,6 +25,7 @@ _LIMITS = {
     "later_subgraph": "it runs only a file's first subgraph; convert this signature alone",
     "open_sizes": "it cannot change the sizes that the file leaves open; convert with fixed ones",
     "integer_weights": "it has no dynamic-range kernels; convert with full integer quantization",
+    "rescaled": "it wants the result to have the scale and zero point of the operand",
     "11_operands": "it takes at most 10 operands here; join them in two steps",
     **{f"{n}_axes": f"it takes at most {n - 1} axes here" for n in (5, 6, 7)},
 }
@@ -49,6 +50,9 @@ def _traits(layer: Layer, tensors: Mapping[int, TensorInfo]) -> Iterator[Sequenc
         yield "11_operands", layer.operator
     if x.dtype == FLOAT32 and any(w.params for w in others):
         yield "integer_weights", layer.operator
+    if x.params and tensors[layer.output].params != x.params:
+        name = f"{layer.options['kind']}_pool2d" if layer.operator == "pool2d" else layer.operator
+        yield "rescaled", name, x.dtype.name
 
 
 def _refusals(layer: Layer, tensors: Mapping[int, TensorInfo], preset: Preset) -> Iterator[str]:

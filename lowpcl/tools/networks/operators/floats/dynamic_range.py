@@ -4,6 +4,7 @@ Each row or image of x gets a scale from its own range. The integer sums then go
 """
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -46,36 +47,29 @@ def _litert(x: Array, low: Array, high: Array, to_whole: Function) -> Steps:
     return Steps(np.clip(stored, -128, 127) - zero_point, scale.astype(FLOAT32))
 
 
-def _xnnpack(x: Array, low: Array, high: Array) -> Steps:
-    """All in float32, with ties to even."""
+def _xnnpack(x: Array, low: Array, high: Array, to_whole: Function) -> Steps:
+    """As LiteRT's, but all in float32, and the zero point's ties go to even."""
     inverse = 255 / np.where(low == high, np.float32(255), high - low)
     below, above = low * inverse, high * inverse
     zero_point = np.rint(np.where((below - 128) + (above + 127) > 0, -128 - below, 127 - above))
-    stored = np.rint(x * inverse) + zero_point
+    stored = to_whole(x * inverse) + zero_point
     return Steps(np.clip(stored, -128, 127) - zero_point, 1 / inverse)
 
 
 class DynamicRange(NamedTuple):
-    """One runtime's way. XNNPACK's, which is "even", takes no notice of `symmetric`."""
+    """One runtime's way."""
 
-    rounding: str
-    symmetric: bool
+    method: Callable[[Array, Array, Array, Function], Steps]
+    to_whole: Function
     axes: tuple[int, ...]  # the values of x along these share a scale
     w_scale: Array
 
-    def quantize(self, x: Array) -> Steps:
-        low = x.min(self.axes, keepdims=True, initial=0)
-        high = x.max(self.axes, keepdims=True, initial=0)
-        if self.rounding == "even":
-            return _xnnpack(x, low, high)
-        to_whole = round_away if self.rounding == "away" else partial(_half_added, axes=self.axes)
-        return (_symmetric if self.symmetric else _litert)(x, low, high, to_whole)
-
     def compute(self, product: Function, x: Array, w: Array, bias: Array) -> Array:
         """Old converters call their int8 weights uint8. float64 holds the sums exactly."""
-        centred, scale = self.quantize(x)
+        low, high = (end(self.axes, keepdims=True, initial=0) for end in (x.min, x.max))
+        centred, scale = self.method(x, low, high, self.to_whole)
         sums = product(centred.astype(np.float64), w.view(INT8).astype(np.float64)).astype(FLOAT32)
-        if self.rounding == "even":
+        if self.method is _xnnpack:
             return fma(sums * scale, self.w_scale, bias)
         return np.asarray(sums * (scale * self.w_scale) + bias)
 
@@ -83,10 +77,19 @@ class DynamicRange(NamedTuple):
 def plan_dynamic_range(
     book: Rulebook, w: TensorInfo, symmetric: bool, axes: tuple[int, ...], *cases: str
 ) -> DynamicRange:
+    """A file may ask for a `symmetric` range. XNNPACK takes no notice of that."""
     assert w.params
-    rounding = book.rule("dynamic_range", *cases, w.dtype.name).rounding
-    if rounding == "even_by_pixel":
-        rounding, axes = "even", (-1,)
-    if rounding == "symmetric":
-        rounding, symmetric = "away", True
-    return DynamicRange(rounding, symmetric, axes, np.asarray(w.params.scale, FLOAT32))
+    w_scale, asked = np.asarray(w.params.scale, FLOAT32), _symmetric if symmetric else _litert
+    match book.rule("dynamic_range", *cases, w.dtype.name).rounding:
+        case "away":
+            return DynamicRange(asked, round_away, axes, w_scale)
+        case "half_added":
+            return DynamicRange(asked, partial(_half_added, axes=axes), axes, w_scale)
+        case "symmetric":
+            return DynamicRange(_symmetric, round_away, axes, w_scale)
+        case "even":
+            return DynamicRange(_xnnpack, np.rint, axes, w_scale)
+        case "even_by_pixel":
+            return DynamicRange(_xnnpack, np.rint, (-1,), w_scale)
+        case _:
+            return DynamicRange(_xnnpack, round_away, (-1,), w_scale)

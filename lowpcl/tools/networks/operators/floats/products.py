@@ -142,7 +142,8 @@ class FloatFullyConnected(FloatLayer, FullyConnected):
 
     def dynamic_cases(self, x: TensorInfo, w: TensorInfo) -> list[str]:
         outputs, terms = w.shape
-        return holding({"int4_dense": w.packed and outputs >= 4 and terms >= 32 and terms % 2 == 0})
+        has_own_kernel = w.packed and outputs >= 4 and terms >= 32 and terms % 2 == 0
+        return holding({"int4_dense": has_own_kernel, "dense": True})
 
     def samples(self, x: Array, w: Array) -> Array:
         return x.reshape(-1, w.shape[1])
@@ -217,7 +218,7 @@ class FloatBatchMatmul(BatchMatmul):
         if b.dtype == FLOAT32:
             book.rule("float_function", "sum")
         else:
-            dynamic = plan_dynamic_range(book, b, not self.asymmetric, (-1,))
+            dynamic = plan_dynamic_range(book, b, not self.asymmetric, (-1,), "dense")
 
         def compute(left: Array, right: Array) -> Array:
             left = left.swapaxes(-1, -2) if self.transpose_a else left
