@@ -98,8 +98,11 @@ class TaggedLog:
         self.is_cut_off = not end and not self.digests.keys() >= set(model.outputs)
 
     def check_shapes(self, model: Model, batch: int) -> None:
+        """A layer with traits may have a wrong shape in its file, which is verify's to judge."""
+        odd = {index for layer in model.layers if layer.traits for index in layer.outputs}
         for index, shape in self.shapes.items():
-            if np.prod(shape) != (tensor := batched(model.tensors[index], batch)).size:
+            tensor = batched(model.tensors[index], batch)
+            if np.prod(shape) != tensor.size and index not in odd:
                 raise ValueError(
                     f"tensor {index} has shape {shape} in the log, but {tensor.shape} here; "
                     "pass the model that the board ran"
