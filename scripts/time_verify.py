@@ -1,5 +1,7 @@
 """Time `lowpcl verify` on a serial log of every layer, with part of one layer overwritten.
 
+It runs with all presets, and then with the model's own alone.
+
 python scripts/time_verify.py MODEL.tflite [--layer N] [--per-line COUNT]
 """
 
@@ -8,7 +10,6 @@ import resource
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import lowpcl
@@ -37,15 +38,20 @@ def main():
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "board.log")
-        write_log(log, lowpcl.load_tflite(args.model), args.layer, args.per_line)
-        command, start = ["lowpcl", "verify", args.model, log], time.perf_counter()
-        done = subprocess.run([sys.executable, "-m", *command], stdout=subprocess.PIPE, text=True)
-        seconds, usage = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
-        print(done.stdout.partition("\nlayer  ")[0])
-        assert f"Layer {args.layer}," in done.stdout and "Cause: overwritten" in done.stdout
-        print(f"{log.stat().st_size >> 20} MB of log: {seconds:.1f} s", end=", ")
-        print(f"{usage.ru_utime + usage.ru_stime:.1f} s of processor time", end=", ")
-        print(f"{usage.ru_maxrss >> 10} MB at the peak")
+        model = lowpcl.load_tflite(args.model)
+        write_log(log, model, args.layer, args.per_line)
+        print(f"{log.stat().st_size >> 20} MB of log")
+        for options in ([], ["--like", model.preset().name]):
+            command = [sys.executable, "-m", "lowpcl", "verify", args.model, log, *options]
+            before = resource.getrusage(resource.RUSAGE_CHILDREN)
+            printed = subprocess.run(command, stdout=subprocess.PIPE, text=True).stdout
+            after = resource.getrusage(resource.RUSAGE_CHILDREN)
+            assert f"Layer {args.layer}," in printed and "Cause: overwritten" in printed
+            seconds = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+            print(
+                f"{' '.join(options) or 'all presets'}: {seconds:.1f} s of processor time", end=", "
+            )
+            print(f"{after.ru_maxrss >> 10} MB at the peak")
 
 
 if __name__ == "__main__":

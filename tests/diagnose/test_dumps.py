@@ -106,6 +106,7 @@ def test_a_bad_dump_says_where(read, name, content, message):
     ("content", "message"),
     [
         ("1.0;2.0\n7;0,5", "line 2: '0,5' may be one number or two"),
+        ("0.5,(1.25)", r"'\(1.25\)': it is not a finite"),
         ("1 nan", "'nan': it is not a finite float32"),
         ("1 1e39", "'1e39': it is not a finite float32"),
         ("1 n/a", "'n/a': it is not a finite float32"),

@@ -3,6 +3,7 @@
 import runpy
 import zlib
 from importlib.resources import files
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -141,3 +142,50 @@ def test_the_script_on_litert(tmp_path, script, command, rng, kernels, like, unl
     report = verify(DIGITS, x, log := script(path, tmp_path / "x.npy", "--kernels", kernels))
     assert report.ok and like in report.presets and unlike not in report.presets
     assert "All 6 judged layers are right" in command(path, log)
+
+
+@pytest.fixture
+def small_onnx(tmp_path):
+    """A float network with a residual sum, whose height and width are open."""
+    onnx, rng = pytest.importorskip("onnx"), np.random.default_rng(0)
+    pytest.importorskip("onnxruntime")
+    model = onnx.parser.parse_model(
+        """<ir_version: 9, opset_import: ["" : 17]>
+        net (float[1, 4, H, W] x) => (float[1, 4, H, W] y) {
+            [first] a = Conv<pads = [1, 1, 1, 1]>(x, u)
+            [second] b = Conv<pads = [1, 1, 1, 1]>(a, v)
+            [third] c = Conv<pads = [1, 1, 1, 1]>(b, u)
+            [sum] d = Add(b, c)
+            [tail] y = Erf(d)
+        }"""
+    )
+    for name in "uv":
+        weights = rng.normal(0, 0.2, (4, 4, 3, 3)).astype(np.float32)
+        model.graph.initializer.append(onnx.numpy_helper.from_array(weights, name))
+    onnx.save(model, tmp_path / "float.onnx")
+    return tmp_path / "float.onnx"
+
+
+@pytest.mark.parametrize("kind", ["static", "dynamic"])
+def test_the_commands_on_a_session_of_onnx_runtime(
+    tmp_path, small_onnx, script, command, rng, kind
+):
+    from onnxruntime import quantization
+
+    x, path = rng.normal(size=(1, 4, 9, 7)).astype(np.float32), tmp_path / "quantized.onnx"
+    if kind == "static":
+        feeds = iter([{"x": x}, None])
+        quantization.quantize_static(small_onnx, path, SimpleNamespace(get_next=feeds.__next__))
+    else:
+        quantization.quantize_dynamic(small_onnx, path, weight_type=quantization.QuantType.QUInt8)
+    np.save(tmp_path / "x.npy", x)
+    printed = command(path, log := script(path, tmp_path / "x.npy"))
+    assert "onnxruntime" in printed and "Not judged" not in printed and printed.count(" ok ") >= 6
+    options = [str(path), "--input", str(tmp_path / "x.npy")]
+    assert main(["verify", *options, str(log)]) == 0
+    assert main(["run", *options, "--out", str(tmp_path / "y.npy")]) == 0
+    assert np.load(tmp_path / "y.npy").shape == x.shape
+    for name in ("v.npz", "v.h", "hex"):
+        assert main(["export", *options, str(tmp_path / name)]) == 0
+    assert "are right" in command(path, tmp_path / "v.npz")
+    assert main(["verify", *options, str(tmp_path / "hex")]) == 0

@@ -1,6 +1,7 @@
 """verify, on boards whose dumps come from live runtimes or are worked out by hand."""
 
 import re
+from collections import Counter
 from dataclasses import replace
 
 import boards
@@ -11,6 +12,8 @@ from support import data_path, random_values
 
 import lowpcl
 from lowpcl import Model, Preset, QArray, QParams, Rule, identify_layer, verify
+from lowpcl.tools.diagnose.studied_layer import Subject
+from lowpcl.tools.networks.operators.weighted.sums import WeightedSum
 from lowpcl.tools.networks.tflite.write import to_bytes
 
 DIGITS = lowpcl.digits_model()
@@ -240,6 +243,8 @@ def test_a_defect_that_gives_the_bytes_is_named_with_its_remedy():
             assert report.cause == "runtime_defect" and "a layer of its own" in report.verdict
     report = verify(model, x, {"layer 0": [5, 0, 0, 7]})
     assert report.ok and "cmsis-nn" not in report.presets
+    report = verify(model.then("relu"), x, {"layer 0": [5, -5, -7, 7], "output": [5, 0, 0, 7]})
+    assert report.ok and "shows in layer 0, but changes no output" in report.verdict
 
 
 def test_a_defect_that_leaves_the_result_undefined_is_named(rng):
@@ -291,3 +296,34 @@ def test_a_chip_of_ones_own(x, rule):
     careless = replace(DIGITS, tensors={**DIGITS.tensors, layer.inputs[2]: bias})
     report = verify(DIGITS, x, boards.dumps_of(careless, x, chip), like=chip)
     assert report.first == 2
+
+
+def test_presets_share_their_plans_and_their_sums(x, monkeypatch):
+    dumps, calls = boards.dumps_of(DIGITS, x), Counter()
+    for owner, name in ((WeightedSum, "accumulators"), (WeightedSum, "finish"), (Subject, "of")):
+        usual = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *a, f=usual: calls.update([f.__name__]) or f(*a))
+    verify(DIGITS, x, dumps)
+    before = calls.copy()
+    copies = {f"{name} 2": replace(p, name=f"{name} 2") for name, p in lowpcl.PRESETS.items()}
+    monkeypatch.setattr(
+        "lowpcl.tools.diagnose.verdicts.verify.PRESETS", {**lowpcl.PRESETS, **copies}
+    )
+    assert "tflite-micro 2" in verify(DIGITS, x, dumps).presets
+    assert before["accumulators"] == 4 and calls - before == before
+
+
+@pytest.mark.parametrize("name", ["encoder_block", "lenet_float_tail"])
+def test_a_healthy_session_with_float_layers_passes_and_a_bad_float_does_not(rng, tmp_path, name):
+    path = data_path(f"models/{name}.tflite")
+    model = lowpcl.load_tflite(path)
+    x, tensors = boards.noise(model, rng), [layer.output for layer in model.layers]
+    dumps = dict(
+        zip(tensors, live_tensors(path.read_bytes(), "xnnpack", [x], tensors), strict=True)
+    )
+    report = verify(model, x, dumps)
+    assert "xnnpack" in report.presets and {row.verdict for row in report.layers} == {"ok"}
+    number = max(n for n, i in enumerate(tensors) if dumps[i].dtype == np.float32)
+    dumps[tensors[number]] = dumps[tensors[number]] * np.float32(1.001)
+    assert verify(model, x, dumps, like="xnnpack").first == number
+    assert verify(model, x, lowpcl.export(model, x, tmp_path / "v.npz")[0]).ok

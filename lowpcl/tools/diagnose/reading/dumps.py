@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from tokenize import TokenError
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from lowpcl.tools.networks.progress import with_progress
 from .listings import from_bytes
 from .printouts import Printout
 
+Found: TypeAlias = tuple[int, str, Array | Printout]  # a tensor, a place, and what is there
 FORMATS = ("npy", "raw", "text", "hex")
 MOST_BYTES = 2**29  # in one file
 SUFFIXES = {".npy": "npy", ".bin": "raw", ".raw": "raw", ".hex": "hex", ".mem": "hex"}
@@ -72,16 +73,14 @@ def lines_of(text: str) -> Iterator[tuple[int, str]]:
         yield number, " " * stamp.end() + line[stamp.end() :] if stamp else line
 
 
-def as_stored(name: str, given: Any, dtype: DType, lenient: bool = False) -> Array:
+def as_stored(name: str, given: object, dtype: DType, lenient: bool = False) -> Array:
     """Numbers of any type, if `dtype` holds them. If `lenient`, a byte may have either sign."""
     values = checks.on_host(name, plain(given))
     if values.dtype == dtype:
         return values
-    if values.dtype.kind not in "fiu" or dtype not in (FLOAT32, *LIMITS):
-        raise ValueError(f"{name} holds {values.dtype}; save {dtype} values")
-    if dtype == FLOAT32:
+    if values.dtype.kind in "fiu" and dtype == FLOAT32:
         return checks.as_reals(name, values)
-    if values.dtype.kind == "f" and np.any(values != np.rint(values)):
+    if values.dtype.kind not in "fiu" or dtype not in LIMITS or np.any(values != np.rint(values)):
         raise ValueError(f"{name} holds {values.dtype}; save {dtype} values, as they are stored")
     low, high = (-128, 255) if lenient and dtype.itemsize == 1 else LIMITS[dtype]
     remedy = f"use {low} to {high}, as the tensor is {dtype}"

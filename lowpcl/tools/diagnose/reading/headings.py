@@ -10,7 +10,7 @@ from lowpcl.tools.networks.graph import Model
 from lowpcl.tools.networks.layers import Layer
 from lowpcl.tools.networks.plans import batched
 
-from .dumps import SUFFIXES, lines_of
+from .dumps import SUFFIXES, Found, lines_of
 from .listings import without_bytes
 from .printouts import PLAIN, Printout, other_words
 
@@ -57,17 +57,13 @@ class Headings:
         if not match[2]:
             return self._named(match[1])
         kind, index, rest = match[2].lower(), int(match[3]), match.string[match.end() :]
-        if index not in (
-            self._model.tensors if kind == "tensor" else range(len(self._model.layers))
-        ):
+        layers = self._model.layers
+        if index not in (self._model.tensors if kind == "tensor" else range(len(layers))):
             raise ValueError(f"the model has no {kind} {index}; they count from 0, as in `info`")
         if kind == "layer":
             label = self._heading.sub(lambda m: m[0] if _ROLE.fullmatch(m[0]) else "", rest)
-            layer, (role, nth) = (
-                self._model.layers[index],
-                [("output", ""), *_ROLE.findall(label)][-1],
-            )
-            tensors = {"input": layer.inputs, "output": layer.outputs}.get(role.lower(), ())
+            role, nth = [("output", ""), *_ROLE.findall(label)][-1]
+            tensors = getattr(layers[index], f"{role.lower()}s", ())  # none for weights or a bias
             if (place := max(int(nth or 1), 1) - 1) >= len(tensors) or _PARAMETER.match(rest):
                 return None
             index = tensors[place]
@@ -94,14 +90,14 @@ class Headings:
             raise KeyError(key)
         return self._meant(matches)
 
-    def _in_line(self, line: str, last: _Heading, has_values: bool) -> _Heading:
+    def _in_line(self, line: str, last: _Heading, values: Printout) -> _Heading:
         """The heading in force after a line."""
         try:
             if bare := _BARE_ROLE.match(line):
                 if (role := bare[1].lower()) == last.role:  # a label on each line
                     return last._replace(end=bare.end())
-                is_finished = last.layer and last.meant in last.layer.outputs and has_values
-                layer = None if is_finished else last.layer
+                is_done = last.layer and last.meant in last.layer.outputs and values.has_begun()
+                layer = None if is_done else last.layer
                 return _Heading(self._of_role(role, layer), bare.end(), (), layer, role)
             if not (matches := list(self._heading.finditer(line))):
                 return last._replace(end=0)
@@ -113,15 +109,12 @@ class Headings:
         layer = next((layer for layer in self._model.layers if meant in layer.outputs), None)
         return _Heading(meant, matches[-1].end(), form, layer)
 
-    def read(
-        self, path: Path, text: str, batch: int, notes: list[str]
-    ) -> Iterator[tuple[int, str, Printout]]:
+    def read(self, path: Path, text: str, batch: int, notes: list[str]) -> Iterator[Found]:
         is_hex = SUFFIXES.get(path.suffix.lower()) == "hex"
         last, values, sections = _Heading(None), Printout(path, None, is_hex), []
         for number, line in lines_of(text):
-            earlier, last = last, last._replace(end=0) if last.end else last
-            if not PLAIN.fullmatch(line):
-                last = self._in_line(without_bytes(line), last, values.has_begun())
+            earlier, words = last, "" if PLAIN.fullmatch(line) else without_bytes(line)
+            last = self._in_line(words, last, values) if words else last._replace(end=0)
             if last.meant is None:
                 continue
             if last.meant != earlier.meant or (last.role != earlier.role and values.has_begun()):
@@ -130,10 +123,8 @@ class Headings:
                 sections.append((number, last, values))
             values.add(number, line, last.end)
         filled = {number: heading for number, heading, values in sections if values.close()}
-        tensors, forms = (
-            {h.meant for h in filled.values()},
-            {(), *(h.form for h in filled.values())},
-        )
+        tensors = {heading.meant for heading in filled.values()}
+        forms = {(), *(heading.form for heading in filled.values())}
         for number, heading, values in sections:
             if number not in filled and (heading.meant in tensors or heading.form not in forms):
                 continue  # a message that names a tensor, such as "layer 3 took 12 us"

@@ -4,22 +4,18 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from lowpcl.core.checks import FLOAT32, Array, DType
 from lowpcl.tools.diagnose.sentences import listed
 from lowpcl.tools.networks.graph import Model
 from lowpcl.tools.networks.plans import batched
 
-from .dumps import SUFFIXES, Dump, as_stored, read_bytes, read_npz, text_of
+from .dumps import SUFFIXES, Dump, Found, as_stored, read_bytes, read_npz, text_of
 from .headings import HOW, Headings
 from .printouts import Printout
 from .tagged import TaggedLog, sized_by
-
-Found: TypeAlias = tuple[int, str, ArrayLike | Printout]  # a tensor, a place, and what is there
 
 
 def _settle_hex(texts: list[tuple[str, Printout, DType]]) -> None:
@@ -74,9 +70,8 @@ class Dumps:
 
     def _find(self, source: object) -> Iterator[Found]:
         if isinstance(source, Mapping):
-            yield from self._by_key(
-                {key: (f"dumps[{key!r}]", x) for key, x in source.items()}, True
-            )
+            entries = {key: (f"dumps[{key!r}]", x) for key, x in source.items()}
+            yield from self._by_key(entries, strict=True)
         elif not isinstance(source, str | os.PathLike) or "\n" in str(source):
             wanted = "{tensor index or name: values}, or the path of a folder, an .npz or a log"
             raise TypeError(f"dumps is of type {type(source).__name__}, and no path; pass {wanted}")
@@ -91,7 +86,7 @@ class Dumps:
             yield from self._headings.read(path, text, self.batch, self.notes)
 
     def _by_key(
-        self, entries: Mapping[object, tuple[str, ArrayLike | Path]], strict: bool = False
+        self, entries: Mapping[object, tuple[str, Array | Path]], strict: bool = False
     ) -> Iterator[Found]:
         for key, (place, content) in entries.items():
             try:
@@ -113,7 +108,7 @@ class Dumps:
             else:
                 yield index, place, content
 
-    def _keep(self, index: int, place: str, content: ArrayLike | Printout) -> bool:
+    def _keep(self, index: int, place: str, content: Array | Printout) -> bool:
         """Returns whether the values had the other signedness."""
         dtype, size = self.model.tensors[index].dtype, self._size(index)
         text = content if isinstance(content, Printout) else None

@@ -28,8 +28,9 @@ _NO_VALUES = re.compile(
 )
 _REPEATS = re.compile(r"([-\w.]+) <repeats (\d{1,9}) times>")
 _ELLIPSIS = re.compile(r"(?<![A-Za-z.])(?:\.\.\.|\N{HORIZONTAL ELLIPSIS}).*")
-_TOKEN = re.compile(r'-?\d{1,3}(?=-1\d\d\b)|[^\s,;\[\]{}()"]+')  # %4d leaves no gap before -128
-_NUMERIC = r"[-+\N{MINUS SIGN}]?(?:\.?\d|(?i:nan|inf|[xz]+|(?:[0-9a-f]{2})+)\b)|@"
+# %4d leaves no gap before -128. An accountant's (5) is negative, so it must not pass for 5.
+_TOKEN = re.compile(r'-?\d{1,3}(?=-1\d\d\b)|\([\d.]+\)|[^\s,;\[\]{}()"]+')
+_NUMERIC = r"[-+]?(?:\.?\d|(?i:nan|inf|[xz]+|(?:[0-9a-f]{2})+)\b)|@"
 _LINE = re.compile(
     rf"""(?P<label>(?:.*[:=](?:[^\[({{]*?[\])](?=\s+\S))?)?  # to a colon, and the ] of [f.c:12]
     (?:\s*[\[(][\d,x\ ]+[\])](?=\s+-?\w))?                   # a size in brackets

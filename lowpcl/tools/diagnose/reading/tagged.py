@@ -10,12 +10,13 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from lowpcl.core.checks import Array, Shape
+from lowpcl.core.checks import Shape
 from lowpcl.tools.diagnose.sentences import listed
 from lowpcl.tools.networks.graph import Model
 from lowpcl.tools.networks.inputs import fitted
 from lowpcl.tools.networks.plans import batched
 
+from .dumps import Found
 from .listings import from_bytes
 
 VERSION = 1
@@ -62,9 +63,7 @@ class TaggedLog:
     def is_in(text: str) -> bool:
         return "lowpcl" in text and bool(_LINE.search(text))
 
-    def read(
-        self, path: Path, text: str, model: Model, notes: list[str]
-    ) -> Iterator[tuple[int, str, Array]]:
+    def read(self, path: Path, text: str, model: Model, notes: list[str]) -> Iterator[Found]:
         """Each tensor's values, up to the first line that was lost. A capture may start in the
         midst of a call, so this takes the first of those that have the most tensors."""
         if not (calls := _calls(path, text, notes)):

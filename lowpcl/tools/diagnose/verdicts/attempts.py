@@ -122,6 +122,7 @@ class Judge:
             for index, tensor in self._tensors.items()
             if index in dumps.values and dumps.values[index].size == tensor.size
         }
+        self._planned: list[tuple[Subject, Hashable]] = []
         self._sums: dict[Hashable, Array] = {}
         self._outcomes: dict[Hashable, Outcome] = {}
         self._by_bytes: dict[Hashable, Outcome] = {}
@@ -132,6 +133,16 @@ class Judge:
     def unjudged(self, reason: str) -> Outcome:
         certain = frozenset(index for index in self._whole if not is_rough(self._dumps, index))
         return Outcome(self._row(NOT_JUDGED, reason), self._whole, certain)
+
+    def plan(self, model: Model, known: Batch, preset: Preset) -> tuple[Subject, Hashable]:
+        """The layer under a preset, and its arithmetic."""
+        for subject, arithmetic in self._planned:
+            _, layer, _, book = subject.planned
+            if layer is model.layers[self.number] and book.holds_for(preset):
+                return subject._replace(values=known.values), arithmetic
+        subject = Subject.of(model, self.number, known, preset)
+        self._planned.append((subject, _arithmetic(subject)))
+        return self._planned[-1]
 
     def _results(self, subject: Subject, operands: Hashable) -> dict[int, Array]:
         _, layer, step, _ = subject.planned
@@ -201,42 +212,45 @@ class Attempt:
         self.known = Batch(dict(start.values), start.size)
         self.doubts = dict(doubts)  # by tensor, why the board may have other values than `known`
         self.rows: list[LayerVerdict] = []
-        self.arithmetic: dict[int, Hashable] = {}  # of the exact layers, by number
+        self.arithmetic: dict[int, Hashable] = {}  # by layer
         self.defective: set[int] = set()  # the layers in which a defect of the runtime would show
+        self.explained: dict[int, Outcome] = {}  # those whose dumps show it, with that defect
         self.fitted = 0  # layers that it gives, from inputs that are not known to be wrong
 
     def subject(self, number: int) -> Subject:
         """The layer as it should be, which is without the runtime's defects."""
-        subject = Subject.of(self.model, number, self.known, self.preset)
-        try:
-            if not subject.planned.book.defects:
-                return subject
-        except NoRule as error:
-            if not error.defect:
-                raise
         return Subject.of(self.model, number, self.known, repaired(self.preset))
 
     def _outcome(self, judge: Judge) -> Outcome:
-        if reason := obstacle(self.model, judge.number, self.known.values):
+        if reason := obstacle(self.model, number := judge.number, self.known.values):
             return judge.unjudged(reason)
         try:
-            subject = self.subject(judge.number)
-            outcome = judge.outcome(subject, arithmetic := _arithmetic(subject))
-        except (ValueError, OverflowError) as error:
-            return judge.unjudged(why_not(self.preset, error))
-        if not outcome.is_close:
-            self.arithmetic[judge.number] = arithmetic
-        if subject.plan.preset is not self.preset and _shows_defect(subject, self.preset):
-            self.defective.add(judge.number)
-        return outcome
+            real, arithmetic = judge.plan(self.model, self.known, self.preset)
+        except NoRule as error:
+            if not error.defect:
+                raise
+            return judge.outcome(*judge.plan(self.model, self.known, repaired(self.preset)))
+        outcome, self.arithmetic[number] = judge.outcome(real, arithmetic), arithmetic
+        if not real.planned.book.defects:
+            return outcome
+        sound = judge.outcome(*judge.plan(self.model, self.known, repaired(self.preset)))
+        if outcome.row.verdict == OK and sound.row.verdict == BAD:
+            self.explained[number] = outcome
+        elif outcome is not sound:
+            self.defective.add(number)
+        return sound
 
     def advance(self, judge: Judge) -> None:
-        outcome, layer = self._outcome(judge), self.model.layers[judge.number]
+        try:
+            outcome = self._outcome(judge)
+        except (ValueError, OverflowError) as error:
+            outcome = judge.unjudged(why_not(self.preset, error))
+        layer = self.model.layers[judge.number]
         row, doubt = outcome.row, _worst(self.doubts.get(index, "") for index in layer.inputs)
         if row.verdict == BAD and (doubt == WRONG_INPUT or (doubt and not outcome.is_far)):
             row = row._replace(verdict=NOT_JUDGED, note=doubt)
         self.rows.append(row)
-        if row.verdict == OK and doubt != WRONG_INPUT:
+        if (row.verdict == OK or row.layer in self.explained) and doubt != WRONG_INPUT:
             self.fitted += 1
         if row.verdict == BAD:
             doubt = WRONG_INPUT
@@ -265,11 +279,3 @@ class Attempt:
 
 def _worst(doubts: Iterable[str]) -> str:
     return max(doubts, key=["", ROUGH_INPUT, WRONG_INPUT].index, default="")
-
-
-def _shows_defect(sound: Subject, preset: Preset) -> bool:
-    try:
-        real = sound._replace(plan=replace(sound.plan, preset=preset)).result()
-    except NoRule:  # its result is undefined, so it may be the right one
-        return False
-    return not np.array_equal(real, sound.result())

@@ -12,7 +12,7 @@ from lowpcl.core.tables import Table, Tabular
 from lowpcl.core.wording import counted
 from lowpcl.presets import PRESETS, Like, Preset
 from lowpcl.tools.diagnose.causes import around_layers
-from lowpcl.tools.diagnose.partial_runs import name_left_out, only_moves
+from lowpcl.tools.diagnose.partial_runs import name_left_out, only_moves, run_what_can
 from lowpcl.tools.diagnose.reading.logs import Dumps
 from lowpcl.tools.diagnose.sentences import distinct, listed, one_of
 from lowpcl.tools.diagnose.studied_layer import channel_axis, starting_point, tensor_names
@@ -35,6 +35,7 @@ from .attempts import (
     gaps,
     is_rough,
     on_the_board,
+    repaired,
 )
 from .diagnosis import BadLayer, Diagnosis
 
@@ -155,8 +156,8 @@ def _how_to_tell_apart(best: Attempt, others: Sequence[Attempt]) -> Iterator[str
     """For the presets that fit as well as the best one, the layers in which they could differ."""
     groups: dict[str, list[str]] = {}
     for other in others:
-        exact = [n for n in best.arithmetic if n in other.arithmetic]
-        numbers = [n for n in exact if best.arithmetic[n] != other.arithmetic[n]]
+        common = [n for n in best.arithmetic if n in other.arithmetic]
+        numbers = [n for n in common if best.arithmetic[n] != other.arithmetic[n]]
         results = {n: best.model.layers[n].output for n in numbers}
         ours, theirs = best.known.values, other.known.values
         if shown := [n for n, i in results.items() if not np.array_equal(ours[i], theirs[i])]:
@@ -189,6 +190,24 @@ def _bad_layers(ranked: Sequence[Attempt], rows: list[LayerVerdict], dumps: Dump
     if rest := [row.layer for row in bad[_MOST_DIAGNOSED:]]:
         yield f"Also bad: {listed('layer', rest)}."
     yield from _nearest(ranked)
+
+
+def _excuse_defects(ranked: Sequence[Attempt], start: Batch) -> list[str]:
+    """Defects that leave the model's outputs as they should be are no fault. Gives a note."""
+    best = ranked[0]
+    if not best.explained:
+        return []
+    real, sound = (
+        run_what_can(best.model, start, preset)[0].values
+        for preset in (best.preset, repaired(best.preset))
+    )
+    if not all(i in real and np.array_equal(real[i], sound.get(i, ())) for i in best.model.outputs):
+        return []
+    for attempt in ranked:
+        for number in attempt.explained.keys() & best.explained.keys():
+            attempt.rows[number] = attempt.explained[number].row
+    layers = listed("layer", best.explained)
+    return [f"A known defect of {best.preset.name} shows in {layers}, but changes no output here."]
 
 
 def _check_enough(best: Attempt, dumps: Dumps, unjudged: list[str]) -> None:
@@ -241,7 +260,7 @@ def verify(
         for attempt in ranked:
             attempt.advance(judge)
     ranked.sort(key=lambda a: (a.rank, len(a.defective)))  # among equals, the model's own leads
-    best, rows = ranked[0], []
+    best, rows, excused = ranked[0], [], _excuse_defects(ranked, start)
     for row in best.rows:
         users = tuple(a.preset.name for a in ranked if a.gives(row.layer))
         rows.append(row._replace(presets=users))
@@ -262,7 +281,8 @@ def verify(
         )
         lines = [f"{judged} right, with the bytes of {one_of(names)}."]
         lines += _how_to_tell_apart(best, others)
-    verdict = "\n".join([*read.notes, *(stray.sentence for stray in strays), *lines, *unjudged])
+    lines = [*read.notes, *(stray.sentence for stray in strays), *lines, *excused, *unjudged]
+    verdict = "\n".join(lines)
     cause = strays[0].cause if strays else None
     if best.first is not None:
         cause = rows[best.first].cause
