@@ -256,6 +256,7 @@ def test_any_chip_has_vectors_but_not_a_testbench(tmp_path, x, rule):
     assert lowpcl.verify(
         DIGITS, x, export(DIGITS, x, tmp_path / "a.npz", like=chip(rule))[0], like=chip(rule)
     )
+    assert read_npz(tmp_path / "a.npz")[1]["layer4_accumulators"].shape == (2, 10)
     with pytest.raises(ValueError, match="no layer suits the testbenches"):
         export(DIGITS, x, tmp_path / "a.h", like=chip(rule), testbench=True)
     mixed = Preset("chip", {"fully_connected": rule}, fallback="tflite-micro")

@@ -204,7 +204,7 @@ def test_a_tflite_board_that_saturates_pairs_is_bad():
     x = np.int8([[127, 127], [72, 122], [-28, -118], [100, -128]])
     sums = ((x.astype(int) + 128) @ w.values.T.astype(int)).clip(max=2**15 - 1)
     report = verify(model, x, {"output": np.rint(sums / 512).astype(int)})
-    assert not report.ok and "saturating_pairs" in report.verdict
+    assert not report.ok and report.cause == "saturating_pairs"
     assert not any(name.startswith("onnxruntime") for name in report.presets)
 
 
@@ -295,7 +295,7 @@ def test_a_chip_of_ones_own(x, rule):
     bias = replace(DIGITS.tensors[layer.inputs[2]], data=np.zeros(16, np.int32))
     careless = replace(DIGITS, tensors={**DIGITS.tensors, layer.inputs[2]: bias})
     report = verify(DIGITS, x, boards.dumps_of(careless, x, chip), like=chip)
-    assert report.first == 2
+    assert (report.first, report.cause) == (2, "missing_bias")
 
 
 def test_presets_share_their_plans_and_their_sums(x, monkeypatch):
@@ -324,6 +324,6 @@ def test_a_healthy_session_with_float_layers_passes_and_a_bad_float_does_not(rng
     report = verify(model, x, dumps)
     assert "xnnpack" in report.presets and {row.verdict for row in report.layers} == {"ok"}
     number = max(n for n, i in enumerate(tensors) if dumps[i].dtype == np.float32)
-    dumps[tensors[number]] = dumps[tensors[number]] * np.float32(1.001)
+    dumps[tensors[number]] = dumps[tensors[number]] + np.float32(0.001)
     assert verify(model, x, dumps, like="xnnpack").first == number
     assert verify(model, x, lowpcl.export(model, x, tmp_path / "v.npz")[0]).ok

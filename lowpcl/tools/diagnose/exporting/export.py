@@ -173,6 +173,10 @@ def _subjects(
     return subjects, left_out
 
 
+def _as_json(option: object) -> object:
+    return option.tolist() if isinstance(option, np.ndarray | np.generic) else str(option)
+
+
 def _describe(name: str, array: Array) -> str:
     return f"// {name}: {array.dtype}, shape {list(array.shape)}"
 
@@ -282,7 +286,7 @@ def write_vectors(
         raise ValueError(f"{empty[0]} is empty; pass at least one input")
     entries |= {"left_out": left_out} if left_out else {}
     content = {"format": FORMAT, "version": VERSION, "like": model.preset(like).name, **entries}
-    manifest = json.dumps(content, indent=1, default=lambda value: np.asarray(value).tolist())
+    manifest = json.dumps(content, indent=1, default=_as_json)
 
     notes, kept = name_left_out(left_out), []
     if testbench:

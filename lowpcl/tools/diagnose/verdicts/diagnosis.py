@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lowpcl.core.checks import Array
 from lowpcl.presets import NoRule, Preset
 from lowpcl.tools.diagnose.causes.findings import Candidate
 from lowpcl.tools.diagnose.causes.identify import Inquiry
@@ -67,7 +66,8 @@ class BadLayer:
         layers = {n: layer for n, layer in self._plan.layers.items() if n >= first}
         return Subject(replace(self._plan, layers=layers), self._attempt.known.values)
 
-    def _is_dumped(self, y: Array) -> bool:
+    def _gives_the_dump(self, subject: Subject) -> bool:
+        y = subject.result()
         has_digest = self._dumps.tagged.digests.get(self._row.tensor, digest(y)) == digest(y)
         return has_digest and np.array_equal(y.ravel()[: self._observed.size], self._observed)
 
@@ -78,7 +78,9 @@ class BadLayer:
             subject = Subject(replace(self._with_unseen, preset=preset), self._attempt.known.values)
             try:
                 defects = [text for step in subject.plan.steps for text in step.book.defects]
-                if defects and not undefined and self._is_dumped(subject.result()):
+                if undefined or not defects or not self._gives_the_dump(subject):
+                    continue
+                if not self._gives_the_dump(subject.under(repaired(preset))):
                     users.setdefault(defects[0], []).append(preset.name)
             except (ValueError, OverflowError) as error:
                 if undefined and isinstance(error, NoRule) and error.defect:
