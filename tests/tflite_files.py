@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from networks import BYTES, chain
+from networks import BYTES, chain, weights
 from oracles import edited, from_bytes, live_calls, with_outputs
 from support import assert_same
 
@@ -54,7 +54,7 @@ def _inline(data):
 
 
 def floats(rng):
-    """With `functions` and those of networks.py, these networks have every operator."""
+    """With the next two and those of networks.py, it has every operator."""
     w = np.float32(rng.normal(0, 0.1, (4, 2, 2, 4)))
     model = chain(
         lowpcl.Model.start((1, 4, 4, 4)),
@@ -74,6 +74,18 @@ def floats(rng):
     options = dict.fromkeys(("y_scale", "x_scale", "h_scale", "w_scale", "nms_iou_threshold"), 1.0)
     options |= {"max_detections": 2, "num_classes": 3, "nms_score_threshold": 0.0}
     return model.then("detection", scores, np.ones((8, 4), "float32"), **options)
+
+
+def sequences(rng):
+    shapes = [(2, 3)] * 4 + [(2, 2)] * 4 + [(2,)] * 4
+    gates = [np.float32(rng.normal(size=shape)) for shape in shapes]
+    return chain(
+        lowpcl.Model.start((5, 4), BYTES),
+        ("arg_max", {}),
+        ("embedding", weights(rng, 4, 3), {}),
+        ("reshape", {"shape": (1, 5, 3)}),
+        ("float_lstm", *gates, *np.zeros((2, 1, 2), "float32"), {}),
+    )
 
 
 def functions(rng):

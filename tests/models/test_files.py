@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from oracles import TFLITE_LIKES, edited, from_bytes, live_tensors
 from support import assert_same, random_values
-from tflite_files import floats, functions, saved
+from tflite_files import floats, functions, saved, sequences
 
 import lowpcl
 from lowpcl import Model, QArray, QParams, reference
@@ -19,7 +19,7 @@ from lowpcl.tools.networks.operators.base import OPERATORS
 from lowpcl.tools.networks.tflite.schema import ROWS
 from lowpcl.tools.networks.tflite.variables import VARIABLE_OPCODES
 
-NETWORKS = (*networks.NETWORKS, floats, functions)
+NETWORKS = (*networks.NETWORKS, floats, sequences, functions)
 DIGITS = saved(lowpcl.digits_model())
 OPCODES = {*ROWS}  # before any test adds one
 MANUAL_SECTIONS = ("What loads", "Building a model")

@@ -58,7 +58,7 @@ def test_a_softmax_with_no_options_has_beta_0(rng):
     [
         ("leaky_relu", (), {"alpha": 0.5}),
         ("concatenation", (0,), {"axis": 3}),
-        ("add", (0,), {"activation": "relu"}),
+        ("add", (0,), {"activation": "relu", "pot_scale_int16": True}),
         ("mean", (), {"axis": 1, "keepdims": True}),
     ],
 )

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from emulated import A53, A76, on_aarch64
-from oracles import TFLITE_LIKES, from_bytes, live_tensors
+from oracles import TFLITE_LIKES, from_bytes, live_calls, live_tensors
 from support import assert_same
 from tflite_files import assert_close, saved
 
@@ -174,6 +174,41 @@ def test_functions_that_only_litert_has(rng):
 def test_operands_that_do_not_fit(w, bias, message):
     with pytest.raises((TypeError, ValueError), match=message):
         Model.start((1, 2)).then("float_fully_connected", w, bias)
+
+
+def lstm(rng, x_shape, quantized=False, **options):
+    w = [reals(rng, shape) / 2 for shape in [(6, 5)] * 4 + [(6, 6)] * 4]
+    w = [lowpcl.quantize(each, symmetric=True) for each in w] if quantized else w
+    states = np.zeros((2, x_shape[options.get("time_major", 0)], 6), "float32")
+    return Model.start(x_shape).then("float_lstm", *w, *reals(rng, (4, 6)), *states, **options)
+
+
+@pytest.mark.parametrize("like", TFLITE_LIKES)
+@pytest.mark.parametrize("options", [{}, {"time_major": True, "cell_clip": 0.7}], ids=str)
+def test_an_lstm_over_several_calls(rng, like, options):
+    data = saved(lstm(rng, (3, 4, 5), **options))
+    calls, runner = reals(rng, (3, 1, 3, 4, 5)), lowpcl.Runner(from_bytes(data), like=like)
+    for (x,), (expected,) in zip(calls, live_calls(data, like, calls, 1), strict=True):
+        assert_close(runner(x), expected)
+
+
+def test_a_dynamic_range_lstm_is_refused(rng):
+    with pytest.raises(TypeError, match="it is a dynamic-range LSTM"):
+        lstm(rng, (1, 4, 5), quantized=True)
+
+
+@pytest.mark.parametrize("kind", ["float32", "int8", "per tensor", "per row"])
+def test_embeddings(rng, kind):
+    table = reals(rng, (7, 4))
+    if kind != "float32":
+        table = lowpcl.quantize(table, symmetric=True, axis=0 if kind == "per row" else None)
+    to = table.params if kind == "int8" else None
+    model = Model.start((9,)).then("cast", dtype="int32").then("embedding", table, to=to)
+    x = np.float32(rng.integers(0, 7, 9))
+    assert_close_to_live(model, x, LITERT if kind == "per row" else TFLITE_LIKES)
+    assert model.preset().name == ("litert-reference" if kind == "per row" else "tflite-micro")
+    with pytest.raises(ValueError, match="keep them below 7"):
+        reference.run(model, x + 7)
 
 
 SSD = {"y_scale": 10.0, "x_scale": 10.0, "h_scale": 5.0, "w_scale": 5.0, "nms_iou_threshold": 0.4}

@@ -14,7 +14,7 @@ from .elementwise import (  # noqa: F401  # noqa: F401
     tabulated,
     unscaled,
 )
-from .floats import detection, images, products  # noqa: F401
+from .floats import detection, images, products, sequences  # noqa: F401
 from .moving import gather, image_layouts, joining, movement, slices, space_and_batch  # noqa: F401
 from .reducing import extremes, normalizing, reductions, softmax  # noqa: F401
 from .resizing import interpolation, resize  # noqa: F401

@@ -50,5 +50,8 @@ def with_open_sizes(reader: SubgraphReader) -> Model:
     shapes = {}
     for index, pattern in model.open_sizes.items():
         shapes[index] = (*model.tensors[index].shape[:1], *(n or _STAND_IN for n in pattern[1:]))
-    larger = _read(reader.file.data, reader.number, tuple(shapes.items()))
+    try:
+        larger = _read(reader.file.data, reader.number, tuple(shapes.items()))
+    except ValueError:  # such as a tensor that would be too large
+        return model
     return min(model, larger, key=lambda each: len(each.unsupported))

@@ -23,6 +23,8 @@ def table_options(file: TfliteFile, operator: Guarded, row: OpcodeRow) -> dict[s
         options[option] = (first, *more) if more else first
         if option in ENUMS:
             options[option] = ENUMS[option].get(first, first)
+    if "pot_scale_int16" in options and not operator.get("BuiltinOptionsType"):
+        options["pot_scale_int16"] = False  # with no table, runtimes overrule the schema's default
     return options
 
 

@@ -132,6 +132,7 @@ ROWS = {
         derived=lambda y, x: {"FusedActivationFunction": 1},  # LiteRT asks for it, and ignores it
     ),
     "GATHER": OpcodeRow("gather", 5, "GatherOptions", {"axis": "Axis", "batch_dims": "BatchDims"}),
+    "EMBEDDING_LOOKUP": OpcodeRow("embedding", 3),
     "GATHER_ND": OpcodeRow("gather_nd", 1),
     "PAD": OpcodeRow("pad", inputs=(0, "widths")),
     "CONCATENATION": OpcodeRow("concatenation", 2, "ConcatenationOptions", _AXIS),
@@ -184,7 +185,7 @@ def _float_row(opcode: str) -> OpcodeRow:
     row = ROWS[opcode]
     if opcode in ("FULLY_CONNECTED", "BATCH_MATMUL"):
         row = row._replace(fields={**row.fields, "asymmetric": "AsymmetricQuantizeInputs"})
-    return row._replace(operator=f"float_{row.operator}")
+    return row._replace(operator=f"float_{row.operator}", intermediates=0)
 
 
 # With a float32 result, these opcodes stand for operators of their own.
@@ -192,7 +193,7 @@ _FLOAT_ROWS = {
     opcode: _float_row(opcode)
     for opcode in (
         *("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "BATCH_MATMUL"),
-        *("AVERAGE_POOL_2D", "MAX_POOL_2D", "RESIZE_BILINEAR"),
+        *("AVERAGE_POOL_2D", "MAX_POOL_2D", "RESIZE_BILINEAR", "UNIDIRECTIONAL_SEQUENCE_LSTM"),
     )
 }
 
