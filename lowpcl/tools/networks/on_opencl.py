@@ -9,7 +9,6 @@ import numpy as np
 import pyopencl as cl
 
 from lowpcl.core.checks import FLOAT32, Tensor, on_device
-from lowpcl.core.tensors import TensorInfo
 from lowpcl.core.values import QParams, with_params
 from lowpcl.opencl.products.weights import Prepared, prepared_on
 from lowpcl.opencl.runtime.calls import Call, find_queue
@@ -18,7 +17,7 @@ from lowpcl.opencl.runtime.replay import Replay, form_of
 from lowpcl.opencl.runtime.transfers import check_room, to_host
 from lowpcl.opencl.runtime.views import View
 from lowpcl.presets import Like, Preset
-from lowpcl.tools.networks.launchers.dispatch import has_weights, launch
+from lowpcl.tools.networks.launchers.dispatch import launch, place_of_weights
 from lowpcl.tools.networks.launchers.recordings import NetworkRecorder
 from lowpcl.tools.networks.operators.steps import Reshaped
 
@@ -35,10 +34,12 @@ from .runners import Backend, BaseRunner, Programs
 _weights: WeakValueDictionary[Hashable, Prepared] = WeakValueDictionary()
 
 
-def _prepared(queue: cl.CommandQueue, layer: Layer, w: TensorInfo, values: Tensor) -> Prepared:
-    """`values` are those of w, as the layer's step sees them."""
-    key = id(w.data), layer.definition, (layer.axes or {}).get(layer.inputs[1]), values.shape, queue
+def _prepared(queue: cl.CommandQueue, plan: Plan, layer: Layer, index: int) -> Prepared:
+    """Tensor `index`, as the layer's step sees it."""
+    w = plan.tensors[index]
+    key = id(w.data), w.shape, layer.definition, (layer.axes or {}).get(index), queue
     if (prepared := _weights.get(key)) is None:
+        values = _to_step(layer, index, w.data)
         prepared = _weights[key] = prepared_on(queue, with_params(values, w.params or QParams(1)))
         prepared.__dict__.update(source=w.data)  # so that no other array takes its id
     return prepared
@@ -68,9 +69,9 @@ def _record(
     if isinstance(step, Reshaped):
         y = call.dense(call.read("x", operands[0])).reshape(step.shape)
         return {layer.output: _to_file(layer, layer.output, y)}
-    if has_weights(step) and (w := plan.tensors[layer.inputs[1]]).data is not None:
-        operands[1] = _prepared(call.target.queue, layer, w, operands[1])
-        weights.append(operands[1])
+    if (at := place_of_weights(step)) and plan.tensors[layer.inputs[at]].data is not None:
+        operands[at] = _prepared(call.target.queue, plan, layer, layer.inputs[at])
+        weights.append(operands[at])
     results = [layer.seen(index, plan.tensors[index]) for index in layer.outputs]
     outs = tuple(call.empty(y.shape, y.dtype, f"the result of layer {number}") for y in results)
     call.blame = partial(naming, number, layer)
@@ -178,7 +179,7 @@ def run(model: Model, x: Any, *, like: Like = OWN) -> Any:
             return replay([x])[0]
     _check_room(x)
     y = BACKEND.run(model, x, like)
-    if key and (replay := _replay_for(BACKEND._kept[fitted(model, x)], model, x, like, None)):
+    if key and (replay := _replay_for(BACKEND.programs_of(fitted(model, x)), model, x, like, None)):
         _shortcuts_of_run.setdefault(model, _Shortcuts())[key] = replay
     return y
 

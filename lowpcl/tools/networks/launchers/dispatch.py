@@ -69,11 +69,13 @@ _LAUNCHERS: dict[type[Step], Callable[..., None]] = {
 }
 
 
-def has_weights(step: Step) -> bool:
-    """Whether its launcher takes a Prepared as the second operand."""
+def place_of_weights(step: Step) -> int | None:
+    """Which operand its launcher takes as a Prepared, if any."""
     if isinstance(step, transposed_and_batched.After):
-        return has_weights(step.then)
-    return isinstance(step, sums.WeightedSum | transposed_and_batched.BatchedProduct)
+        return place_of_weights(step.then)
+    if isinstance(step, sloped_lookups.ThenAdded):
+        return 2
+    return 1 if isinstance(step, sums.WeightedSum | transposed_and_batched.BatchedProduct) else None
 
 
 def launch(step: Step, call: Call, out: View | tuple[View, ...], *operands: Any) -> None:
