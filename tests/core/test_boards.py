@@ -45,6 +45,7 @@ def test_a_quarter_of_four_sums_on_arm(ops, like, outputs, terms, expected):
     assert (y.values[0] - np.int32(100)).tolist() == expected
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("like", "dtype", "operator", "w_shape"),
     [
@@ -62,6 +63,7 @@ def test_arms_roundings_run_on_the_kernels_of_the_usual_one(rng, like, dtype, op
     assert launched[0] == launched[1] != []
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("like", ["litert-optimized-arm64", "cmsis-nn-single-2026-08"])
 def test_both_facades_agree_on_boards(rng, like):
     """One layer for each operator and type."""
