@@ -37,6 +37,10 @@ def _weighted(rng, dtype, operator, x_shape, w_shape, bias="usual", gain=1, **op
     return _one(x, params(rng, dtype, 0.05), operator, *operands, **options)
 
 
+def _round_params(rng, dtype, unit):
+    return some_params(rng, rng.integers(1, 13) * unit, dtype)
+
+
 def _biases(dtype):
     return ["int64", "int32", None] if dtype == "int16" else ["int32"]
 
@@ -111,6 +115,9 @@ def full_range(rng, dtype):
                 w = QArray(w.values.view("uint8") ^ 128, 0.001, 120)
             given, to = params(rng, dtype, 0.05), params(rng, dtype, 0.1)
             yield _one(random_values(rng, x_shape, dtype), given, operator, w, to=to)
+        if dtype == "int8":  # the sum is 0, unless a pair of products overflows
+            w, given = QArray(np.full(w_shape, -128, dtype), 0.001), QParams(0.1, -128)
+            yield _one(np.full(x_shape, -128, dtype), given, operator, w, to=QParams(1))
 
 
 def depthwise(rng, dtype):
@@ -181,8 +188,8 @@ def reductions(rng, dtype):
         options["activation"] = rng.choice(ACTIVATIONS)
         yield _one(*operand((1, 6, 7, 19)), "pool2d", kind=kind, **options)
     for name, keepdims in itertools.product(("mean", "sum"), (False, True)):
-        x, given = operand((9, 2, 3, 39))
-        to = some_params(rng, given.scale * some_factor(rng, 0, 2), dtype)
+        x, given = random_values(rng, (40, 2, 3, 39), dtype), _round_params(rng, dtype, 0.01)
+        to = _round_params(rng, dtype, 0.06 if name == "sum" else 0.01)
         yield _one(x, given, name, axis=(1, 2), keepdims=keepdims, to=to)
     for length in (2, 10, 101):
         yield _one(*operand((4000 // length, length), -7, 0), "softmax", beta=rng.choice([1, 0.7]))
@@ -205,6 +212,12 @@ def conversions(rng, dtype):
             yield _one(x, given, "quantize", to=to)
 
 
+def joins(rng, dtype):
+    for _ in range(4):
+        given, to = (_round_params(rng, dtype, 0.01) for _ in range(2))
+        yield _one(random_values(rng, (1, 500), dtype), given, "concatenation", 0, to=to)
+
+
 def streams(rng, dtype):
     if dtype == "uint8":
         return
@@ -222,7 +235,7 @@ def streams(rng, dtype):
 
 FAMILIES = (
     *(stages, dense, convolutions, rows, full_range, depthwise, odd_weights),
-    *(functions, pairs, reductions, conversions, streams),
+    *(functions, pairs, reductions, conversions, joins, streams),
 )
 
 

@@ -22,7 +22,6 @@ class Rulebook:
         self.taken: list[Rule] = []
         self.defects: list[str] = []  # the runtime's known defects that this layer meets
         self.refusals: list[str] = []  # why it would refuse the layer, though its rules apply
-        self.caveats: list[str] = []  # why the runtime may give other bytes
         self.together = 1  # cutting a batch changes no byte at multiples of so many samples
         self._asked: list[tuple[tuple[str, ...], Sequence[float], Rule | None]] = []
 

@@ -112,6 +112,18 @@ def test_tosa_stages(rng, operator):
         agree_with_tosa(x, operator, w, bias, to=to)
 
 
+@pytest.mark.parametrize("operator", ["fully_connected", "conv2d", "add", "multiply", "relu6"])
+def test_tosa_places_the_limit_of_relu6_in_float64(rng, operator):
+    x, one = np.int8([[[[127]]]]), np.ones((1, 1) if operator == "fully_connected" else (1,) * 4)
+    for steps in rng.integers(20, 90, 6):
+        start, to = Model.start(x.shape, QParams(1)), QParams(6 / (steps + 0.5), 9)
+        if operator == "relu6":
+            model = start.then(operator, to=to)
+        else:
+            model = start.then(operator, QArray(np.int8(one)), to=to, activation="relu6")
+        assert_same(reference.run(model, x, like="tosa"), live_tosa(to_bytes(model), [x]))
+
+
 def test_tosa_mean_and_maximum(rng):
     x = operand(rng, (40, 2, 3, 39), "int8")
     for to in (x.params, params(rng, "int8")):

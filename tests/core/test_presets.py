@@ -381,7 +381,8 @@ def test_a_rule_with_no_conditions_is_sound_or_refuses(rng, rounding, dtype):
 
 def test_xnnpack_on_arm_has_all_the_rules_that_it_has_on_x86():
     arm, x86 = PRESETS["xnnpack-arm64"], PRESETS["xnnpack"]
-    assert {key: rule for key, rule in arm.rules.items() if key in x86.rules} == x86.rules
+    differing = {key for key, rule in x86.rules.items() if arm.rules[key] != rule}
+    assert differing == {"mean", "sum", "dynamic_range/pointwise"}
     assert arm.refuses == x86.refuses
 
 

@@ -97,6 +97,13 @@ def test_functions_of_one_tensor(rng, name, dtype, like):
         check(*unary_layer(rng, name, dtype, spread), like)
 
 
+@pytest.mark.parametrize("like", TFLITE_LIKES)
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
+def test_a_negative_slope_on_ties(dtype, like):
+    x = every_value(dtype)
+    check(Model.start(x.shape, QParams(1, 0, dtype)).then("leaky_relu", alpha=-0.5), x, like)
+
+
 def binary_layer(rng, name, dtype, shapes, spread, b=None):
     scales = some_factor(rng, -8, 0) * np.array([1, some_factor(rng, -spread, spread)])
     first, second = (some_params(rng, scale, dtype) for scale in scales)

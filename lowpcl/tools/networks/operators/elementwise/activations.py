@@ -40,7 +40,8 @@ class Relu(Unary):
             low, high = nearest(limits, x.per_tensor)
             return lambda q: saturate(np.clip(q, low, high), y.dtype)
         real = real_multiplier(x.scale, 1, y.scale, rule.multiplier)
-        bounds = nearest(limits, y.per_tensor).tolist()
+        precision = np.float64 if rule.bounds == "float64" else np.float32
+        bounds = nearest(limits.astype(precision), y.per_tensor).tolist()
         return centred(rescaling(real, rule.rounding, y), y, x, limits=bounds)
 
 
@@ -89,8 +90,11 @@ class LeakyRelu(Unary):
             above, below = np.rint(256 * slopes).astype(np.int64)
             return centred(lambda v: shift_ties_up(v * np.where(v >= 0, above, below), 8), y, x)
         reals = real_multiplier(x.scale, [1, abs(self.alpha)], y.scale, rule.multiplier)
-        right, left = (rescaling(real, rule.rounding, y) for real in reals)
+        rounding = "double" if rule.rounding == "double_signed" else rule.rounding
+        right, left = (rescaling(real, rounding, y) for real in reals)
         sign = -1 if self.alpha < 0 else 1
+        if rule.rounding == "double_signed":  # the sign is in the multiplier, so ties still go up
+            return centred(lambda v: np.where(v >= 0, right(v), left(sign * v)), y, x)
         return centred(lambda v: np.where(v >= 0, right(v), sign * left(v)), y, x)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from lowpcl.core import checks
 from lowpcl.core.checks import FLOAT32, UINT8, Array, Shape
-from lowpcl.core.fixed_point import round_away
+from lowpcl.core.fixed_point import fma, round_away
 from lowpcl.core.operands import saturate
 from lowpcl.core.steps import Step
 from lowpcl.core.tensors import TensorInfo
@@ -45,8 +45,9 @@ def _rescaled(book: Rulebook, y: TensorInfo, x: TensorInfo) -> Step | None:
     def formula(q: Array) -> Array:
         with np.errstate(over="ignore", invalid="ignore"):
             ratio = x.scale * (np.float32(1) / y.scale)
-            steps = round_away(q.astype(FLOAT32) * ratio + np.float32(-x.zero_point) * ratio)
-        return saturate(np.nan_to_num(steps) + y.zero_point, y.dtype)
+            real, offset = q.astype(FLOAT32), np.float32(-x.zero_point) * ratio
+            steps = fma(real, ratio, offset) if rounding == "away_fused" else real * ratio + offset
+        return saturate(round_away(np.nan_to_num(steps)) + y.zero_point, y.dtype)
 
     return elementwise(formula, x)
 

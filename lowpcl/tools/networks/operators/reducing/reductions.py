@@ -9,7 +9,7 @@ import numpy as np
 
 from lowpcl.core import checks
 from lowpcl.core.checks import BYTE_TYPES, FLOAT32, INT16, INT32, QUANTIZED_TYPES, Array, Shape
-from lowpcl.core.fixed_point import round_away, wrap
+from lowpcl.core.fixed_point import fma, round_away, wrap
 from lowpcl.core.operands import check_image, check_quantized, check_to, decode, saturate
 from lowpcl.core.rounding import Intermediate, apply_stage
 from lowpcl.core.scaling import check_activation, clamp_limits
@@ -30,6 +30,7 @@ from lowpcl.tools.networks.operators.base import Operator, applied_activation, h
 from lowpcl.tools.networks.operators.steps import Formula, on_bytes
 
 MOST_TERMS = 2**23  # so many bytes, less a zero point, add up within int32; int16 may wrap
+_FUSED = ("affine_fused", "affine_away_fused")  # the kernels have no such multiply-add
 
 
 def _check_terms(count: int, what: str) -> None:
@@ -174,12 +175,18 @@ class Affine(NamedTuple):
     offset: np.float32
     zero_point: int = 0
     ties_away: bool = False  # or else to even
+    fused: bool = False  # whether the product and the sum are rounded once, together
 
     def intermediates(self, sums: Array) -> Iterator[Intermediate]:
-        product = wrap(sums).astype(FLOAT32) * self.ratio
-        yield Intermediate("product", product, "times {!s}, in float32", (self.ratio,))
-        moved = product + self.offset
-        yield Intermediate("offset", moved, "add {!s}, in float32", (self.offset,))
+        real = wrap(sums).astype(FLOAT32)
+        if self.fused:
+            moved, how = fma(real, self.ratio, self.offset), "times {!s} plus {!s}, rounded once"
+            yield Intermediate("product", moved, how, (self.ratio, self.offset))
+        else:
+            product = real * self.ratio
+            yield Intermediate("product", product, "times {!s}, in float32", (self.ratio,))
+            moved = product + self.offset
+            yield Intermediate("offset", moved, "add {!s}, in float32", (self.offset,))
         way = "away" if self.ties_away else "even"
         yield (whole := Intermediate("round", to_whole(moved, way), WAYS[way]))
         if self.zero_point:
@@ -212,14 +219,16 @@ def _scaling(
 ) -> Stage | Affine:
     """What turns the sum of `count` values of x, over `divisor`, into a value of y."""
     zero_point = y.zero_point
-    if rounding == "affine":
+    fused = rounding in _FUSED
+    if rounding in ("affine", "affine_fused"):
         ratio = x.scale / y.scale * (np.float32(1) / np.float32(divisor))
-        return Affine(ratio, np.float32(zero_point) - np.float32(x.zero_point * count) * ratio)
-    if rounding == "affine_away":
+        zeros = np.float32(-x.zero_point * count)
+        offset = fma(zeros, ratio, zero_point) if fused else zeros * ratio + zero_point
+        return Affine(ratio, np.float32(offset), fused=fused)
+    if rounding in ("affine_away", "affine_away_fused"):
         ratio = x.scale / y.scale
-        return Affine(
-            ratio, np.float32(-x.zero_point) * ratio * np.float32(count), zero_point, True
-        )
+        offset = np.float32(-x.zero_point) * ratio * np.float32(count)
+        return Affine(ratio, offset, zero_point, ties_away=True, fused=fused)
     if form == "float32_offset":  # x's zero point is not in the sum, and is rounded on its own
         zero_point -= int(round_away(np.float32(x.zero_point) * x.scale / y.scale))
     whole = float(x.scale) / float(y.scale)
@@ -292,7 +301,9 @@ class Sum(Reduction):
         form, count, channels = rule.multiplier, self.count(x), math.prod(y.shape[-1:])
         scalings = split_by(book, rule, channels, lambda r: _scaling(r, form, x, y, count, divisor))
         bias = 0 if form == "float32_offset" else -x.zero_point * count
-        return on_bytes(ScaledSum(y, axes, bias, scalings), x)
+        step = ScaledSum(y, axes, bias, scalings)
+        in_numpy = rule.rounding in _FUSED or rule.leftover in _FUSED
+        return Formula(step.compute) if in_numpy else on_bytes(step, x)
 
     def plan(self, book: Rulebook, y: TensorInfo, x: TensorInfo) -> Step:
         return self.scaled(book, y, x, 1)

@@ -10,9 +10,12 @@ from lowpcl.core.tensors import TensorInfo
 from lowpcl.core.windows import Window
 
 
-def has_minus_128(w: TensorInfo) -> bool:
-    """Kernels that add two products in 16 bits count on TFLite's weights never being -128."""
-    return w.data is not None and w.dtype == INT8 and bool((w.data == -128).any())
+def has_minus_128_twice(w: TensorInfo, terms: tuple[int, ...]) -> bool:
+    """Some kernels add two products in 16 bits, which only (-128 * -128) * 2 overflows.
+
+    `terms` are the axes of w that one sum runs over. TFLite's converter never writes a -128.
+    """
+    return w.data is not None and w.dtype == INT8 and bool(((w.data == -128).sum(terms) > 1).any())
 
 
 def is_one_row(y: TensorInfo, w: TensorInfo) -> bool:

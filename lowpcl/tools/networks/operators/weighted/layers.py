@@ -29,7 +29,13 @@ from lowpcl.presets.weighted import integer_bias, weighted_rule, weighted_stage
 from lowpcl.tools.networks.operators.base import Operator, applied_activation, holding
 from lowpcl.tools.networks.operators.steps import Formula
 
-from .kernel_choice import is_fast_3x3, is_misread_row, is_one_row, is_small_window
+from .kernel_choice import (
+    has_minus_128_twice,
+    is_fast_3x3,
+    is_misread_row,
+    is_one_row,
+    is_small_window,
+)
 from .sums import WeightedSum
 
 _PLANAR = "It looks to be in PyTorch's NCHW order: pass"
@@ -317,9 +323,11 @@ class DepthwiseConv2D(Conv2D):
 
     def cases(self, y: TensorInfo, x: TensorInfo, w: TensorInfo) -> dict[str, bool]:
         window = self.geometry(x, w)[1]
+        is_small = is_small_window(y, x, w, window)
         return {
+            "minus_128": is_small and has_minus_128_twice(w, (1, 2)),
             "3x3_uint8" if x.dtype == UINT8 else "3x3": is_fast_3x3(y, x, window),
-            "small_window": is_small_window(y, x, w, window),
+            "small_window": is_small,
         }
 
     def check_filters(self, x: TensorInfo, w: TensorInfo) -> None:

@@ -28,7 +28,7 @@ from lowpcl.tools.networks.operators.elementwise.exponentials import (
 )
 from lowpcl.tools.networks.operators.steps import Formula
 
-from .kernel_choice import has_minus_128
+from .kernel_choice import has_minus_128_twice
 
 Results: TypeAlias = tuple[TensorInfo, ...]
 MOST_STEPS = 2**16  # in one call of an LSTM, which takes them one at a time
@@ -125,8 +125,8 @@ class Lstm(Operator):
     def plan(self, book: Rulebook, y: Results, x: TensorInfo, *operands: TensorInfo) -> Step:
         (hidden, cell), forgets = operands[12:], book.rule_if_any("lstm_state")
         scaling = (book.rule_if_any("lstm_scaling") or Rule("double")).rounding
-        cases = holding({"minus_128": any(map(has_minus_128, operands[:8])), x.dtype.name: True})
-        rule = book.rule("lstm", *cases)
+        can_overflow = any(has_minus_128_twice(w, (1,)) for w in operands[:8])
+        rule = book.rule("lstm", *holding({"minus_128": can_overflow}), x.dtype.name)
         kind, form, units = rule.rounding, rule.multiplier, cell.shape[1]
         if kind == "series" and not (x.dtype == INT8 and 2**-15 <= cell.scale <= 2**-9):
             raise NoRule(

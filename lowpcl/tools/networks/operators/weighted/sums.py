@@ -19,8 +19,8 @@ from lowpcl.core.checks import (
     Tensor,
 )
 from lowpcl.core.products import check_accumulators
-from lowpcl.core.rounding import add_bias, apply_stage, apply_wide_stage, held_to
-from lowpcl.core.stages import RECIPES, Stage, stage_at
+from lowpcl.core.rounding import add_bias, apply_stage, apply_wide_stage, held_to, takes_wide_sums
+from lowpcl.core.stages import Stage, stage_at
 from lowpcl.core.steps import Split, Step
 from lowpcl.core.tensors import TensorInfo
 from lowpcl.core.windows import Window
@@ -41,8 +41,7 @@ def scale_sums(exact: Array, stage: Stage) -> Array:
     if not stage.holds:
         return apply_stage(exact, stage)
     held = held_to(exact, stage.accumulator, stage.overflow)
-    product = RECIPES[stage.rounding].product
-    if product == "float64" or (product == "single" and not np.any(stage.multiplier % 2**16)):
+    if takes_wide_sums(stage):
         return apply_wide_stage(held, stage)
     if not _fits_int32(held):
         raise OverflowError(
