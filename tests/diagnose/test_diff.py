@@ -131,7 +131,7 @@ def test_own_noise_names_the_layer_that_makes_it_and_not_the_one_where_it_peaks(
     result = lowpcl.diff(model, x, ["xnnpack"], floats={1: x, 2: x})
     own = 10 * np.log10(np.sum(x**2) / 27)  # three values are 3 off
     assert [n.snr for n in result.own_noise] == [np.inf, pytest.approx(own)]
-    assert repr(result).startswith("Layer 1, QUANTIZE, adds the most noise of its own")
+    assert repr(result).startswith("Layer 1, QUANTIZE, costs the most")
 
     # A first layer that saturates spoils all that follows, but only it is to blame.
     clipping = replace(model.tensors[1], params=QParams(0.5))
@@ -139,7 +139,7 @@ def test_own_noise_names_the_layer_that_makes_it_and_not_the_one_where_it_peaks(
     model = replace(model, tensors={**model.tensors, 1: clipping, 2: fine})
     result = lowpcl.diff(model, x, ["tflite-micro"], floats=floats)
     assert min(result.noise, key=lambda n: n.snr).layer == 2
-    assert result.own_noise[2].snr == np.inf and result.noisiest[0].layer == 0
+    assert result.own_noise[2].snr == np.inf and result.effects[0].layer == 0
     assert list(result.plot().axes[0].lines[0].get_ydata()) == [n.snr for n in result.own_noise]
 
 
@@ -216,3 +216,24 @@ def test_a_float_tflite_file_whose_tensors_have_other_names(tmp_path):
     model = model.then("fully_connected", QArray(np.int8([[2, 1], [-1, 2]]), 0.5))
     (noise,) = lowpcl.diff(model, x, ["xnnpack"], floats=tmp_path / "f.tflite").own_noise
     assert noise.snr == pytest.approx(10 * np.log10((8**2 + 7.5**2) / 2**2))  # 10 for 8
+
+
+@pytest.mark.parametrize("padding", [0, 60])
+def test_the_named_layer_is_the_one_whose_noise_reaches_the_output(padding):
+    """Channel 0 alone reaches the output. The first rounding takes 1 from it, and the second 8
+    from channel 1. With many layers between them, they are found by halving."""
+    model = Model.start((1, 2)).then("quantize", to=QParams(1.0))
+    x = np.float32([[65, 40]])
+
+    def then_diagonal(model, *factors):
+        return model.then("fully_connected", QArray(np.int8(np.diag(factors)), 1 / 65))
+
+    model = then_diagonal(model, 64, 65)
+    for _ in range(padding):
+        model = then_diagonal(model, 65, 65)
+    model = then_diagonal(model, 65, 52).then("fully_connected", QArray(np.int8([[1, 0]])))
+    floats = {layer.output: x for layer in model.layers} | {model.outputs[0]: x[:, :1]}
+    result = lowpcl.diff(model, x, ["xnnpack"], floats=floats)
+    assert min(result.own_noise, key=lambda noise: noise.snr).layer == padding + 2
+    assert result.effects[0] == (1, pytest.approx(20 * np.log10(64), abs=0.01))
+    assert repr(result).startswith("Layer 1, FULLY_CONNECTED, costs the most")

@@ -40,6 +40,16 @@ def test_a_custom_operator_of_a_tflite_file(tmp_path):
     assert not lowpcl.verify(model, x, {"layer 0": [4, 4, 0]}).ok
 
 
+def test_a_custom_operator_of_an_onnx_file(rng, tmp_path):
+    from onnx_graphs import Graph
+
+    lowpcl.define_operator("Shifted", elementwise=True)(lambda x, *, by: x + np.float32(by))
+    g = Graph(rng, shape=("batch", 3))
+    last = g.pair(g.node("Shifted", "x", by=0.5, domain="com.microsoft"), 0.25)
+    y = reference.run(lowpcl.load_onnx(g.save(tmp_path, last)), np.float32([[1, 2.1, -3]] * 2))
+    assert y.tolist() == [[1.5, 2.5, -2.5]] * 2
+
+
 def test_mistakes():
     with pytest.raises(ValueError, match="one of lowpcl's operators"):
         lowpcl.define_operator("conv2d")

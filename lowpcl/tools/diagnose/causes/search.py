@@ -26,7 +26,6 @@ from lowpcl.tools.diagnose.weighted_terms import Terms, Weighted
 
 from . import faults
 from .evidence import Evidence
-from .evidence import check_same_order as check_same_order
 from .faults import Faults
 from .findings import Candidate, Identification, rules
 from .fitting import Scaling, faulty_candidates, sound_candidates

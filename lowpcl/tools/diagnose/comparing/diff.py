@@ -1,6 +1,6 @@
 """Where runtimes part on one model, layer by layer."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from os import PathLike
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -17,7 +17,8 @@ from lowpcl.tools.networks.inputs import Batch, fitted
 from lowpcl.tools.networks.progress import with_progress
 
 from .accuracy import scores_of, top_classes
-from .noise import Noise, float_results, noise_by_layer, own_noise_by_layer
+from .effects import Effect, effects_on_the_output
+from .noise import Noise, float_results, noise_by_layer, own_results
 from .reasons import reasons
 
 if TYPE_CHECKING:
@@ -49,7 +50,8 @@ class Diff(Tabular):
 
     `rivals` has each runtime after the first, and `layers` the highest counts of any of them.
     `left_out` says, by layer, why a row is missing. Against a float model, `own_noise` has what
-    each layer adds when it gets the float inputs, and `noise` what has built up by then.
+    each layer adds when it gets the float inputs, and `noise` what has built up by then. `effects`
+    has the few layers whose own noise does most harm to the output, worst first.
     """
 
     likes: tuple[str, ...]
@@ -58,6 +60,7 @@ class Diff(Tabular):
     noise: tuple[Noise, ...] = ()
     left_out: Mapping[int, str] = field(default_factory=dict, hash=False)
     own_noise: tuple[Noise, ...] = ()
+    effects: tuple[Effect, ...] = ()
     _names: Mapping[int, str] = field(default_factory=dict, compare=False)
 
     @property
@@ -71,39 +74,39 @@ class Diff(Tabular):
         """The first layer whose results differ, if any does."""
         return next((layer for layer in self.layers if layer.propagated or layer.alone), None)
 
-    @property
-    def noisiest(self) -> tuple[Noise, ...]:
-        """`own_noise`, worst first. Of equals the earliest leads, as later ones may copy it."""
-        return tuple(sorted(self.own_noise, key=lambda noise: round(noise.snr, 1)))
-
     def plot(self) -> "Picture":
         """A matplotlib figure of each layer's noise, or of the share of its values that differ."""
         from .diff_plot import plot_diff, plot_noise
 
         if self.own_noise:
             own, built_up = ({n.layer: n.snr for n in ns} for ns in (self.own_noise, self.noise))
-            return plot_noise(self.layers, own, built_up, self.likes[0])
+            named = self.effects[0].layer if self.effects else None
+            return plot_noise(self.layers, own, built_up, named, self.likes[0])
         return plot_diff(self)
 
-    def _summary(self) -> str:
-        lines = []
-        if self.own_noise:
-            operators = {row.layer: row.operator for row in self.layers}
-            worst, *others = self.noisiest
-            lines.append(
-                f"Layer {worst.layer}, {operators[worst.layer]}, adds the most noise of its own: "
-                f"given the float model's inputs, its SNR is {worst.snr:.1f} dB."
+    def _on_noise(self) -> Iterator[str]:
+        operators, own = {r.layer: r.operator for r in self.layers}, self.own_noise
+        # Of equals the earliest is named, as later ones may only copy its noise.
+        noisiest = min(own, key=lambda noise: round(noise.snr, 1))
+        if self.effects:
+            worst, *others = self.effects
+            yield (
+                f"Layer {worst.layer}, {operators[worst.layer]}, costs the most: its own noise "
+                f"alone leaves the output at {worst.snr:.1f} dB."
             )
             if others:
-                shown = ", ".join(f"layer {n.layer} ({n.snr:.1f} dB)" for n in others[:3])
-                lines.append(f"Next: {shown}.")
-            last = self.noise[-1]
-            lines.append(
-                f"Run whole like {self.likes[0]}, the model has {last.snr:.1f} dB left "
-                f"at layer {last.layer}."
-            )
-        verdicts = [rival.verdict for rival in self.rivals]
-        return "\n".join([*lines, *verdicts, *name_left_out(self.left_out)])
+                yield f"Next: {', '.join(f'layer {e.layer} ({e.snr:.1f} dB)' for e in others[:3])}."
+        yield (
+            f"Given the float model's inputs, layer {noisiest.layer} is the noisiest in its own "
+            f"result: its SNR is {noisiest.snr:.1f} dB."
+        )
+        last = self.noise[-1]
+        yield f"All noise together leaves {last.snr:.1f} dB at layer {last.layer}."
+
+    def _summary(self) -> str:
+        lines = [*self._on_noise()] if self.own_noise else []
+        lines += [rival.verdict for rival in self.rivals]
+        return "\n".join([*lines, *name_left_out(self.left_out)])
 
     def _table(self) -> Table:
         header = ["layer", "operator", "tensor", "bytes"]
@@ -125,7 +128,7 @@ class Diff(Tabular):
             }
             for number, row in rows.items():
                 row += shown.get(number, ("", "", ""))
-        notable = [n.layer for n in self.noisiest] or [r.layer for r in self.layers if r.alone]
+        notable = [e.layer for e in self.effects] or [r.layer for r in self.layers if r.alone]
         return Table(header, list(rows.values()), self._summary(), [rows[n] for n in notable])
 
     def _ipython_display_(self) -> None:
@@ -244,11 +247,15 @@ def diff(
     first, rivals = next(runs), []
     noise: tuple[Noise, ...] = ()
     own_noise: tuple[Noise, ...] = ()
+    effects: tuple[Effect, ...] = ()
     if floats is not None:
         run_as = model.under(first.preset)
         reals = float_results(run_as, first.known, floats)
         noise = noise_by_layer(run_as, first.known.values, reals, first.left_out)
-        own_noise = own_noise_by_layer(run_as, first.known, first.preset, reals, first.left_out)
+        own = own_results(run_as, first.known, first.preset, reals, first.left_out)
+        own_noise = noise_by_layer(run_as, own, reals, first.left_out)
+        if not first.left_out:
+            effects = effects_on_the_output(run_as, start, first.preset, own, reals)
     left_out = dict(first.left_out)
     for other in runs:  # one at a time, as each holds every tensor
         rivals.append(rival_of(model, start, first, other))
@@ -265,4 +272,6 @@ def diff(
     if model.layers and not highest:
         raise ValueError(" ".join(["no layer can be compared.", *name_left_out(left_out)]))
     likes, layers = tuple(preset.name for preset in presets), tuple(sorted(highest.values()))
-    return Diff(likes, layers, tuple(rivals), noise, left_out, own_noise, tensor_names(model))
+    return Diff(
+        likes, layers, tuple(rivals), noise, left_out, own_noise, effects, tensor_names(model)
+    )

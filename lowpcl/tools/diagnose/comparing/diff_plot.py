@@ -5,9 +5,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from lowpcl.viz.style import BLUE, ORANGE, Picture, panels, styled
+from lowpcl.viz.style import BLUE, ORANGE, RED, Picture, panels, styled
 
 _MOST_NAMED = 40
+_HIGHEST_SNR = 100  # dB. A float layer's would flatten all the others
 _SHORT = {
     "DEPTHWISE_CONV_2D": "depthwise",
     "FULLY_CONNECTED": "dense",
@@ -58,7 +59,7 @@ def _layer_axes(rows: Sequence[Counts], title: str, label: str) -> tuple[Picture
 
 
 def _add_legend(axes: Any) -> None:
-    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderaxespad=0, handlelength=1)
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, borderaxespad=0, handlelength=1)
 
 
 @styled
@@ -86,12 +87,19 @@ def plot_diff(result: Differences) -> Picture:
 
 @styled
 def plot_noise(
-    rows: Sequence[Counts], own: Mapping[int, float], built_up: Mapping[int, float], like: str
+    rows: Sequence[Counts],
+    own: Mapping[int, float],
+    built_up: Mapping[int, float],
+    named: int | None,
+    like: str,
 ) -> Picture:
     """Each layer's signal-to-noise ratio. An infinite one gets no point."""
     figure, axes = _layer_axes(rows, f"{like} against the float model: lower is worse", "SNR (dB)")
     axes.plot(list(own), list(own.values()), "o", ms=4, color=BLUE, label="own: from float inputs")
     label = "built up: whole model"
     axes.plot(list(built_up), list(built_up.values()), color=ORANGE, zorder=1, label=label)
+    if named is not None:
+        axes.axvline(named, color=RED, linewidth=1, zorder=0, label=f"layer {named} costs the most")
+    axes.set_ylim(top=min(axes.get_ylim()[1], _HIGHEST_SNR))
     _add_legend(axes)
     return figure

@@ -10,12 +10,11 @@ import numpy as np
 
 from lowpcl.core import checks
 from lowpcl.core.checks import FLOAT32, LIMITS, Array
-from lowpcl.core.operands import nearest
 from lowpcl.core.tensors import TensorInfo, plain
 from lowpcl.presets import Preset
 from lowpcl.tools.diagnose.causes.evidence import check_same_order
 from lowpcl.tools.diagnose.reading.dumps import read_npz
-from lowpcl.tools.diagnose.real_values import as_real
+from lowpcl.tools.diagnose.real_values import as_real, as_stored
 from lowpcl.tools.diagnose.studied_layer import Subject
 from lowpcl.tools.networks.formats import load_model
 from lowpcl.tools.networks.graph import Model
@@ -130,26 +129,24 @@ def noise_by_layer(
     return tuple(_noise(model, n, values[i], reals[i]) for n, i in results.items() if i in reals)
 
 
-def own_noise_by_layer(
+def own_results(
     model: Model,
     known: Batch,
     preset: Preset,
     reals: Mapping[int, Array],
     left_out: Collection[int],
-) -> tuple[Noise, ...]:
-    """As noise_by_layer, but each layer gets the float model's inputs, quantized.
+) -> dict[int, Array]:
+    """What each layer gives for the float model's inputs, quantized.
 
-    Where the float model lacks an input, the layers since the last one that it has count too.
+    Where the float model lacks an input, the layers since the last one that it has make that.
     """
     inputs, results = Batch(dict(known.values), known.size), {}
     for number in with_progress(range(len(model.layers)), "measuring", "layers"):
-        if number in left_out:
-            continue
-        results |= (own := Subject.of(model, number, inputs, preset).results())
-        for index, y in own.items():
-            params = model.tensors[index].params
-            if index in reals:
-                real = reals[index].astype(FLOAT32)
-                y = nearest(real, model.tensors[index].per_tensor) if params else real
-            inputs.values[index] = y
-    return noise_by_layer(model, results, reals, left_out)
+        if number not in left_out:
+            results |= (own := Subject.of(model, number, inputs, preset).results())
+            for index, y in own.items():
+                is_known = index in reals
+                inputs.values[index] = (
+                    as_stored(model.tensors[index], reals[index]) if is_known else y
+                )
+    return results
