@@ -22,7 +22,7 @@ from lowpcl.tools.networks.plans import batched
 OK, BAD, NOT_DUMPED, NOT_JUDGED = "ok", "bad", "not dumped", "not judged"
 # Why a layer is not to blame if it differs.
 WRONG_INPUT = "its input is wrong, and not all dumped"
-ROUGH_INPUT = "it differs a little, but a float before it was not dumped with all its digits"
+ROUGH_INPUT = "it differs, but a float before it was not dumped with all its digits"
 _FLOAT_DIGEST = "a checksum cannot show that a float result is close; print it in full"
 
 
@@ -199,9 +199,10 @@ class Judge:
 
 
 def _is_far(errors: Array, expected: Array, checked: int) -> bool:
-    """Whether most values are off by a tenth of their range."""
-    span = np.ptp(expected.astype(np.float64))
-    return bool(np.count_nonzero(errors > max(span / 10, 1e-3)) > max(checked / 2, 4))
+    """Whether most values are off by half of their mean distance from their mean."""
+    spread = np.abs(expected - expected.mean(dtype=np.float64)).mean()
+    least = 1e-3 if expected.dtype.kind == "f" else 1
+    return bool(np.count_nonzero(errors > max(spread / 2, least)) > max(checked / 2, 4))
 
 
 class Attempt:
