@@ -99,7 +99,7 @@ def test_export_and_identify_what_was_exported(command):
         f"--acc v/layer1_accumulators.hex {SCALES}",
         "--model 'my model.tflite' --input v/layer0_input.hex",
     ):
-        assert "Rounding float32 fits" in command(f"identify v/layer1_output.hex {source}")
+        assert "Rounding float32" in command(f"identify v/layer1_output.hex {source}")
 
 
 @pytest.mark.parametrize("x", ["x.npy", "x.txt"])
@@ -200,7 +200,7 @@ def test_info_flags_hazards_with_their_remedies(command, monkeypatch):
         start = Model.start((1, 2), QParams(1.0, 0, "uint8"))
         model = start.then("fully_connected", QArray(np.int8([pair])), np.int32([bias]))
         monkeypatch.setattr("lowpcl.tools.cli.inputs.load_model", lambda *_, **__: model)
-        return command("info MODEL")
+        return command("info 'my model.tflite'")
 
     assert "Hazard" not in info([64, 64], 2**30)  # 255 * 128 fits int16
     assert "layer 0: weights can saturate" in (printed := info([64, 65], 0))
@@ -282,7 +282,7 @@ def test_a_command_that_cannot_do_its_job_fails_and_writes_nothing(command, monk
     monkeypatch.setattr(
         "lowpcl.tools.cli.inputs.load_model", lambda *_, **__: replace(model, layers=layers)
     )
-    assert "Cannot run: layer 1: it is custom." in command("info MODEL")
+    assert "Cannot run: layer 1: it is custom." in command("info 'my model.tflite'")
     Path("given.log").write_text("layer 1: 4 -4 5 -5")
     for line in ("run MODEL --out y.npy", "export MODEL v.npz", "diff MODEL --exit-code"):
         assert "Left out: layer 2: an operand" in command(line, status=2)

@@ -136,6 +136,19 @@ def test_a_compiled_header_holds_the_same_bytes(tmp_path, rng, compiler, standar
     assert manifest["layer1"]["tensors"]["weights"] == ODD_NAME
 
 
+def test_a_header_holds_infinities_and_truth_values(tmp_path):
+    onnx = pytest.importorskip("onnx")
+    text = """<ir_version: 9, opset_import: ["" : 17]>
+    net (float[1, 3] x) => (bool[1, 3] y) { logs = Log(x)  y = Less(logs, x) }"""
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "m.onnx")
+    export(lowpcl.load_onnx(tmp_path / "m.onnx"), np.float32([[0, -1, 1]]), tmp_path / "v.h")
+    shown = "L[0] < -1e38, L[1] != L[1], v_layer1_output[2]".replace("L", "v_layer0_output")
+    source = f'#include "v.h"\nint main(void) {{ printf("%d%d%d", {shown}); return 0; }}'
+    (tmp_path / "main.c").write_text(source)
+    tool("cc", "-std=c99", "-pedantic", "-Wall", "-Werror", "main.c", "-o", "main", cwd=tmp_path)
+    assert tool(tmp_path / "main", cwd=tmp_path) == b"111"
+
+
 def test_hex_files_hold_the_same_values(tmp_path, rng):
     model, x = varied(rng)
     export(model, x, tmp_path / "a.npz", like="litert-reference")

@@ -125,7 +125,9 @@ def _layer_vectors(subject: Subject) -> tuple[dict[str, Any], dict[str, Any]]:
         if params := described[index].params:
             arrays[f"{role}_scale"] = np.asarray(params.scale, FLOAT32)
             arrays[f"{role}_zero_point"] = np.asarray(params.zero_point, INT32)
-    if weighted := subject.weighted():
+    if subject.runs_as_written:
+        entry["rounding"] = "as_written"
+    elif weighted := subject.weighted():
         arrays.update(_weighted_arrays(subject, weighted))
         stages = weighted.step.stages
         entry["rounding"] = stages.main.rounding

@@ -116,10 +116,10 @@ class Judge:
 
     def __init__(self, model: Model, number: int, dumps: Dumps, batch: int) -> None:
         self.number, self._layer, self._dumps = number, model.layers[number], dumps
-        self._tensors = {i: batched(model.tensors[i], batch) for i in self._layer.outputs}
+        tensors = {index: batched(model.tensors[index], batch) for index in self._layer.outputs}
         self._whole = {
             index: dumps.values[index].reshape(tensor.shape)
-            for index, tensor in self._tensors.items()
+            for index, tensor in tensors.items()
             if index in dumps.values and dumps.values[index].size == tensor.size
         }
         self._planned: list[tuple[Subject, Hashable]] = []
@@ -165,12 +165,10 @@ class Judge:
         return self._outcomes[arithmetic, operands]
 
     def _gaps(self, results: Mapping[int, Array], close: bool) -> dict[int, Array]:
-        found = {
-            i: gaps(self._dumps, i, y, close) for i, y in results.items() if i in self._dumps.values
-        }
-        if written := getattr(
-            self._layer.definition, "written", None
-        ):  # the rest is left as it was
+        dumped = [index for index in results if index in self._dumps.values]
+        found = {index: gaps(self._dumps, index, results[index], close) for index in dumped}
+        # Some operators leave part of a result as the memory had it.
+        if written := getattr(self._layer.definition, "written", None):
             masks = dict(zip(results, written(*results.values()), strict=True))
             found = {i: np.where(masks[i].ravel()[: g.size], g, 0) for i, g in found.items()}
         return found
@@ -191,16 +189,15 @@ class Judge:
             if close:
                 row = self._row(NOT_JUDGED, _FLOAT_DIGEST)
         exact = {i: y for i, y in self._whole.items() if not is_rough(dumps, i)}
-        values = {
-            i: on_the_board(dumps, i, y) for i, y in results.items() if i not in exact
-        } | exact
+        values = {i: on_the_board(dumps, i, y) for i, y in results.items() if i not in exact}
         is_far = any(_is_far(errors[i], results[i], found[i].size) for i in errors)
-        return Outcome(row, values, frozenset([*exact, *confirmed]), close, is_far)
+        return Outcome(row, values | exact, frozenset([*exact, *confirmed]), close, is_far)
 
 
 def _is_far(errors: Array, expected: Array, checked: int) -> bool:
     """Whether most values are off by half of their mean distance from their mean."""
-    spread = np.abs(expected - expected.mean(dtype=np.float64)).mean()
+    finite = np.nan_to_num(expected, posinf=0, neginf=0).astype(np.float64)
+    spread = np.abs(finite - finite.mean()).mean()
     least = 1e-3 if expected.dtype.kind == "f" else 1
     return bool(np.count_nonzero(errors > max(spread / 2, least)) > max(checked / 2, 4))
 
@@ -258,11 +255,9 @@ class Attempt:
         elif outcome.is_close or row.verdict == NOT_JUDGED:
             doubt = doubt or ROUGH_INPUT
         for index, values in outcome.values.items():
-            if (
-                self.known.values.setdefault(index, values) is values
-                and index not in outcome.certain
-            ):
-                self.doubts[index] = doubt
+            if index not in self.known.values:  # or else the caller gave it
+                self.known.values[index] = values
+                self.doubts[index] = "" if index in outcome.certain else doubt
 
     @property
     def first(self) -> int | None:
