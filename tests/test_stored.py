@@ -50,7 +50,7 @@ def test_an_export_still_holds_all_that_it_held(stored, tmp_path):
     old, model = json.loads(str(then["manifest"])), stored["model"]
     layers = [as_it_was_built(layer, old[f"layer{i}"]) for i, layer in enumerate(model.layers)]
     model = replace(model, layers=tuple(layers))
-    lowpcl.export(model, np.float32(stored["x"])[:1], tmp_path / "now.npz")
+    lowpcl.export(model, np.float32(stored["x"])[:1], tmp_path / "now.npz", like=old["like"])
     with then, np.load(tmp_path / "now.npz") as now:
         for name in set(then) - {"manifest"}:
             assert_same(now[name], then[name])
