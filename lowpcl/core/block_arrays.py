@@ -1,7 +1,6 @@
 """Weights in blocks along their last axis, each block with a scale of its own."""
 
 import math
-from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,7 +10,6 @@ from numpy.typing import ArrayLike
 from . import checks
 from .blocks import cdiv
 from .checks import FLOAT32, INT8, UINT8, Array, Shape, Tensor
-from .recent import Recent
 from .values import QArray
 
 
@@ -75,15 +73,6 @@ class BlockParams:
     block: int
     length: int  # of the last axis, in weights
 
-    def __post_init__(self) -> None:
-        for vector in (self.scale, self.zero_point):
-            if isinstance(vector, np.ndarray):
-                vector.flags.writeable = False
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A copy is built anew, so that its arrays are read-only too."""
-        return BlockParams, tuple(vars(self).values())
-
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, BlockParams):
             return False
@@ -109,8 +98,7 @@ class BlockQArray(QArray):
     """
 
     params: BlockParams  # type: ignore[assignment]
-    layouts: dict[Hashable, Any]  # its buffers, for each OpenCL context
-    replays: Recent[Any]
+    layouts: dict[object, list[Any]]  # its buffers, for each OpenCL context
 
     def __init__(
         self,
@@ -184,8 +172,9 @@ class BlockQArray(QArray):
 
 def from_packed(values: Tensor, params: BlockParams) -> BlockQArray:
     """Takes over `values`, which are known to fit `params`, without copying or reading them."""
-    if isinstance(values, np.ndarray):
-        values.flags.writeable = False
+    for array in (values, params.scale, params.zero_point):
+        if isinstance(array, np.ndarray):
+            array.flags.writeable = False
     result = object.__new__(BlockQArray)
-    result.__dict__.update(values=values, params=params, layouts={}, replays=Recent(16))
+    result.__dict__.update(values=values, params=params, layouts={})
     return result

@@ -1,7 +1,6 @@
 """Launchers of the kernels that make, read and lay out weights in blocks."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 import pyopencl as cl
@@ -36,10 +35,8 @@ def _convert(call: Call, name: str, p: BlockParams, out: View, source: View, fac
     """Launch a kernel of kernels/blocks/weights.cl."""
     kernel = variant("blocks/weights.cl", name, VECTOR_SIZE=1, **block_defines(p))
     zero_points = None if isinstance(p.zero_point, int) else call.read("w", p.zero_point).buffer
-    buffers = out.buffer, source.buffer, factors.buffer, zero_points
-    call.launch(
-        kernel, out.size, *buffers, shared_offset(p), math.prod(p.scale.shape[:-1]), p.length
-    )
+    sizes = shared_offset(p), math.prod(p.scale.shape[:-1]), p.length
+    call.launch(kernel, out.size, out.buffer, source.buffer, factors.buffer, zero_points, *sizes)
 
 
 def quantize_blocks(step: RoundedBlocks, x: Tensor) -> BlockQArray:
@@ -60,34 +57,24 @@ def dequantize_blocks(q: BlockQArray) -> Tensor:
         return call.result()
 
 
-class Panels(NamedTuple):
-    """The buffers from which products read a matrix of weights."""
-
-    words: cl.Buffer | None
-    scales: cl.Buffer | None
-    zero_points: cl.Buffer | None = None
-
-
-def _pack(call: Call, columns: Tensor, size: int) -> View:
+def _pack(call: Call, columns: Tensor, size: int) -> cl.Buffer | None:
     """[N, ...] in panels, as elements of `size` bytes."""
     n, length = len(columns), math.prod(columns.shape[1:]) * columns.dtype.itemsize // size
-    panels = call.empty((cdiv(n, PANEL), length, PANEL, size), UINT8, "w")
+    elements = cdiv(n, PANEL) * PANEL * length
+    panels: cl.Buffer | None = call.empty((elements, size), UINT8, "w").buffer
     kernel = variant("blocks/panels.cl", "pack_panels", VECTOR_SIZE=1)
-    source = call.whole("w", columns)
-    call.launch(kernel, panels.size // size, panels.buffer, source.buffer, n, length, size, PANEL)
+    call.launch(kernel, elements, panels, call.whole("w", columns).buffer, n, length, size, PANEL)
     return panels
 
 
-def panels_of(w: BlockQArray, queue: cl.CommandQueue) -> Panels:
-    """Made at the first use in each context."""
-    p = w.params
+def panels_of(w: BlockQArray, queue: cl.CommandQueue) -> list[cl.Buffer | None]:
+    """The words, scales and zero points that products read. Made once for each context."""
     if queue.context not in w.layouts:
         with Call(queue=queue) as call:
-            call.target.check_floats("a scale", p.scale)
-            views = [_pack(call, w.values, 4), _pack(call, p.scale, p.scale.itemsize)]
-            if not isinstance(p.zero_point, int):
-                views.append(_pack(call, p.zero_point, 1))
+            scale, zero_point = w.params.scale, w.params.zero_point
+            call.target.check_floats("a scale", scale)
+            buffers = [_pack(call, w.values, 4), _pack(call, scale, scale.itemsize)]
+            buffers.append(None if isinstance(zero_point, int) else _pack(call, zero_point, 1))
             queue.finish()  # other queues and threads may use them from now on
-        w.layouts[queue.context] = Panels(*(view.buffer for view in views))
-    panels: Panels = w.layouts[queue.context]
-    return panels
+        w.layouts[queue.context] = buffers
+    return w.layouts[queue.context]

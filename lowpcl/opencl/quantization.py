@@ -69,11 +69,11 @@ def quantize(
     """
     check_room("x", x, FLOAT32.itemsize)
     resident = as_tensor("x", x, (FLOAT32,)) if on_device(x) else None
-    arguments = x if resident is None else to_host(x), to, dtype, symmetric, axis, ties, like
+    x = x if resident is None else to_host(x)
     if block is not None:
-        x, blocks = plan_blocks(*arguments, block)
+        x, blocks = plan_blocks(x, dtype, block, like, (to, symmetric, axis, ties))
         return quantize_blocks(blocks, x if resident is None else resident)
-    x, step = plan_quantize(*arguments)
+    x, step = plan_quantize(x, to, dtype, symmetric, axis, ties, like)
     x = x if resident is None else resident
     with Call(x) as call:
         round_reals(step, call, call.output(x.shape, step.to.dtype), x)

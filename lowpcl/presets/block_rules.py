@@ -6,17 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lowpcl.core import checks
-from lowpcl.core.block_arrays import (
-    BLOCK_TYPES,
-    BlockParams,
-    BlockQArray,
-    check_blocks,
-    in_blocks,
-    pack,
-    unpack,
-)
-from lowpcl.core.checks import FLOAT32, INT8, Array, Tensor
+from lowpcl.core import block_arrays, checks
+from lowpcl.core.block_arrays import BLOCK_TYPES, BlockParams, BlockQArray, in_blocks, pack, unpack
+from lowpcl.core.checks import FLOAT32, INT8, Array, Shape, Tensor
 from lowpcl.core.fixed_point import round_away
 from lowpcl.core.scaling import ACTIVATIONS
 from lowpcl.core.steps import Step
@@ -45,10 +37,6 @@ class RoundedBlocks(Step):
         return pack(np.floor(steps + middle).clip(0, 15) - kind.lift, p.dtype)
 
 
-def _rulebook(like: Like | None) -> Rulebook:
-    return Rulebook("ggml" if like is None else like)
-
-
 def _choose_scales(blocks: Array, dtype: str) -> Array:
     if dtype == "int8":
         return np.asarray(np.abs(blocks).max(-1) / np.float32(127))
@@ -60,24 +48,14 @@ def _choose_scales(blocks: Array, dtype: str) -> Array:
 
 
 def plan_blocks(
-    x: object,
-    to: object,
-    dtype: object,
-    symmetric: bool,
-    axis: int | None,
-    ties: str,
-    like: Like | None,
-    block: int,
+    x: object, dtype: object, block: int, like: Like | None, others: tuple[object, ...]
 ) -> tuple[Array, RoundedBlocks]:
     """For the function `quantize`: x as float32, and the step that rounds and packs it."""
-    if to is not None or symmetric or axis is not None or ties != "even":
-        raise ValueError(
-            f"block is {block}, so dtype and like decide the rest; "
-            "leave out to, symmetric, axis and ties"
-        )
+    if others != (None, False, None, "even"):
+        raise ValueError(f"block is {block}; leave out to, symmetric, axis and ties")
     x = checks.as_reals("x", x)
-    dtype, block = check_blocks(x.shape, "int4" if dtype is None else dtype, block)
-    scale_type = _rulebook(like).rule("block_weights", dtype).rounding
+    dtype, block = block_arrays.check_blocks(x.shape, "int4" if dtype is None else dtype, block)
+    scale_type = Rulebook(like or "ggml").rule("block_weights", dtype).rounding
     blocks = in_blocks(x, block)
     with np.errstate(all="ignore"):
         exact = _choose_scales(blocks, dtype)
@@ -139,6 +117,9 @@ class BlockProduct(Step):
             else:
                 yield BlockTerm(x_scale, w_scale, sums, sums * (w_scale * x_scale))
 
+    def result_shape(self, x: Tensor) -> Shape:
+        return (*x.shape[:-1], self.w.shape[0])
+
     def compute(self, x: Array, bias: Array | None = None) -> Array:
         (n, k), m = self.w.shape, int(np.prod(x.shape[:-1]))
         y = np.zeros((m, n), FLOAT32)
@@ -149,7 +130,7 @@ class BlockProduct(Step):
                 y += bias
         y = y.clip(*self.bounds)
         y[np.isnan(y)] = np.nan  # processors differ in a NaN's other bits
-        return y.reshape(*x.shape[:-1], n)
+        return y.reshape(self.result_shape(x))
 
 
 def plan_block_product(
@@ -179,7 +160,7 @@ def check_block_product(
     """For the function `fully_connected`: the step, x and the bias."""
     checks.check_instance("w", w, BlockQArray)
     checks.as_dtype("to, for weights in blocks,", to, (FLOAT32,))
-    step = plan_block_product(_rulebook(like), w, activation)
+    step = plan_block_product(Rulebook(like or "ggml"), w, activation)
     (n, k), x = w.shape, _as_float32("x", x)
     if x.shape[-1] != k:
         raise ValueError(f"x has shape {x.shape}, but w is {w.shape}; give x {k} columns")

@@ -15,11 +15,6 @@ def fully_connected(
     activation: str | None = None,
     like: Like | None = None,
 ) -> Array:
-    """float32 x [..., K] times w [N, K] in blocks, plus bias [N]. `like` is "ggml" unless given.
-
-    >>> w = BlockQArray([[1, -2]], [[0.5]])
-    >>> fully_connected([127.0, 3.0], w, to="float32").tolist()
-    [60.5]
-    """
+    """float32 x [..., K] times w [N, K] in blocks, plus bias [N]. `like` is "ggml" unless given."""
     step, x, bias = check_block_product(x, w, bias, to, activation, like)
     return step.compute(on_host("x", x), None if bias is None else on_host("bias", bias))

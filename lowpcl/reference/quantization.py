@@ -39,11 +39,10 @@ def quantize(
     >>> quantize([0.5, 1.5, 2.5, 300], QParams(1.0, zero_point=1)).values.tolist()
     [1, 3, 3, 127]
     """
-    arguments = on_host("x", x), to, dtype, symmetric, axis, ties, like
     if block is not None:
-        x, blocks = plan_blocks(*arguments, block)
+        x, blocks = plan_blocks(on_host("x", x), dtype, block, like, (to, symmetric, axis, ties))
         return from_packed(blocks.compute(x), blocks.params)
-    x, step = plan_quantize(*arguments)
+    x, step = plan_quantize(on_host("x", x), to, dtype, symmetric, axis, ties, like)
     return with_params(step.compute(x), step.to)
 
 

@@ -1,6 +1,7 @@
 """Each kernel for weights in blocks has the reference's bits, and stays within its tensors."""
 
 import signal
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import children
@@ -14,24 +15,24 @@ from support import assert_same, current_target, kernels_in
 import lowpcl
 from lowpcl import reference
 from lowpcl.opencl import block_product
+from lowpcl.opencl.block_product import tuned_kernels
 
-TUNED = {kernel.name: kernel for kernel in block_product.TUNED_KERNELS}
+KERNELS = ["blocks_portable", "blocks_avx2", "blocks_vnni", "blocks_nvidia"]
 # Below, at and past the tiles, and more blocks than a warp takes at once.
 SHAPES = [(1, 1, 1), (1, 33, 1300), (3, 15, 31), (4, 16, 64), (9, 17, 257), (17, 70, 1100)]
 
 
 def only(name):
-    """The tuned kernels that leave a product to this one."""
-    if name == "blocks_portable":
-        return ()
-    if not TUNED[name].runs_on(current_target().features, 32):
+    """A stand-in for tuned_kernels that leaves a product to this kernel."""
+    able = [kernel.name for kernel in tuned_kernels(current_target().features, 32, 1)]
+    if name not in ("blocks_portable", *able):
         pytest.skip("the device cannot run this kernel")
-    return (TUNED[name],)
+    return lambda *asked: (kernel for kernel in tuned_kernels(*asked) if kernel.name == name)
 
 
-@pytest.fixture(params=["blocks_portable", *TUNED])
+@pytest.fixture(params=KERNELS)
 def kernel(request, monkeypatch):
-    monkeypatch.setattr(block_product, "TUNED_KERNELS", only(request.param))
+    monkeypatch.setattr(block_product, "tuned_kernels", only(request.param))
     return request.param
 
 
@@ -86,6 +87,15 @@ def test_a_row_is_the_same_alone_and_in_a_batch_wherever_it_lies(rng):
             assert_same((y.get() if rows is resident else y).reshape(21, 37), expected[1])
 
 
+def test_replays_do_not_keep_their_weights_alive(rng):
+    x, w = random_rows(rng, 1, 32), random_blocks(rng, 3, 32)
+    for _ in range(3):
+        lowpcl.fully_connected(x, w, to="float32")
+    watched = weakref.ref(w)
+    del w
+    assert watched() is None
+
+
 def test_threads_share_weights(rng):
     x, w = random_rows(rng, 200, 96), random_blocks(rng, 40, 96)
     with ThreadPoolExecutor(4) as pool:
@@ -122,7 +132,7 @@ def run_between_dead_pages(name, at_end):
 
     target.allocate = lambda name, nbytes: buffer(np.zeros(nbytes, np.uint8))
     target.snapshot, target.borrow = buffer, borrow
-    block_product.TUNED_KERNELS = only(name)
+    block_product.tuned_kernels = only(name)
     for kind in KINDS[0], KINDS[3]:
         assert check_shapes(kind) == {name}
 
@@ -157,7 +167,7 @@ def test_a_faulty_tuned_kernel_gives_way(faulty):
     only("blocks_avx2")
     code = """
 with pytest.warns(RuntimeWarning, match="blocks_avx2") as caught:
-    block_product.TUNED_KERNELS = only("blocks_avx2")
+    block_product.tuned_kernels = only("blocks_avx2")
     assert check_shapes(KINDS[0]) == {"blocks_portable"}
 assert len(caught) == 1
 """

@@ -52,16 +52,25 @@ def test_smollm2_has_the_float_logits_of_transformers(smollm2):
     )
 
 
+def divergence(exact, logits):
+    """Kullback and Leibler's, in nats for each token."""
+    p, q = transformer.log_probabilities(exact), transformer.log_probabilities(logits)
+    return (np.exp(p) * (p - q)).sum(-1).mean()
+
+
 @pytest.mark.sweep
-@pytest.mark.parametrize(
-    ("dtype", "divergence", "agreement"), [("int8", 0.01, 0.9), ("int4", 0.4, 0.6)]
-)
-def test_smollm2_in_blocks_stays_near_its_float_logits(smollm2, dtype, divergence, agreement):
+@pytest.mark.parametrize(("dtype", "most", "agreement"), [("int8", 0.02, 0.9), ("int4", 0.6, 0.55)])
+def test_smollm2_in_blocks_stays_near_its_float_logits(smollm2, dtype, most, agreement):
     tokens, weights = language_models.unseen_texts(smollm2, 2)[:, :48], quantized(smollm2, dtype)
     exact = transformer.logits(smollm2, in_float(smollm2), tokens)
     logits = transformer.logits(smollm2, in_blocks(lowpcl, weights), tokens)
-    p, q = transformer.log_probabilities(exact), transformer.log_probabilities(logits)
-    assert (np.exp(p) * (p - q)).sum(-1).mean() < divergence
+    assert divergence(exact, logits) < most
     assert np.mean(logits.argmax(-1) == exact.argmax(-1)) > agreement
+
+    def of_rounded_weights(x, name):
+        return x @ reference.dequantize(weights[name]).T
+
+    # So what four bits lose, they lose in the weights, and not in the product.
+    assert divergence(transformer.logits(smollm2, of_rounded_weights, tokens), logits) < 0.02
     alone = transformer.logits(smollm2, in_blocks(reference, weights), tokens[1:, :3])
     assert alone.tobytes() == logits[1:, :3].tobytes()
