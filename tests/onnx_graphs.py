@@ -151,3 +151,14 @@ def assert_live(path, x, facades=(lowpcl.reference,), likes=SESSIONS, tolerance=
                 assert (y.shape, y.dtype) == (wanted.shape, wanted.dtype)
                 np.testing.assert_allclose(y, wanted, 0, limit, err_msg=like)
     return model
+
+
+def dumps_of_session(path, x, like="onnxruntime"):
+    """Every tensor that a layer gives, by name, from a session that has them all as outputs."""
+    model, proto = lowpcl.load_onnx(path), onnx.load(path)
+    written = {name for node in proto.graph.node for name in node.output}
+    names = {model.tensors[i].name for layer in model.layers for i in layer.outputs} & written
+    shown = names - {output.name for output in proto.graph.output}
+    proto.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, sorted(shown)))
+    live = session(proto.SerializeToString(), **SESSIONS[like])
+    return dict(zip(sorted(names), live.run(sorted(names), x), strict=True))

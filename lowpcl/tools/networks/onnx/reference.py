@@ -44,6 +44,10 @@ def runner(node: onnx.NodeProto, opset: int, names: Sequence[str]) -> Run:
         axis = next((a.i for a in node.attribute if a.name == "axis"), 1)
         last = helper.make_node(node.op_type, node.input, node.output, axis=-1)
         return _over_later_axes(runner(last, 13, names), axis)
+    if node.op_type == "BatchNormalization" and opset < 14 and len(node.output) == 1:
+        # The reference would mix the batch's own statistics in, as in training.
+        kept = {a.name: a.f for a in node.attribute if a.name == "epsilon"}
+        return runner(helper.make_node(node.op_type, node.input, node.output, **kept), 14, names)
     ends = [
         [helper.make_empty_tensor_value_info(name) for name in dict.fromkeys(part) if name]
         for part in (names, node.output)
