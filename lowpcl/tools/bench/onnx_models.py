@@ -56,7 +56,11 @@ def race_onnx(path: PathLike, batch: int, rounds: int, suite: str = "model") -> 
 def race_minilm(path: PathLike, rounds: int) -> list[Measurement]:
     """Tokens per second, for one sentence. Its float layers are only close to the runtime's."""
     model, ids = load_onnx(path), np.random.default_rng(0).integers(1000, 20000, (1, _TOKENS))
-    x = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+    x = {
+        "input_ids": ids,
+        "attention_mask": np.ones_like(ids),
+        "token_type_ids": np.zeros_like(ids),
+    }
     expected, session = on_reference.run(model, x), _session(path, exact=False)
 
     def is_near(y: Array) -> bool:

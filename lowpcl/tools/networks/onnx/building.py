@@ -85,7 +85,7 @@ class Draft:
         **options: Any,
     ) -> None:
         """Adds a layer that changes one operand."""
-        name = f"{self.node.outputs[0]}/{operator}" + (f" {slot}" if slot else "")
+        name = f"{self.node.outputs[0]}/operand {slot}/{operator}"
         node = replace(self.node, outputs=[name])
         draft = Draft(self.graph, node, [self.operands[slot], *more], to, spelling)
         draft.add(operator, axes, [axes], **options)

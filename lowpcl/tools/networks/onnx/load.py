@@ -45,9 +45,10 @@ def load_onnx(path: PathLike, *, strict: bool = True, input_shapes: InputShapes 
         shapes = {i: x.shape for i, x in (inputs | resized_inputs(inputs, input_shapes)).items()}
         readings = Readings(file, {i: shape for i, shape in shapes.items() if 0 in shape})
         model = readings.model({i: _stand_in(shape) for i, shape in shapes.items()}, True)
-        refused = model.unsupported
-        if any(0 in shape[1:] for shape in shapes.values()):  # the stand-ins may be to blame
-            refused = tuple(layer for layer in refused if layer.problem in readings.missing)
+        # Other problems may only follow from these, or from the stand-ins.
+        refused = [layer for layer in model.unsupported if layer.problem in readings.missing]
+        if not refused and not any(0 in shape[1:] for shape in shapes.values()):
+            refused = list(model.unsupported)
         if strict and refused:
             raise ValueError(_refusal(refused))
     except ValueError as error:

@@ -320,9 +320,13 @@ class Reader:
                 with np.errstate(all="ignore"):
                     self.read(node)
             except _MISFITS as error:
-                self.keep_unsupported(node, str(error))
+                problem = str(error)
                 if isinstance(error, kinds.Missing):
-                    self.missing.add(str(error))
+                    self.missing.add(problem)
+                elif any(0 in tensor.shape[1:] for tensor in self.file.inputs):
+                    shapes = [self.graph.tensors[i].shape for i in range(len(self.file.inputs))]
+                    problem = f"for inputs of shape {', '.join(map(str, shapes))}, {problem}"
+                self.keep_unsupported(node, problem)
         inputs, outputs = (
             range(len(self.file.inputs)),
             tuple(map(self.names.output, self.file.outputs)),

@@ -1,32 +1,17 @@
-"""One node through onnx.reference, mended where that is wrong for old files or far too slow."""
+"""One node through onnx.reference, mended where that is wrong for old files."""
 
 from collections.abc import Callable, Sequence
 
-import numpy as np
 import onnx
 from onnx import helper
 from onnx.reference import ReferenceEvaluator
 
-from lowpcl.core.checks import FLOAT32, Array
+from lowpcl.core.checks import Array
+from lowpcl.tools.networks.operators.base import several
+
+from .quicker import quicker
 
 Run = Callable[..., Sequence[Array]]
-
-
-def _erf(x: Array) -> Sequence[Array]:
-    """The reference calls Python for each value. This is formula 7.1.26 of Abramowitz and Stegun.
-
-    It is within 5e-7 in float32.
-    """
-    t = np.abs(x)
-    t *= 0.3275911
-    t += 1
-    np.reciprocal(t, out=t)
-    tail = t * 1.061405429
-    for term in (-1.453152027, 1.421413741, -0.284496736, 0.254829592):
-        tail += term
-        tail *= t
-    tail *= np.exp(-x * x)
-    return [np.copysign(1 - tail, x)]
 
 
 def _over_later_axes(run: Run, axis: int) -> Run:
@@ -54,9 +39,15 @@ def runner(node: onnx.NodeProto, opset: int, names: Sequence[str]) -> Run:
     ]
     evaluator = ReferenceEvaluator(helper.make_graph([node], "node", *ends), opsets={"": opset})
 
+    (operator,) = evaluator.rt_nodes_
+    dtype, function = quicker(node)
+    is_plain = len(node.input) == len(names) and all(node.input) and all(node.output)
+
     def run(*operands: Array) -> Sequence[Array]:
-        if node.op_type == "Erf" and operands[0].dtype == FLOAT32 and operands[0].ndim:
-            return _erf(*operands)
+        if function and operands[0].dtype == dtype and operands[0].ndim:
+            return several(function(*operands))
+        if is_plain and not operator.need_context():
+            return list(operator.run(*operands))[: len(node.output)]
         return list(evaluator.run(None, dict(zip(names, operands, strict=True))))
 
     return run
