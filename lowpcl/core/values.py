@@ -197,10 +197,7 @@ def with_params(values: Tensor, params: QParams) -> QArray:
 def adopted(x: Any) -> Any:
     """A quantized PyTorch tensor as a QArray. Blocks are refused, and all else stays as it is."""
     if isinstance(x, QArray) and not isinstance(x.params, QParams):
-        raise TypeError(
-            f"{x!r} is in blocks, which only dequantize and the w of fully_connected take; "
-            "quantize it without `block`"
-        )
+        raise TypeError(f"{x!r} serves only as fully_connected's w; quantize without `block`")
     if not getattr(x, "is_quantized", False):
         return x
     if "per_channel" in str(x.qscheme()):

@@ -16,6 +16,7 @@ from lowpcl.opencl.drivers.features import Features
 from lowpcl.opencl.runtime.calls import Call, find_queue
 from lowpcl.opencl.runtime.programs import Variant, variant
 from lowpcl.opencl.runtime.soundness import is_sound
+from lowpcl.opencl.runtime.transfers import to_host
 from lowpcl.opencl.runtime.views import View
 from lowpcl.presets import Like
 from lowpcl.presets.block_rules import BlockProduct, check_block_product
@@ -94,8 +95,8 @@ def launch_block_product(
 
 
 def prepare_blocks(w: BlockQArray, queue: cl.CommandQueue | None) -> BlockQArray:
-    """For the function `prepare`. Blocks are constant, so they need no snapshot."""
-    prepared, queue = w.holding(w.values), find_queue([w, w.values], queue)
+    """For the function `prepare`. Blocks on the host are constant, so they need no copy."""
+    prepared, queue = w.holding(to_host(w.values)), find_queue([w, w.values], queue)
     prepared.__dict__.update(layouts=w.layouts, queue=queue)
     panels_of(prepared, queue)
     return prepared

@@ -68,8 +68,9 @@ def plan_quantize(
     try:
         method = book.rule("choose_params").rounding if to is None else None
     except NoRule:
+        remedy = "block=32" if book.preset.find("block_weights") else "to"
         raise NoRule(
-            f"like is {book.preset.name!r}, which does not choose parameters; pass to"
+            f"like is {book.preset.name!r}, which does not choose parameters; pass {remedy}"
         ) from None
     x, to = check_quantize(x, to, dtype, symmetric, axis, method)
     cases = [] if to.axis is None else ["per_channel"]

@@ -137,6 +137,7 @@ def test_weights_are_constants(rng):
 X, W = np.ones((2, 32), np.float32), reference.quantize(np.ones((3, 32)), block=32)
 MISTAKES = {
     "only in blocks; pass block=32": lambda ops: ops.quantize(X, dtype="int4"),
+    "choose parameters; pass block=32": lambda ops: ops.quantize(X, like="ggml"),
     "block is 24; use a multiple of 16": lambda ops: ops.quantize(X, block=24),
     "block is 512; use 16 to 256": lambda ops: ops.quantize(X, block=512),
     "for blocks use 'int4', 'uint4' or 'int8'": lambda ops: ops.quantize(
@@ -157,8 +158,8 @@ MISTAKES = {
     "bias is int32": lambda ops: times(ops, X, W, np.ones(3, np.int32)),
     "two dimensions": lambda ops: times(ops, X, reference.quantize(X[0], block=32)),
     "to, for weights in blocks": lambda ops: ops.fully_connected(X, W, to=lowpcl.QParams(1)),
-    "is in blocks, which only dequantize": lambda ops: ops.matmul(np.int8([[1, 1, 1]]), W),
-    "is in blocks, which only": lambda ops: ops.add(W, W, to=lowpcl.QParams(1)),
+    "serves only as fully_connected": lambda ops: ops.matmul(np.int8([[1, 1, 1]]), W),
+    "quantize without `block`": lambda ops: ops.add(W, W, to=lowpcl.QParams(1)),
     r"integers\[0\] is 8; use -8 to 7": lambda ops: BlockQArray([8], [1.0]),
     r"one for each block, \(1,\)": lambda ops: BlockQArray([1, 2], [1.0, 1.0]),
 }
