@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from . import checks
 from .checks import BYTE_TYPES, FLOAT32, Shape, Tensor
-from .values import QArray
+from .values import QArray, adopted
 
 VECTOR_SIZES = (1, 2, 3, 4, 8, 16)
 
@@ -73,6 +73,7 @@ def rhs_packing(blocks: Blocks) -> Packing:
 
 
 def _movable(name: str, x: Any) -> Tensor:
+    x = adopted(x)
     values = x.values if isinstance(x, QArray) else x
     return checks.as_tensor(name, values, (*BYTE_TYPES, FLOAT32), min_rank=2)
 
