@@ -22,6 +22,7 @@ OPERATORS = (
     *["activation", "average", "resize", "move"] * 2,
     *["max_pool", "global_average", "concat", "pad", "softmax", "dense", "matmul", "deconv"],
 )
+HARMLESS = ("exact", "close", "invalid", "refused")
 REFUSALS = runtime.capi.onnxruntime_pybind11_state
 
 
@@ -345,6 +346,6 @@ if __name__ == "__main__":
             except Exception as error:
                 outcome = f"{type(error).__name__}: {error}"[:200]
             counts[outcome[:12]] += 1
-            if outcome not in ("exact", "close", "invalid", "refused"):
+            if outcome not in HARMLESS:
                 print(number, outcome, flush=True)
     print(dict(counts))

@@ -1,4 +1,4 @@
-"""ONNX's own 8-bit conformance cases, through lowpcl's functions."""
+"""ONNX's own cases for the quantized operators, through lowpcl's functions and as files."""
 
 import functools
 import importlib
@@ -7,15 +7,16 @@ import numpy as np
 import pytest
 from support import assert_same
 
-from lowpcl import QArray, QParams, output_stage
+from lowpcl import QArray, QParams, load_onnx, output_stage, reference
 
 onnx = pytest.importorskip("onnx")
 OPERATORS = ("MatMulInteger", "QLinearMatMul", "QLinearConv", "QuantizeLinear", "DequantizeLinear")
+DYNAMIC = ("DynamicQuantizeLinear", "ConvInteger")
 
 
 @functools.cache
 def all_cases():
-    for operator in OPERATORS:
+    for operator in (*OPERATORS, *DYNAMIC):
         importlib.import_module(f"onnx.backend.test.case.node.{operator.lower()}")
     return list(importlib.import_module("onnx.backend.test.case.node")._NodeTestCases)
 
@@ -56,10 +57,30 @@ def test_conformance(ops, operator):
     passed = 0
     for case in all_cases():
         node = case.model.graph.node[0]
-        inputs, (expected,) = ([as_array(x) for x in part] for part in case.data_sets[0])
+        inputs, (expected, *_) = ([as_array(x) for x in part] for part in case.data_sets[0])
         stored = expected if operator == "QuantizeLinear" else inputs[0]
         if node.op_type == operator and stored.dtype in (np.int8, np.uint8):
             attributes = {a.name: a.i for a in node.attribute if a.name in ("axis", "block_size")}
             assert_same(compute(ops, operator, inputs, expected.dtype, attributes), expected)
             passed += 1
     assert passed >= {"MatMulInteger": 1, "QLinearConv": 1}.get(operator, 3)
+
+
+@pytest.mark.parametrize("operator", [*OPERATORS, *DYNAMIC])
+def test_cases_as_files(operator, tmp_path):
+    """All operands but the first become constants. Only arithmetic in float16 may be refused."""
+    cases = [case for case in all_cases() if case.model.graph.node[0].op_type == operator]
+    for case in cases:
+        proto = onnx.ModelProto.FromString(case.model.SerializeToString())
+        (x, *constants), expected = ([as_array(x) for x in part] for part in case.data_sets[0])
+        for value, described in zip(constants, proto.graph.input[1:], strict=True):
+            proto.graph.initializer.append(onnx.numpy_helper.from_array(value, described.name))
+        onnx.save(proto, path := tmp_path / "model.onnx")
+        model = load_onnx(path, strict=False)
+        if model.unsupported:
+            assert "float16" in case.name, (case.name, model.unsupported[0].problem)
+            continue
+        results = reference.run(model, x)
+        for y, wanted in zip(results if len(expected) > 1 else [results], expected, strict=True):
+            assert (y.dtype, y.shape, y.tobytes()) == (wanted.dtype, wanted.shape, wanted.tobytes())
+    assert cases
