@@ -2,12 +2,12 @@ import zlib
 
 import numpy as np
 import pytest
-from support import current_target
+from support import current_target, swept
 
 import lowpcl
-from lowpcl.core.products import STRATEGIES
+from lowpcl.core.products import BLOCKED_STRATEGIES, TUNED_STRATEGIES
 from lowpcl.opencl.errors import LimitError
-from lowpcl.opencl.products.dispatch import strategy_names
+from lowpcl.opencl.products.dispatch import default_layout, strategy_names
 
 
 @pytest.hookimpl(wrapper=True)
@@ -34,9 +34,23 @@ def rng(request):
     return np.random.default_rng(zlib.crc32(request.node.name.encode()))
 
 
-@pytest.fixture(params=[name for name in STRATEGIES if name != "auto"])
-def strategy(request):
-    """Each strategy that the device can run."""
-    if request.param not in strategy_names(current_target().features):
+def _strategy(name):
+    """The best is the one that "auto" takes for a large product."""
+    features = current_target().features
+    if name == "best":
+        return default_layout(features, (64, 64)).name
+    if name not in strategy_names(features):
         pytest.skip("the device cannot run this strategy")
-    return request.param
+    return name
+
+
+@pytest.fixture(params=[*BLOCKED_STRATEGIES, "best", *swept(*TUNED_STRATEGIES)])
+def strategy(request):
+    """Each portable strategy and the device's best. The sweeps add its other tuned ones."""
+    return _strategy(request.param)
+
+
+@pytest.fixture(params=["best", *swept(*BLOCKED_STRATEGIES, *TUNED_STRATEGIES)])
+def best_strategy(request):
+    """For tests that build many variants: one instruction set, and in the sweeps all."""
+    return _strategy(request.param)

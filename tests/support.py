@@ -14,7 +14,11 @@ from lowpcl.core.stages import ROUNDINGS
 from lowpcl.core.values import broadcastable
 from lowpcl.opencl.runtime.devices import default_queue
 from lowpcl.opencl.runtime.targets import target_of
-from lowpcl.tools.course.oclgrind import has_oclgrind
+
+
+def swept(*values):
+    """Parameters that only `make sweeps` takes, as each costs builds of its own."""
+    return [pytest.param(value, marks=pytest.mark.sweep) for value in values]
 
 
 def data_path(name):
@@ -160,5 +164,5 @@ def declared_kernels():
 
 
 def require_oclgrind():
-    if not has_oclgrind():
+    if not any("Oclgrind" in device.platform.name for device in lowpcl.devices()):
         pytest.skip("Oclgrind is not installed")

@@ -96,6 +96,7 @@ def test_the_command_times_lowpcl_and_its_peers(tmp_path, capfd):
     assert lowpcl.load_benchmark(path) == result
 
 
+@pytest.mark.sweep
 def test_the_ladder_has_every_rung_and_a_wrong_one_fails_the_command(broken, capsys):
     broken.add("reshaped")
     assert main(["bench", "ladder", "--shape", "17x48x32", "--rounds", "1"]) == 1
@@ -124,6 +125,7 @@ def test_tune_sorts_its_rows_and_never_times_a_wrong_one(broken, rng):
         _ = dataclasses.replace(tuning, rows=tuning.rows[2:]).best
 
 
+@pytest.mark.sweep
 def test_tune_tries_every_strategy_and_keeps_its_bar_out_of_a_log(capsys):
     tuning = lowpcl.tune(SHAPE, blocks=[lowpcl.Blocks(2, 4, 4)])
     assert {row.strategy for row in tuning.rows} == set(strategy_names(current_target().features))

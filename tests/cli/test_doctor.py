@@ -54,6 +54,7 @@ def test_a_sound_machine(capsys):
     assert output.endswith("lowpcl is ready.\n") and not list(cache_folder().glob("doctor*"))
 
 
+@pytest.mark.sweep
 def test_a_missing_linker_that_aborts_and_that_a_warm_cache_hides(
     wheel, in_the_child, failure, monkeypatch, tmp_path
 ):

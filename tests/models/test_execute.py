@@ -4,6 +4,7 @@ import runpy
 from pathlib import Path
 
 import numpy as np
+import pyopencl as cl
 import pytest
 from oracles import TFLITE_LIKES, live_run, live_tensors
 from support import assert_same, current_target, data_path, random_values
@@ -88,21 +89,17 @@ def test_a_batch_equals_its_inputs_one_by_one(ops, rng):
 def test_weights_are_packed_once_and_only_the_output_comes_back(rng, monkeypatch):
     model, x = lowpcl.digits_model(), random_values(rng, (3, 8, 8, 1), "int8")
     lowpcl.run(model, x)
-    moved, call = [], lowpcl.opencl.runtime.calls.Call
+    moved, copy = [], cl.enqueue_copy
 
-    def spy(method):
-        def record(self, *args):
-            moved.append((method.__name__, args[-1].shape))
-            return method(self, *args)
+    def noting(queue, to, source, **options):
+        moved.append(to.shape if isinstance(to, np.ndarray) else source.shape)
+        return copy(queue, to, source, **options)
 
-        return record
-
-    monkeypatch.setattr(call, "upload", spy(call.upload))
-    monkeypatch.setattr(call, "download", spy(call.download))
+    monkeypatch.setattr(cl, "enqueue_copy", noting)
     with lowpcl.launches() as launched:
         lowpcl.run(model, x)
-    copies = [("upload", x.shape), ("download", (3, 10))]
-    assert moved == ([] if current_target().features.shares_host_memory else copies)
+    in_place = current_target().features.shares_host_memory
+    assert moved == ([(3, 10)] if in_place else [x.shape, (3, 10)])
     assert not [launch for launch in launched if "reshape_rhs" in launch.kernel]
 
 

@@ -68,6 +68,7 @@ def test_eight_threads_share_a_new_queue_and_prepared_weights(context, rng):
     in_eight_threads(work)
 
 
+@pytest.mark.sweep
 def test_processes_fill_one_cache_at_once(tmp_path):
     code = """
         x = np.random.default_rng(os.getpid()).integers(-128, 128, (30, 40), "int8")

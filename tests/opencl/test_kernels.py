@@ -15,6 +15,7 @@ from support import (
     random_operand,
     random_stage,
     random_values,
+    swept,
     with_values,
 )
 
@@ -38,7 +39,7 @@ def accumulators(rng, shape):
 
 
 @pytest.mark.parametrize("rounding", ROUNDINGS)
-@pytest.mark.parametrize("wide", [False, True], ids=["narrow", "int32"])
+@pytest.mark.parametrize("wide", [False, *swept(True)], ids=["narrow", "int32"])
 def test_requantize(rounding, wide, rng):
     if rounding == "float64" and not current_target().features.fp64:
         pytest.skip("the device has no fp64")
@@ -130,7 +131,7 @@ def test_reductions(dtype, rng):
         check("column_sums", x, scalar=scalar)
         for dot, name in ((False, "matrix_a_reduction"), (True, "matrix_a_reduction_dot8")):
             record = check("row_sums", x, scalar=scalar, dot=dot)
-            assert kernels_in(record) == [name] * bool(shape[0])
+            assert kernels_in(record) == ([name] if shape[0] else [])
 
 
 @pytest.mark.parametrize("types", TYPE_PAIRS, ids="-".join)
@@ -169,7 +170,8 @@ def test_reshapes(side, transpose, lines, k0, dtypes, rng):
         expected = getattr(reference, f"reshape_{side}")(*args, **options)
         assert_same(actual, expected)
         assert actual.tobytes() == expected.tobytes()
-        assert kernels_in(record) == [f"reshape_{side}_{'t' if transpose else 'nt'}"] * (x.size > 0)
+        name = f"reshape_{side}_{'t' if transpose else 'nt'}"
+        assert kernels_in(record) == ([name] if x.size else [])
 
 
 @pytest.mark.parametrize(("op", "size"), [*zip(COMPARISONS, VECTOR_SIZES, strict=True)])

@@ -18,6 +18,7 @@ from support import (
     hard_quotients,
     random_operand,
     random_values,
+    swept,
 )
 
 import lowpcl
@@ -144,12 +145,12 @@ DEFINE_ARM_DOT(int, char4)
 """
 
 
-@pytest.mark.parametrize("types", TYPE_PAIRS, ids="-".join)
+@pytest.mark.parametrize("types", [*TYPE_PAIRS[:2], *swept(*TYPE_PAIRS[2:])], ids="-".join)
 @pytest.mark.parametrize("extension", ["ARM", "KHR"])
 def test_dot_products_of_extensions(device_with, monkeypatch, extension, types, rng):
     if extension == "KHR" and current_target().features.integer_dot != "KHR":
         pytest.skip("the device has no cl_khr_integer_dot_product")
-    source_of, prelude = programs.source_of, ARM_DOT * (extension == "ARM")
+    source_of, prelude = programs.source_of, ARM_DOT if extension == "ARM" else ""
     plain_way = "return sum + (byte_of("
     assert plain_way in source_of("dot.h")
 
@@ -164,7 +165,7 @@ def test_dot_products_of_extensions(device_with, monkeypatch, extension, types, 
         assert_matches_reference("row_sums", x)
 
 
-@pytest.mark.parametrize("gpu", [False, True], ids=["cpu", "gpu"])
+@pytest.mark.parametrize("gpu", [False, *swept(True)], ids=["cpu", "gpu"])
 def test_small_work_groups(device_with, gpu, rng):
     """The GPU's kernels share rows and columns among the items of a group."""
     device_with(max_group=3, gpu=gpu, shares_host_memory=False, **NO_INSTRUCTIONS)
@@ -175,7 +176,7 @@ def test_small_work_groups(device_with, gpu, rng):
     assert {launch.local_size for launch in record} == {2}
 
 
-@pytest.fixture(params=["its own limit", "a refused launch"])
+@pytest.fixture(params=["a refused launch", *swept("its own limit")])
 def groups_of_four(request, device_with, monkeypatch):
     """A GPU whose kernels allow less than the device does, and say so or not."""
 

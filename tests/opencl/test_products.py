@@ -14,6 +14,7 @@ from support import (
     random_operand,
     random_stage,
     random_values,
+    swept,
     with_values,
 )
 
@@ -43,8 +44,7 @@ def check(strategy, a, b, **options):
     assert_ran(assert_matches_reference("matmul", a, b, strategy=strategy, **options), strategy)
 
 
-@pytest.mark.parametrize("types", TYPE_PAIRS, ids="-".join)
-def test_shapes(strategy, types, rng):
+def check_shapes(strategy, types, rng):
     small = [(m, *rng.integers(1, (140, 200))) for m in range(1, 34)]
     whole_k = [(m, rng.integers(1, 300), 16 * rng.integers(1, 20)) for m in range(1, 34, 2)]
     medium = [rng.integers(1, (300, 300, 600)) for _ in range(4)]
@@ -53,8 +53,17 @@ def test_shapes(strategy, types, rng):
         check(strategy, a, b, bias=bias)
 
 
+def test_shapes(strategy, rng):
+    check_shapes(strategy, ("uint8", "int8"), rng)
+
+
+@pytest.mark.parametrize("types", [TYPE_PAIRS[0], *TYPE_PAIRS[2:]], ids="-".join)
+def test_shapes_of_the_other_types(best_strategy, types, rng):
+    check_shapes(best_strategy, types, rng)
+
+
 @pytest.mark.parametrize("types", TYPE_PAIRS, ids="-".join)
-def test_operands_at_the_ends_of_their_range(strategy, types):
+def test_operands_at_the_ends_of_their_range(best_strategy, types):
     """Instructions that add pairs of products in 16 bits saturate on these."""
     left, right = map(np.iinfo, types)
     for a, za in ((left.min, left.max), (left.max, left.min), (left.max, 0), (left.min, 0)):
@@ -63,13 +72,13 @@ def test_operands_at_the_ends_of_their_range(strategy, types):
             result = lowpcl.matmul(
                 QArray(np.full((35, 1040), a, left.dtype), zero_point=za),
                 QArray(b, zero_point=zb),
-                strategy=strategy,
+                strategy=best_strategy,
             )
             assert_same(result, np.tile(1040 * (a - za) * (b[0].astype(np.int32) - zb), (35, 1)))
 
 
 @pytest.mark.parametrize("rounding", ROUNDINGS)
-def test_fused_stages(strategy, rounding, rng):
+def test_fused_stages(best_strategy, rounding, rng):
     index = list(ROUNDINGS).index(rounding)
     if rounding == "float64" and not current_target().features.fp64:
         pytest.skip("the device has no fp64")
@@ -79,7 +88,7 @@ def test_fused_stages(strategy, rounding, rng):
         typical = 2**13 * k**0.5
         for columns in (None, n):
             stage = random_stage(rng, rounding, columns, dtype, typical)
-            check(strategy, a, b, bias=bias, stage=stage)
+            check(best_strategy, a, b, bias=bias, stage=stage)
 
 
 BATCHES = [
@@ -144,7 +153,7 @@ VIEWS = [
 ]
 
 
-@pytest.mark.parametrize("staged", [False, True])
+@pytest.mark.parametrize("staged", [False, *swept(True)])
 def test_3d_views_on_the_device(strategy, staged, rng):
     """Rows are stepped over in the input and the output, and what lies between is left alone."""
     stage = random_stage(rng, "single", None, "int16") if staged else None
@@ -199,10 +208,10 @@ def test_out_may_be_an_operand(strategy, place, rng):
     assert_same((both if place is np.copy else both.get())[80:240], expected)
 
 
-def test_overflow_is_found_exactly(strategy):
+def test_overflow_is_found_exactly(best_strategy):
     def product(k, **options):
         a, b = np.full((1, k), 255, np.uint8), np.full((k, 1), 255, np.uint8)
-        return lowpcl.matmul(a, b, strategy=strategy, **options).item()
+        return lowpcl.matmul(a, b, strategy=best_strategy, **options).item()
 
     assert product(33025) == 2147450625
     assert product(33026, overflow="wrap") == -2147451646
@@ -215,15 +224,15 @@ def test_overflow_is_found_exactly(strategy):
         assert out.item() == 7
 
 
-def test_long_products_that_fit(strategy, rng):
+def test_long_products_that_fit(best_strategy, rng):
     """The raw sums pass 2**31, but the accumulators do not."""
     a = QArray(rng.integers(200, 256, (2, 3, 70001), "uint8"), 1, [230, 220, 0], axis=1)
     b = QArray(rng.integers(200, 256, (70001, 5), "uint8"), zero_point=228)
     expected = reference.matmul(a, b)
     for left, right in ((a, b), (a, lowpcl.prepare(b)), (a, to_device(b))):
-        assert_same(lowpcl.matmul(left, right, strategy=strategy), expected)
-    assert_same(lowpcl.matmul(to_device(a), b, strategy=strategy).get(), expected)
-    check(strategy, a.values, b.values, overflow="wrap")
+        assert_same(lowpcl.matmul(left, right, strategy=best_strategy), expected)
+    assert_same(lowpcl.matmul(to_device(a), b, strategy=best_strategy).get(), expected)
+    check(best_strategy, a.values, b.values, overflow="wrap")
 
 
 def test_prepared_weights(strategy, rng):
@@ -270,7 +279,7 @@ def test_a_strategy_that_the_device_lacks_is_an_error():
 BLOCKS = [(1, 2, 3), (3, 3, 2), (5, 8, 8), (8, 16, 4), (2, 4, 16)]
 
 
-@pytest.mark.parametrize("sizes", BLOCKS, ids=str)
+@pytest.mark.parametrize("sizes", [BLOCKS[0], *swept(*BLOCKS[1:])], ids=str)
 def test_blocks_never_change_a_result(sizes, rng):
     types = TYPE_PAIRS[BLOCKS.index(sizes) % 4]
     for strategy in BLOCKED_STRATEGIES:

@@ -153,11 +153,11 @@ def test_an_empty_operand_with_and_without_a_buffer():
         check(a, weights, out)
 
 
-def test_a_repeat_on_numpy_arrays_gives_a_new_array(strategy, planned, rng):
+def test_a_repeat_on_numpy_arrays_gives_a_new_array(best_strategy, planned, rng):
     b = lowpcl.prepare(random_operand(rng, (70, 50), "int8", -1))
     bias, stage = np.arange(50, dtype=np.int32), random_stage(rng, "double", 50)
     inputs = [QArray(random_values(rng, (2, 33, 70), "uint8"), 0.5, 7) for _ in range(6)]
-    results = [lowpcl.matmul(a, b, bias=bias, stage=stage, strategy=strategy) for a in inputs]
+    results = [lowpcl.matmul(a, b, bias=bias, stage=stage, strategy=best_strategy) for a in inputs]
     assert len(planned) == 1
     for a, result in zip(inputs, results, strict=True):
         assert_same(result, reference.matmul(a, b, bias=bias, stage=stage))

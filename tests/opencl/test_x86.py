@@ -9,16 +9,22 @@ from support import (
     current_target,
     random_operand,
     random_values,
+    swept,
 )
 
 import lowpcl
 from lowpcl import FixedPoint, FloatScale, QArray, QParams
 from lowpcl.opencl.runtime import programs
 
+SETS = ("avx2", "avx512", "vnni")
 
-@pytest.fixture(params=["avx2", "avx512", "vnni"])
+
+@pytest.fixture(params=["best", *swept(*SETS)])
 def isa(request):
-    if request.param not in current_target().features.x86:
+    usable = [name for name in SETS if name in current_target().features.x86]
+    if request.param == "best" and usable:
+        return usable[-1]
+    if request.param not in usable:
         pytest.skip("the device cannot run this strategy")
     return request.param
 
