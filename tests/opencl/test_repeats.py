@@ -1,5 +1,6 @@
 """A repeated matmul skips its checks, and must never give stale bytes."""
 
+import itertools
 import sys
 
 import numpy as np
@@ -19,7 +20,6 @@ from lowpcl import FixedPoint, QArray, reference, to_device
 from lowpcl.core import products
 from lowpcl.core.checks import on_device
 from lowpcl.core.values import with_params
-from lowpcl.opencl.runtime.programs import Kernel
 from lowpcl.opencl.runtime.transfers import to_host
 
 
@@ -186,24 +186,26 @@ def test_a_repeat_that_the_driver_refuses_is_a_device_error(monkeypatch):
         lowpcl.matmul(a, b, out=out)
 
 
-@pytest.mark.parametrize("losses", [1, 2])
-def test_lost_arguments_are_set_again_once(monkeypatch, losses):
-    x = np.int8([[1, 2], [3, 4]])
-    lowpcl.row_sums(x)
-    enqueue, left = Kernel._enqueue, iter(range(losses))
+def test_no_argument_of_an_earlier_launch_reaches_a_later_one(rng):
+    """A kernel object keeps its arguments, and these calls all share one kernel.
 
-    def forgetful(self, queue, *args):
-        if next(left, None) is None:
-            return enqueue(self, queue, *args)
-        blank = cl.Kernel(self._program, self.name)  # for the driver's own error
-        return cl.enqueue_nd_range_kernel(queue, blank, (self.local_size,), (self.local_size,))
-
-    monkeypatch.setattr(Kernel, "_enqueue", forgetful)
-    if losses == 1:
-        assert lowpcl.row_sums(x).tolist() == [3, 7]
-    else:
-        with pytest.raises(lowpcl.DeviceError, match="INVALID_KERNEL_ARGS"):
-            lowpcl.row_sums(x)
+    Each has other operands, and lacks some vector that another has. The earlier operands are
+    spoiled or freed, and one launch fails when only some of its arguments are set.
+    """
+    weights = [lowpcl.prepare(random_operand(rng, (9, 9), "int8", axis)) for axis in (None, 1)]
+    biases = [None, np.arange(9, dtype=np.int32)]
+    for round_, (b, bias) in enumerate([*itertools.product(weights, biases)] * 4):
+        a = random_values(rng, (9, 9), "int8")
+        resident = to_device(a)
+        if round_ % 3 == 2:
+            broken = resident.reshape(9, 9)
+            broken.base_data = "no buffer"
+            with pytest.raises((lowpcl.DeviceError, TypeError)):
+                lowpcl.matmul(broken, b, bias=bias)
+        result = lowpcl.matmul(resident, b, bias=bias)
+        assert_same(result.get(), reference.matmul(a, b, bias=bias))
+        resident.set(np.zeros_like(a))
+        result.set(np.zeros((9, 9), np.int32))
 
 
 def test_prepared_layer_weights_may_have_a_zero_point_for_each_channel():

@@ -14,8 +14,9 @@ import pytest
 from support import current_target
 
 import lowpcl
-from lowpcl.opencl.drivers import pocl, pocl_cache
+from lowpcl.opencl.drivers import pocl
 from lowpcl.opencl.drivers.features import is_pocl
+from lowpcl.tools.cli import doctor
 
 SUM = "lowpcl.use_device('Portable'); assert lowpcl.row_sums(np.int8([[1, 2]])).tolist() == [3]"
 # A product, since it must not blame its tuned kernels: their warning would end the child.
@@ -145,7 +146,7 @@ def test_only_damaged_files_leave_the_driver_cache(warm_cache, tmp_path, monkeyp
     for file in built if how else ():
         damage(file.parent, file.name, DAMAGE[how])
     monkeypatch.setenv("POCL_CACHE_DIR", str(cache))
-    assert pocl_cache.repair_all_entries() == (len(built) if how else 0)
+    assert doctor.repair_all_entries() == (len(built) if how else 0)
     assert before - set(cache.rglob("*")) == (built if how else set())
 
 

@@ -61,7 +61,8 @@ def _is_whole(file: Path) -> bool:
         return head.startswith(b"BC\xc0\xde") and 4 < end == size
 
 
-def _drop_damaged_files(entries: Iterable[Path]) -> int:
+def drop_damaged_files(entries: Iterable[Path]) -> int:
+    """Returns how many it deleted."""
     dropped = 0
     try:
         for entry in entries:
@@ -78,11 +79,6 @@ def _drop_damaged_files(entries: Iterable[Path]) -> int:
     return dropped
 
 
-def repair_all_entries() -> int:
-    """Returns how many files it deleted."""
-    return _drop_damaged_files(cache_folder().glob("[A-P][A-P]/[A-P]*"))
-
-
 def _note_entries(kernel: str, notes: Path) -> None:
     """A note is an empty file, so that processes need no lock."""
     with contextlib.suppress(OSError):
@@ -96,5 +92,5 @@ def repair_entries_of(kernel: str) -> None:
     """Call before building one of lowpcl's kernels."""
     folder = cache_folder()
     notes = folder / "lowpcl" / kernel
-    _drop_damaged_files(folder / note.name.replace("-", "/") for note in notes.glob("*-*"))
+    drop_damaged_files(folder / note.name.replace("-", "/") for note in notes.glob("*-*"))
     atexit.register(_note_entries, kernel, notes)

@@ -24,16 +24,11 @@ def has_group_functions(device: cl.Device) -> bool:
     return bool(is_pocl_cpu(device) and host_x86() and known)
 
 
-def mark_for(source: str, options: Sequence[str]) -> str:
-    """A name that tells this build from the kernel's others, in the bitcode that PoCL keeps."""
+def marked(source: str, options: Sequence[str]) -> tuple[str, str]:
+    """The source with an empty function, whose name tells this build from others; and that name."""
     build = " ".join([source, *options, os.environ.get("PYOPENCL_BUILD_OPTIONS", "")])
-    return f"lowpcl_{hashlib.sha256(build.encode()).hexdigest()[:24]}"
-
-
-def marked(device: cl.Device, source: str, mark: str) -> str:
-    if not has_group_functions(device):
-        return source
-    return f"{source}\nvoid {mark}(void) {{}}\n"
+    mark = f"lowpcl_{hashlib.sha256(build.encode()).hexdigest()[:24]}"
+    return f"{source}\nvoid {mark}(void) {{}}\n", mark
 
 
 def loaded_libraries() -> set[str]:

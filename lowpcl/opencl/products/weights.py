@@ -23,13 +23,9 @@ class Prepared(QArray):
     """What `prepare` returns: a read-only copy of the operand, with its forms on a device."""
 
     queue: cl.CommandQueue
-    _forms: dict[Any, View]
-    _parts: dict[Hashable, "Prepared"]
+    forms: dict[Any, View]
+    parts: dict[Hashable, "Prepared"]  # matrices that layers cut out of these weights
     replays: Recent[Replay]  # kept here, so that they are freed with the weights
-
-    def part(self, key: Hashable, values: Tensor) -> "Prepared":
-        """Room for the forms of `values`, which a layer cuts out of these weights."""
-        return self._parts.setdefault(key, prepared_on(self.queue, self.holding(values)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Device memory cannot be pickled, so a copy is a plain QArray."""
@@ -40,7 +36,7 @@ def prepared_on(queue: cl.CommandQueue, snapshot: QArray) -> Prepared:
     """With no forms yet."""
     prepared = object.__new__(Prepared)
     prepared.__dict__.update(values=snapshot.values, params=snapshot.params, queue=queue)
-    prepared.__dict__.update(_forms={}, _parts={}, replays=Recent(REPLAYS_KEPT))
+    prepared.__dict__.update(forms={}, parts={}, replays=Recent(REPLAYS_KEPT))
     return prepared
 
 
@@ -53,7 +49,7 @@ class Weights:
                 "b was prepared in another OpenCL context than a's; use prepare(b, queue=a.queue)"
             )
         self.call, self.values = call, values
-        self._kept = None if prepared is None else prepared._forms
+        self._kept = None if prepared is None else prepared.forms
         self._made: dict[Any, View] = {}  # for this call alone
         # Reading a caller's array now lets the call see whether `out` overlaps it.
         self._plain = call.matrix("b", values) if prepared is None else None

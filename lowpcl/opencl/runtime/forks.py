@@ -14,7 +14,6 @@ from lowpcl.opencl.errors import DeviceError
 _PATIENCE = 5  # seconds, for what takes a living driver well under a millisecond
 _NO_PROCESS = -1
 _FORKED_WITHOUT_EXEC = 0x40  # among Linux's flags of a process
-_importing_process = os.getpid()
 _driver_process: int | None = None  # in which the drivers work
 
 
@@ -29,9 +28,7 @@ def check_process() -> None:
 
 
 def _was_forked() -> bool:
-    """Linux also knows of a fork that came before lowpcl was imported."""
-    if os.getpid() != _importing_process:
-        return True
+    """Only Linux knows of a fork that came before lowpcl's first use of a device."""
     stat = Path("/proc/self/stat")
     if sys.platform != "linux" or not stat.exists():
         return False

@@ -15,7 +15,7 @@ import pyopencl as cl
 from lowpcl.core.checks import DType
 from lowpcl.opencl.drivers.features import Features
 from lowpcl.opencl.drivers.pocl import repair_cache
-from lowpcl.opencl.drivers.pocl_groups import mark_for, marked
+from lowpcl.opencl.drivers.pocl_groups import marked
 from lowpcl.opencl.errors import GroupError
 
 from .builds import binary_of, build, build_cached, using_pyopencl_cache
@@ -119,8 +119,8 @@ class Kernel:
             for name, value in (*variant.defines, ("LOCAL_SIZE", local_size))
         )
         options = (f"-D{self.name.upper()}", *defines, *self._features.build_options(), "-w")
-        self.mark = mark_for(self.source, options)
-        program = build_cached(context, device, marked(device, self.source, self.mark), options)
+        source, self.mark = marked(self.source, options)
+        program = build_cached(context, device, source, options)
         if variant.edit_binary:
             program = build(context, device, variant.edit_binary(binary_of(program, device)), ())
         self._program, self.options, self.local_size = program, options, local_size
@@ -171,21 +171,13 @@ class Kernel:
     def enqueue(
         self, queue: cl.CommandQueue, run: Run, buffers: Sequence[Any], wait_for: list[cl.Event]
     ) -> cl.Event:
-        set_again = False
         while True:
-            try:
-                with self._lock:
+            with self._lock:
+                try:
                     return self._enqueue(queue, run, buffers, wait_for)
-            except cl.Error as error:
-                # With many threads, NVIDIA's driver can lose an argument that was just set.
-                if error.code == cl.status_code.INVALID_KERNEL_ARGS and not set_again:
-                    with self._lock:
-                        self._instantiate()
-                    set_again = True
-                    continue
-                if error.code not in _REFUSALS:
-                    raise
-                with self._lock:
+                except cl.Error as error:
+                    if error.code not in _REFUSALS:
+                        raise
                     self._shrink(self.local_size // 2, str(error))
 
     def _enqueue(

@@ -2,10 +2,11 @@
 
 import functools
 import threading
+import types
 import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyopencl as cl
@@ -40,14 +41,13 @@ def _kernels(context: cl.Context, device: cl.Device, features: Features) -> dict
     return {}
 
 
-def _pool(context: cl.Context, flags: int) -> tools.MemoryPool:
+def _pool(allocator: tools.DeferredAllocator) -> tools.MemoryPool:
     """pyopencl warns that it would rather allocate at once, but that crashes NVIDIA's driver.
 
     Python drops the warnings of code whose module is None, so no filter has to change.
     """
-    make = functools.partial(tools.MemoryPool, tools.DeferredAllocator(context, flags), _SIZE_BITS)
-    pool: tools.MemoryPool = eval("make()", {"__name__": None, "make": make})
-    return pool
+    quietly = types.FunctionType((lambda make, *args: make(*args)).__code__, {"__name__": None})
+    return cast(tools.MemoryPool, quietly(tools.MemoryPool, allocator, _SIZE_BITS))
 
 
 class Target:
@@ -67,7 +67,7 @@ class Target:
             # Otherwise PoCL allocates at the first use, and crashes if there is no memory then.
             self._flags |= cl.mem_flags.ALLOC_HOST_PTR
         # A freed buffer is reused only on this queue, so only after the kernels that used it.
-        self._pool = _pool(self.context, self._flags)
+        self._pool = _pool(tools.DeferredAllocator(self.context, self._flags))
         self._constants: Recent[cl.Buffer] = Recent(_CONSTANTS_KEPT)
         self._sending: deque[cl.Event] = deque()
         self._has_siblings = False

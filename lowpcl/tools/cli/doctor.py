@@ -22,7 +22,7 @@ from lowpcl.core.stages import FixedPoint
 from lowpcl.core.values import QArray
 from lowpcl.opencl.drivers.features import is_pocl, is_simulator
 from lowpcl.opencl.drivers.pocl import has_known_cache
-from lowpcl.opencl.drivers.pocl_cache import cache_folder, repair_all_entries
+from lowpcl.opencl.drivers.pocl_cache import cache_folder, drop_damaged_files
 from lowpcl.opencl.drivers.pocl_threads import changes_to
 from lowpcl.opencl.errors import DeviceError
 from lowpcl.opencl.products.matmul import matmul
@@ -110,6 +110,10 @@ def _try_device(device: cl.Device) -> tuple[bool, list[str]]:
         remedy = next(text for sign, text in _REMEDIES.items() if re.search(sign, log))
         lines.append(f"Remedy: {remedy}")
     return kernel is not None, lines
+
+
+def repair_all_entries() -> int:
+    return drop_damaged_files(cache_folder().glob("[A-P][A-P]/[A-P]*"))
 
 
 def _advice(found: dict[cl.Platform, list[cl.Device]]) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """The layers with weights. Fully connected and conv2d are matrix products; depthwise is not."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from lowpcl.opencl.products import dispatch
 from lowpcl.opencl.products.epilogue import EpilogueArgs
 from lowpcl.opencl.products.overflow import may_overflow
 from lowpcl.opencl.products.strategy import Problem, Strategy
-from lowpcl.opencl.products.weights import Prepared, Weights
+from lowpcl.opencl.products.weights import Prepared, Weights, prepared_on
 from lowpcl.opencl.runtime.calls import Call
 from lowpcl.opencl.runtime.programs import variant
 from lowpcl.opencl.runtime.views import View
@@ -39,6 +39,11 @@ class _Saturating(Strategy):
         kernel = problem.variant("products/saturating.cl", "mm_saturating", VECTOR_SIZE=size)
         call.target.check_loops(15 * problem.k)
         call.launch(kernel, batches * m * cdiv(n, size), *problem.args())
+
+
+def part_of(w: Prepared, key: Hashable, values: Tensor) -> Prepared:
+    """Room for the forms of `values`, which a layer cuts out of w."""
+    return w.parts.setdefault(key, prepared_on(w.queue, w.holding(values)))
 
 
 def _as_rows(x: View) -> View:
@@ -154,7 +159,7 @@ def weighted_sum(
             step.saturates,
         )
         part = step.depthwise, channels.start, channels.stop, np.array(w_zero_point).tobytes()
-        kept = prepared and prepared.part(part, matrix[..., channels])
+        kept = prepared and part_of(prepared, part, matrix[..., channels])
         weights = Weights(call.eager(w), matrix[..., channels], kept)
         if step.window is None:
             _dense(call, target, x, weights, epilogue)

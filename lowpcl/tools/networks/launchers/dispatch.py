@@ -39,7 +39,7 @@ def _after(step: transposed_and_batched.After, call: Call, out: View, *operands:
     ready = list(operands)
     for position, copies in step.first.items():
         if isinstance(w := operands[position], Prepared):
-            ready[position] = w.part("moved", copies.compute(w.values))
+            ready[position] = convolutions.part_of(w, "moved", copies.compute(w.values))
             continue
         worker, (moved,) = call.eager(operands[position]), several(copies.y)
         ready[position] = worker.empty(moved.shape, moved.dtype)
