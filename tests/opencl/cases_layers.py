@@ -1,9 +1,13 @@
 """Small calls that reach every kernel in kernels/layers, with each kind of edge."""
 
+import tempfile
+from pathlib import Path
+
 import numpy as np
+from onnx_graphs import Graph
 from support import deferred, random_operand, random_values
 
-from lowpcl import QArray, QParams
+from lowpcl import QArray, QParams, load_onnx
 from lowpcl.tools.networks.graph import Model
 
 WINDOWS = (
@@ -84,9 +88,19 @@ def _selections(rng, depth, to):
             yield name, deferred("run", model, x, like="xnnpack")
 
 
+def _in_float(rng, depth, to):
+    """An ONNX convolution that no runtime fuses."""
+    graph = Graph(rng, (1, depth, 3, 3))
+    w = graph.stored(depth + 1, depth, 2, 2)
+    y = graph.pair(graph.node("Conv", graph.pair("x"), w, pads=[1, 0, 0, 1]))
+    with tempfile.TemporaryDirectory() as folder:
+        model = load_onnx(graph.save(Path(folder), y))
+    yield "float conv", deferred("run", model, graph.sample(), like="onnxruntime-unoptimized")
+
+
 def layers(rng, gpu):
     """Depths with every leftover, and below a vector. A GPU's vectors are 4 wide, a CPU's 16."""
     for depth in (*range(1, 9), 16, 21) if gpu else range(1, 33):
         to = QParams(rng.uniform(0.3, 0.5), rng.integers(-9, 9))
-        for family in (_weighted, _layers, _operators, _conversions, _selections):
+        for family in (_weighted, _layers, _operators, _conversions, _selections, _in_float):
             yield from family(rng, depth, to)

@@ -23,12 +23,12 @@ from lowpcl.tools.networks.operators.steps import Reshaped
 
 from .fusion import fused_steps
 from .graph import OWN, Model
-from .host_runs import with_host_runs
+from .host_driven import HostDriven, is_mostly_numpy
 from .inputs import Batch, check_inputs, fitted
 from .layers import Layer, naming
 from .plans import Plan, Planned
 from .progress import progress
-from .runners import Backend, BaseRunner, Programs
+from .runners import Backend, BaseRunner, Program, Programs
 
 # Each is kept by the programs that use it, whatever their batch sizes and presets.
 _weights: WeakValueDictionary[Hashable, Prepared] = WeakValueDictionary()
@@ -85,7 +85,7 @@ class _Program:
 
     def __init__(self, plan: Plan, queue: cl.CommandQueue) -> None:
         self._weights: list[Prepared] = []
-        steps = list(with_host_runs(plan, fused_steps(plan)))
+        steps = fused_steps(plan)
         with NetworkRecorder(queue) as call, progress(len(steps), "preparing") as advance:
             views = {index: call.input("x", plan.tensors[index]) for index in plan.given}
             for planned in steps:
@@ -112,7 +112,13 @@ def _find_queue(model: Model, batch: Batch, chosen: cl.CommandQueue | None) -> c
     return find_queue(list(batch.values.values()), chosen)
 
 
-BACKEND = Backend(_find_queue, _Program, to_host)
+def _compile(plan: Plan, queue: cl.CommandQueue) -> Program:
+    if is_mostly_numpy(plan):
+        return HostDriven(plan, partial(_Program, queue=queue))
+    return _Program(plan, queue)
+
+
+BACKEND = Backend(_find_queue, _compile, to_host)
 
 
 _Shortcuts = WeakValueDictionary[Hashable, Replay]  # to programs in use, by the form of a call
@@ -128,7 +134,8 @@ def _replay_for(programs: Programs, model: Model, x: Any, like: Like, queue: Any
     model = fitted(model, x)
     batch = check_inputs(model, x)
     program = programs.find(model, batch, model.outputs, model.preset(like), queue)
-    assert isinstance(program, _Program)
+    if not isinstance(program, _Program):
+        return None
     return program.replay if batch.values[model.inputs[0]] is x and program.takes(x) else None
 
 

@@ -3,11 +3,11 @@
 from lowpcl.core.checks import Tensor
 from lowpcl.core.steps import Step
 from lowpcl.core.tensors import TensorInfo, plain
-from lowpcl.opencl import block_product
 from lowpcl.opencl.products.weights import Prepared
 from lowpcl.opencl.runtime.calls import Call
 from lowpcl.opencl.runtime.transfers import to_host
 
+from .launchers import block_repeats
 from .launchers.dense_repeats import find_repeat
 from .launchers.dispatch import launch
 from .operators.functions import Functions
@@ -24,7 +24,7 @@ def _execute(step: Step, y: TensorInfo, operands: dict[str, Tensor], w: object) 
         return call.result()
 
 
-FUNCTIONS = Functions(_execute, to_host, find_repeat, block_product.fully_connected)
+FUNCTIONS = Functions(_execute, to_host, find_repeat, block_repeats.fully_connected)
 
 activation = FUNCTIONS.activation
 add = FUNCTIONS.add
