@@ -1,25 +1,33 @@
-"""Write a table for each preset's file into docs/runtimes.md: python scripts/rules_table.py"""
+"""Write docs/presets.md from the presets' files: python scripts/rules_table.py"""
 
-import re
 from collections import defaultdict
 from pathlib import Path
 
 from lowpcl import PRESETS, Preset, Rule
 from lowpcl.core.files import write_file
 
-MANUAL = Path(__file__).parents[1] / "docs/runtimes.md"
-START, END = "<!-- made by scripts/rules_table.py -->\n", "<!-- end of the tables -->\n"
+PAGE = Path(__file__).parents[1] / "docs/presets.md"
+OPENING = """\
+# The rules of each preset
+
+<!-- scripts/rules_table.py writes this page from lowpcl/presets/*.toml. -->
+
+[Runtimes](runtimes.md) says how to choose a preset and [how to read a rule](runtimes.md#the-rules).
+It defines the [roundings](runtimes.md#roundings) and the [cases](runtimes.md#cases).
+"""
+_WORDS = {"fallback": "left to the fallback", "none": "undefined, or not supported"}
 
 
 def describe(rule: Rule) -> str:
-    words = {"fallback": "left to the fallback", "none": "refused"}
-    parts = [words.get(rule.rounding, f"`{rule.rounding}`")]
+    parts = [_WORDS.get(rule.rounding, f"`{rule.rounding}`")]
     if rule.multiplier != "float64":
         parts.append(f"multiplier `{rule.multiplier}`")
     if rule.leftover:
         parts.append(f"`{rule.leftover}` after groups of {rule.group}")
     if rule.bounds != "away":
         parts.append(f"bounds `{rule.bounds}`")
+    if rule.accumulator != 32:
+        parts.append(f"sums of {rule.accumulator} bits")
     if rule.saturates:
         parts.append("pairs of products saturate")
     if rule.types:
@@ -27,10 +35,9 @@ def describe(rule: Rule) -> str:
     if rule.ratios:
         parts.append(f"for ratios from {rule.ratios[0]:.3g} to {rule.ratios[1]:.3g}")
     if rule.inexact:
-        parts.append("close")
-    if rule.defect:
-        parts.append(f"a defect: {rule.defect}")
-    return "; ".join(parts)
+        parts.append(f"close, since {rule.inexact}")
+    text = "; ".join(parts)
+    return f"{text}. **Defect**: {rule.defect}" if rule.defect else text
 
 
 def section(preset: Preset) -> str:
@@ -38,7 +45,7 @@ def section(preset: Preset) -> str:
     rows = defaultdict(list)
     for key, rule in preset.rules.items():
         rows[describe(rule)].append(f"`{key}`")
-    text = f"### `{preset.name}`\n\n{preset.runtime}. It was checked against {preset.version} "
+    text = f"## `{preset.name}`\n\n{preset.runtime}. It was checked against {preset.version} "
     text += f"({preset.processor}): {preset.evidence}."
     if preset.fallback:
         text += f" Its fallback is `{preset.fallback}`."
@@ -46,13 +53,9 @@ def section(preset: Preset) -> str:
     return text + "".join(f"| {', '.join(keys)} | {rule} |\n" for rule, keys in rows.items())
 
 
-def updated(text: str) -> str:
-    tables = "\n".join([START, *map(section, PRESETS.values()), END])
-    text, found = re.subn(f"{START}.*{END}", lambda match: tables, text, flags=re.DOTALL)
-    if found != 1:
-        raise ValueError(f"{MANUAL} must have the lines\n{START}{END}")
-    return text
+def page() -> str:
+    return "\n".join([OPENING, *map(section, PRESETS.values())])
 
 
 if __name__ == "__main__":
-    write_file(MANUAL, updated(MANUAL.read_text(encoding="utf-8")).encode(), overwrite=True)
+    write_file(PAGE, page().encode(), overwrite=True)

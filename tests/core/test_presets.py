@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import itertools
 import pickle
+import re
 import runpy
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from lowpcl.core.scaling import MULTIPLIER_FORMS
 from lowpcl.presets.weighted import WEIGHTED
 from lowpcl.tools.networks.graph import Model
 
+ROOT = Path(__file__).parents[2]
 # TFLite Micro has no uint8 layers.
 RUNTIMES = [(like, "int8") for like in TFLITE_LIKES] + [
     (like, "uint8") for like in TFLITE_LIKES[1:]
@@ -397,12 +399,18 @@ def test_only_float_results_are_close():
 
 
 def test_the_manual_shows_the_presets_as_they_are():
-    script = runpy.run_path(str(Path(__file__).parents[2] / "scripts/rules_table.py"))
-    text = script["MANUAL"].read_text(encoding="utf-8")
-    assert text == script["updated"](text), "run python scripts/rules_table.py"
-    explained = text[text.index("## Roundings") :]
+    script = runpy.run_path(str(ROOT / "scripts/rules_table.py"))
+    assert script["PAGE"].read_text("utf-8") == script["page"](), "run scripts/rules_table.py"
+
+
+def test_every_rounding_and_case_is_explained():
+    """In the manual, or else in a comment above its key in presets/choices."""
+    manual = (ROOT / "docs/runtimes.md").read_text("utf-8")
+    choices = "".join(p.read_text("utf-8") for p in ROOT.glob("lowpcl/presets/choices/*.toml"))
     for name, preset in PRESETS.items():
-        for key, rule in preset.rules.items():
-            words = (rule.rounding, rule.multiplier, rule.leftover, *key.split("/")[1:])
-            assert not [word for word in words if word and f"`{word}`" not in explained]
         assert preset.runtime and preset.version and preset.evidence, name
+        for key, rule in preset.rules.items():
+            operator, *case = key.split("/")
+            words = filter(None, (rule.rounding, rule.multiplier, rule.leftover, *case))
+            missing = [word for word in words if f"`{word}`" not in manual]
+            assert not missing or re.search(rf"^#.*\n\[{operator}\]", choices, re.MULTILINE), key
