@@ -3,6 +3,7 @@
 import argparse
 from collections import defaultdict
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from lowpcl.presets import PRESETS, Preset
@@ -52,7 +53,8 @@ def _run(args: argparse.Namespace) -> None:
     print(model, end="\n\n")
     constants = sum(t.data.nbytes for t in model.tensors.values() if t.data is not None)
     print(f"It has {constants:,} bytes of constants.")
-    if not is_onnx(args.model) and len(names := signatures(args.model)) > 1:
+    can_reopen = Path(args.model).is_file()  # a pipe is empty by now
+    if can_reopen and not is_onnx(args.model) and len(names := signatures(args.model)) > 1:
         print(f"Signatures for --signature, with the default first: {', '.join(names)}.")
     problems = {n: layer.problem for n, layer in enumerate(model.layers) if layer.problem}
     print(*name_left_out(problems, "Cannot run"), *_runtimes(model), sep="\n")

@@ -17,7 +17,7 @@ from lowpcl.core.tensors import TensorInfo
 from lowpcl.presets import Rulebook
 
 
-class Steps(NamedTuple):
+class Quantized(NamedTuple):
     """x is about `centred * scale`. `centred` holds the int8 values, less their zero point."""
 
     centred: Array
@@ -32,34 +32,34 @@ def _half_added(steps: Array, axes: tuple[int, ...]) -> Array:
     return np.where(in_groups, np.trunc(steps + np.copysign(0.5, steps)), round_away(steps))
 
 
-def _symmetric(x: Array, low: Array, high: Array, to_whole: Function) -> Steps:
+def _symmetric(x: Array, low: Array, high: Array, to_whole: Function) -> Quantized:
     largest = np.maximum(-low, high)
     largest = np.where(largest == 0, np.float32(127), largest)
-    return Steps(to_whole(x * (127 / largest)), largest / 127)
+    return Quantized(to_whole(x * (127 / largest)), largest / 127)
 
 
-def _litert(x: Array, low: Array, high: Array, to_whole: Function) -> Steps:
+def _litert(x: Array, low: Array, high: Array, to_whole: Function) -> Quantized:
     """The zero point comes, in float64, from the end of the range that is nearer to 0."""
     scale = np.where(low == high, 1, (high - low).astype(np.float64) / 255)
     below, above = low / scale, high / scale
     zero_point = round_away(np.where(128 - below < 127 + above, -128 - below, 127 - above))
     stored = to_whole(x * (1 / scale.astype(FLOAT32))) + zero_point
-    return Steps(np.clip(stored, -128, 127) - zero_point, scale.astype(FLOAT32))
+    return Quantized(np.clip(stored, -128, 127) - zero_point, scale.astype(FLOAT32))
 
 
-def _xnnpack(x: Array, low: Array, high: Array, to_whole: Function) -> Steps:
+def _xnnpack(x: Array, low: Array, high: Array, to_whole: Function) -> Quantized:
     """As LiteRT's, but all in float32, and the zero point's ties go to even."""
     inverse = 255 / np.where(low == high, np.float32(255), high - low)
     below, above = low * inverse, high * inverse
     zero_point = np.rint(np.where((below - 128) + (above + 127) > 0, -128 - below, 127 - above))
     stored = to_whole(x * inverse) + zero_point
-    return Steps(np.clip(stored, -128, 127) - zero_point, 1 / inverse)
+    return Quantized(np.clip(stored, -128, 127) - zero_point, 1 / inverse)
 
 
 class DynamicRange(NamedTuple):
     """One runtime's way."""
 
-    method: Callable[[Array, Array, Array, Function], Steps]
+    method: Callable[[Array, Array, Array, Function], Quantized]
     to_whole: Function
     axes: tuple[int, ...]  # the values of x along these share a scale
     w_scale: Array
