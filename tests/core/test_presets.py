@@ -19,6 +19,7 @@ from lowpcl import PRESETS, Preset, QArray, QParams, Rule, output_stage, referen
 from lowpcl.core.scaling import MULTIPLIER_FORMS
 from lowpcl.presets.weighted import WEIGHTED
 from lowpcl.tools.networks.graph import Model
+from lowpcl.tools.networks.operators.base import OPERATORS
 
 ROOT = Path(__file__).parents[2]
 # TFLite Micro has no uint8 layers.
@@ -404,13 +405,13 @@ def test_the_manual_shows_the_presets_as_they_are():
 
 
 def test_every_rounding_and_case_is_explained():
-    """In the manual, or else in a comment above its key in presets/choices."""
+    """In the manual, or else in the comments of presets/choices. A case may be an operator."""
     manual = (ROOT / "docs/runtimes.md").read_text("utf-8")
     choices = "".join(p.read_text("utf-8") for p in ROOT.glob("lowpcl/presets/choices/*.toml"))
     for name, preset in PRESETS.items():
         assert preset.runtime and preset.version and preset.evidence, name
         for key, rule in preset.rules.items():
             operator, *case = key.split("/")
-            words = filter(None, (rule.rounding, rule.multiplier, rule.leftover, *case))
+            words = {rule.rounding, rule.multiplier, rule.leftover, *case} - {None, *OPERATORS}
             missing = [word for word in words if f"`{word}`" not in manual]
             assert not missing or re.search(rf"^#.*\n\[{operator}\]", choices, re.MULTILINE), key

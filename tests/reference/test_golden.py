@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import assert_same, golden
+from support import assert_same, golden, swept
 
 from lowpcl import (
     Blocks,
@@ -16,6 +16,8 @@ from lowpcl import (
 from lowpcl.core.products import COMPARISONS
 
 STRATEGY = {"native": "native", "only_rhs": "reshaped_only_rhs", "reshaped": "reshaped"}
+
+slow_on_opencl = pytest.mark.parametrize("ops", ["reference", *swept("opencl")], indirect=True)
 
 
 def operands(case):
@@ -111,6 +113,7 @@ def test_onnxruntime_products(ops):
         assert_same(ops.matmul(a, b, stage=stage), case["out"])
 
 
+@slow_on_opencl
 def test_acl_products(ops):
     for case in golden("acl_matmul"):
         a, b = case["a"], case["b"]
@@ -126,6 +129,7 @@ def test_acl_products(ops):
             assert_same(ops.matmul(a, b, **choice), case["out"])
 
 
+@slow_on_opencl
 def test_acl_fused_products(ops):
     for case in golden("acl_matmul_fused"):
         scale = case["multipliers"], case["shifts"], case["result_offset"]
@@ -189,6 +193,7 @@ def test_acl_output_stages(ops):
         assert_same(ops.requantize(case["acc"], stage, bias=case.get("bias")), case["out"])
 
 
+@slow_on_opencl
 def test_acl_reshapes(ops):
     for side, sizes in (("lhs", ("m0", "k0", "v0")), ("rhs", ("n0", "k0", "h0"))):
         for case in golden(f"acl_reshape_{side}"):
@@ -203,6 +208,7 @@ def test_acl_gemv(ops):
         assert_same(ops.gemv(x, w).ravel(), case["out"])
 
 
+@slow_on_opencl
 def test_acl_comparisons(ops):
     for case in golden("acl_compare"):
         a, b = (QArray(case[x], case[f"{x}_scale"], case[f"{x}_zero_point"]) for x in "ab")
