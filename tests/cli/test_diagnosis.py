@@ -74,6 +74,7 @@ def test_identify_from_a_model(command, given):
     ]
 
 
+@pytest.mark.sweep
 def test_identify_a_live_runtime_from_its_logits(command, rng):
     model, x = lowpcl.digits_model(), random_values(rng, (40, 8, 8, 1), "int8")
     lowpcl.save_tflite(model, "digits.tflite")
@@ -186,6 +187,7 @@ def test_a_float_input_spans_the_range_of_its_quantizer(command):
     assert np.load("y.npy").ravel().tolist() == [-128, 72]
 
 
+@pytest.mark.sweep
 def test_plain_bytes_take_the_pixels_as_they_are(tmp_path, rng):
     model = lowpcl.load_tflite(data_path("models/movenet.tflite"))
     pixels, index = random_values(rng, (192, 192, 3), "uint8"), model.inputs[0]
@@ -330,6 +332,7 @@ def test_mistakes_get_a_message(command, line, message):
     assert message in command(line.replace("MODEL", "'my model.tflite'"), status=2)
 
 
+@pytest.mark.sweep
 @pytest.mark.skipif(not Path("/dev/stdin").exists(), reason="there is no /dev/stdin")
 def test_a_pipe_and_no_opencl_driver(command, tmp_path, monkeypatch):
     monkeypatch.setenv("PYOPENCL_CTX", "no such platform")

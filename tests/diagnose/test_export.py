@@ -211,6 +211,7 @@ def run_testbench(folder, language):
     return subprocess.run(["vvp", "testbench"], cwd=folder, capture_output=True)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("like", ["tflite-micro", "cmsis-nn-single"])
 @pytest.mark.parametrize("language", ["c", "verilog"])
 def test_a_testbench_prints_what_verify_reads_and_notices_a_fault(tmp_path, rng, language, like):

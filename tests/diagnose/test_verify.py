@@ -64,6 +64,7 @@ def random_like(x, number):
     return random_values(np.random.default_rng(0), shape, "int8")
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("where", "words"),
     [
@@ -94,6 +95,7 @@ def test_missing_layers_and_first_values(x):
     assert "in layer 1, the bias is left out" in report.verdict
 
 
+@pytest.mark.sweep
 def test_faults_of_the_log_are_suspected(x):
     x = x[:1]
     y = boards.dumps_of(DIGITS, x)[OUTPUTS[0]].ravel()
@@ -139,6 +141,7 @@ def test_explain_and_identify_go_past_an_unsupported_layer(x):
             lowpcl.explain(model, x, at, layer=number)
 
 
+@pytest.mark.sweep
 def test_an_onnx_model_in_its_own_layout_and_names(tmp_path):
     pytest.importorskip("onnx")
     model = lowpcl.load_onnx(data_path("onnx/net_qdq.onnx"))
@@ -180,6 +183,7 @@ def test_mistakes(x):
             verify(DIGITS, x, dumps)
 
 
+@pytest.mark.sweep
 def test_another_input_is_suspected_and_a_bad_report_is_false(rng):
     model = lowpcl.digits_model()
     x, other = rng.integers(-128, 128, (2, 1, 8, 8, 1), np.int8)
