@@ -62,6 +62,10 @@ def test_other_types(read):
     assert read("a.bin", b"\x01\x02\xfe\xff", "int16", None).tolist() == [513, -2]
     assert read("a.csv", "0.5,-2,1e3", "float32", None).tolist() == [0.5, -2, 1000]
     assert read("a.hex", "3f000000 c0000000", "float32", None).tolist() == [0.5, -2]
+    assert read("a.hex", "3c00 c000", "float16", None).tolist() == [1, -2]
+    assert read("a.txt", "1 0", "bool", None).tolist() == [True, False]
+    assert read("a.txt", "-5 30000000000", "int64", None).tolist() == [-5, 30000000000]
+    assert read("a.txt", "@0 17 -5", "int8", None).tolist() == [17, -5]
 
 
 def test_a_format_overrides_the_name(read):

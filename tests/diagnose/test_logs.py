@@ -153,11 +153,15 @@ def test_the_first_values_in_any_form_are_read_or_refused_by_line(read, name, co
         ["layer 0 CONV_2D: 7 -2 3 4 (first 4 of 40)"],
         ["layer 0 min/max: -3 99", "7 -2 3 4"],
         ["layer 0", "7 -2 3 4", "min/max: -3 99"],
-        ["layer 0", "data: 7 -2", "3 4", "layer 1 took 12 us", "input ready"],
+        ["layer 0", "data: 7 -2", "3 4", "layer 1 took 12 us", "input ready", "input: 40 bytes"],
     ],
 )
 def test_what_stands_beside_the_first_values_is_no_value(read, lines):
     assert as_lists(read(lines)) == {1: [7, -2, 3, 4]}
+
+
+def test_a_message_does_not_make_up_the_count(read):
+    assert as_lists(read(["layer 0", "min/max: -3 99", *rows(A[:38], str)])) == {1: A[:38].tolist()}
 
 
 def test_hex_is_decided_for_the_whole_log(read):
@@ -172,6 +176,8 @@ def test_hex_is_decided_for_the_whole_log(read):
 def test_a_heading_without_values_is_refused(read, after):
     with pytest.raises(ValueError, match=r"line [56]"):
         read([*decimal(0, A), "layer 2", after])
+    with pytest.raises(ValueError, match=r"line [34]"):
+        read(["layer 0 conv, 12 us", "1 2 3", "layer 1 pool, 9 us", after])
 
 
 def test_input_and_output_are_the_models_unless_they_follow_a_layers_heading(read):
@@ -222,6 +228,10 @@ def test_a_mapping_a_folder_and_an_archive(tmp_path):
         (["layer 0", "1 2 3", "-12 wifi is up", "4 5 6"], "line 3: text interrupts"),
         (["layer 0", "1 2 3", "x x x"], "line 3, column 1 has 'x'"),
         (["layer 0 [1, 5]", "1 2 3 4"], "line 1: its numbers may be values or not"),
+        (["layer 0 zp=-128 1 2 3 4"], "line 1: its numbers may be values or not"),
+        (["layer 0 last 4: 1 2 3 4"], "line 1: its numbers may be values or not"),
+        (["layer 0 range [-3, 99]", *rows(A[:38], str)], "line 1: its numbers may be values or"),
+        (["layer 0", "0 -5", "1 17", "2 9", "3 0"], "line 2: it numbers the columns or the rows"),
         (["layer 0", "hist: 9 8 7 6", "1 2 3 4"], "line 2: its numbers may be values or not"),
         ([*decimal(2, A), "output[3] = 55"], "line 5: its index, 3, is not that of the next"),
         (["layer 0", "80 81 80 95 17 80 80 42"], "from line 1, has values that may be hex or"),

@@ -104,8 +104,7 @@ class Dump(NamedTuple):
 
     @staticmethod
     def read(path: PathLike, dtype: DType, size: int | None, format: str | None) -> "Dump":
-        """Without `format`, a .npy header decides, or else the suffix. Other files are text,
-        unless they are binary and have just the size of the values."""
+        """Without `format`, a .npy header decides, or else the suffix, or else the content."""
         checks.check_choice("format", format, (None, *FORMATS))
         data = read_bytes(path := Path(path))
         if format is None:
@@ -139,9 +138,8 @@ class Dump(NamedTuple):
             raise ValueError(f"{self.path}, line {text.cut}: an ellipsis leaves values out")
         shape = values.shape if shape is None else shape
         if values.size != (size := math.prod(shape)):
-            raise ValueError(
-                f"{self.path}, read as {self.format}, has {values.size} values, but shape {shape} "
-                f"takes {size}{text.miscount(size) if text else ''}{remedy}"
-            )
+            found = f"{self.path}, read as {self.format}, has {values.size} values"
+            where = text.miscount(size) if text else ""
+            raise ValueError(f"{found}, but shape {shape} takes {size}{where}{remedy}")
         check_same_order(str(self.path), values.shape, shape)
         return values.astype(dtype).reshape(shape)

@@ -12,7 +12,7 @@ from lowpcl.tools.networks.plans import batched
 
 from .dumps import SUFFIXES, Found, lines_of
 from .listings import without_bytes
-from .printouts import PLAIN, Printout, other_words
+from .printouts import PLAIN, Printout
 
 HOW = "name it 'layer N', 'tensor N' or as the model does"
 # After a colon or in brackets, a number counts only if it stands alone, and so opens no list.
@@ -21,6 +21,7 @@ _NUMBERED = rf"(?<![A-Za-z])(?i:(layer|tensor))(?:{_GAP})?(\d{{1,9}})(?!\d)"
 _ROLE = re.compile(r"(?<![a-z])(input|output|weights?|bias)(\d{0,2})(?![a-z])", re.IGNORECASE)
 # A heading with no number: alone, or before a list or an index. "output: 3" is a message.
 _BARE_ROLE = re.compile(r"(?i)[^a-z]*(input|output)(?=\W*$|\W*\d[\w.]*[\s,;]+-?\d|\[ *\d+\] *[:=])")
+_TIMING = re.compile(r"\d ?(?:[mnuµ]?s|ticks|cycles)\b")
 # What `export` writes beside a layer's tensors.
 _PARAMETER = re.compile(
     r"\w*_(accumulators|multiplier|shift|scale|zero_point|shape|min|max|stride|dilation|padding)\b"
@@ -30,7 +31,7 @@ _PARAMETER = re.compile(
 class _Heading(NamedTuple):
     meant: int | ValueError | None  # its tensor, what is wrong with it, or None for a constant
     end: int = 0  # in its line
-    form: tuple[str, ...] = ()  # its own words, such as "took" and "us"
+    may_be_message: bool = False  # as "layer 3 took 12 us" and "tensor 9000 bytes" may
     layer: Layer | None = None  # to which a bare "input" or "output" would refer
     role: str = ""  # which of those two it is
 
@@ -98,16 +99,14 @@ class Headings:
                     return last._replace(end=bare.end())
                 is_done = last.layer and last.meant in last.layer.outputs and values.has_begun()
                 layer = None if is_done else last.layer
-                return _Heading(self._of_role(role, layer), bare.end(), (), layer, role)
+                return _Heading(self._of_role(role, layer), bare.end(), False, layer, role)
             if not (matches := list(self._heading.finditer(line))):
                 return last._replace(end=0)
-            sentence = "" if line.rstrip().endswith(":") else self._heading.sub("", line)
-            form = tuple(other_words(re.sub(r"\(.*?\)|:.*", "", sentence)))
             meant = self._meant(matches)
         except ValueError as error:
-            return _Heading(error, (bare or matches[-1]).end(), () if bare else form)
+            return _Heading(error, (bare or matches[-1]).end(), not bare)
         layer = next((layer for layer in self._model.layers if meant in layer.outputs), None)
-        return _Heading(meant, matches[-1].end(), form, layer)
+        return _Heading(meant, matches[-1].end(), bool(_TIMING.search(line)), layer)
 
     def read(self, path: Path, text: str, batch: int, notes: list[str]) -> Iterator[Found]:
         is_hex = SUFFIXES.get(path.suffix.lower()) == "hex"
@@ -123,16 +122,16 @@ class Headings:
                 sections.append((number, last, values))
             values.add(number, line, last.end)
         filled = {number: heading for number, heading, values in sections if values.close()}
-        tensors = {heading.meant for heading in filled.values()}
-        forms = {(), *(heading.form for heading in filled.values())}
+        tensors = {*self._model.inputs, *(heading.meant for heading in filled.values())}
+        has_timings = any(heading.may_be_message for heading in filled.values())
         for number, heading, values in sections:
-            if number not in filled and (heading.meant in tensors or heading.form not in forms):
-                continue  # a message that names a tensor, such as "layer 3 took 12 us"
+            is_message = heading.meant in tensors or (heading.may_be_message and not has_timings)
+            if number not in filled and is_message:
+                continue
             if not isinstance(heading.meant, int):
                 raise ValueError(f"{path}, line {number}: {heading.meant}; {HOW}")
             if number not in filled:
-                problem = f"it names tensor {heading.meant}, but no values can be read after it"
-                raise ValueError(f"{path}, line {number}: {problem}; print them, or remove it")
+                raise ValueError(f"{path}, line {number} names a tensor, but no values follow it")
             yield heading.meant, f"{path}, from line {number},", values
         if skipped := [number for _, _, values in sections for number in values.skipped]:
             notes.append(f"Skipped {listed('line', skipped)} as text.")

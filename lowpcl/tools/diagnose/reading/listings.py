@@ -41,8 +41,7 @@ def without_bytes(line: str) -> str:
 
 class Listing:
     def __init__(self) -> None:
-        self.data = bytearray()
-        self._base, self._last = 0, b""
+        self.data, self._base, self._last = bytearray(), 0, b""
         self._repeating = self._unspaced = False
 
     def _store(self, address: int, data: bytes) -> None:

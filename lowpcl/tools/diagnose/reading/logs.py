@@ -115,11 +115,9 @@ class Dumps:
         numbers = as_stored(place, text.values(dtype, True) if text else content, dtype, True)
         values = numbers.astype(dtype).ravel()
         if not 0 < values.size <= size:
-            raise ValueError(
-                f"{place} has {values.size} values, but tensor {index} takes {size}"
-                f"{text.miscount(size) if text else ''}; "
-                "check which tensor it is (layers count from 0), and keep to one run"
-            )
+            where = text.miscount(size) if text else ""
+            problem = f"{place} has {values.size} values, but tensor {index} takes {size}{where}"
+            raise ValueError(f"{problem}; layers count from 0, and keep to one run")
         earlier = self.values.get(index, values[:0])
         if earlier[: values.size].tobytes() != values[: earlier.size].tobytes():
             both = f"{self._places[index]} and {place}"

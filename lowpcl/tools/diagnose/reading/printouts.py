@@ -21,7 +21,7 @@ PLAIN = re.compile(r"[\s,;]*-?\d[-\d\s,;]*")
 _NO_VALUES = re.compile(
     r"""/\*.*?(?:\*/|$) | (?://|\#(?![A-Z/0]+[!?]|N/A)).*  # comments; but #DIV/0! is a value
     | \b(?:np\.\w+|array|tensor|QArray)\((?:'\w',)? | \b(?:dtype|scale|zero_point|axis|device)=\S+
-    | [(\[](?:\d+\ )?(?!nan|inf|[a-fA-F]{2}\b)[A-Za-z]{2}[^()\[\]]*[)\]]  # (first 8), (int8_t)
+    | [(\[](?:\d+\ )?(?!nan|inf|last|[a-fA-F]{2}\b)[A-Za-z]{2}[^()\[\]]*[)\]]  # (first 8), (int8_t)
     | \b(?:shape|dims)\s*[=:]?\s*[\[(]?\d[\d, x]*[\])]?
     | \b(?:first\ |(?:n|len|size|count)\s*[=:\ ]\s*)\d+""",
     re.VERBOSE,
@@ -45,7 +45,7 @@ _HEX = re.compile(r"(?i)([+-]?)(0x)?([0-9a-f]{1,16})")
 _DOUBT = "its numbers may be values or not; start values after a colon, and a message with #"
 
 
-def other_words(label: str) -> list[str]:
+def _other_words(label: str) -> list[str]:
     """Those that say more than that values follow. An offset in hex is none."""
     words = re.findall(r"(?<![A-Za-z\d])[A-Za-z]+\d*", re.sub(r"^\s*[0-9a-f]+:", "", label))
     return [word for word in words if not _MEANS_VALUES.fullmatch(word)]
@@ -53,7 +53,7 @@ def other_words(label: str) -> list[str]:
 
 def _number(token: str, dtype: DType, bare_hex: bool, lenient: bool) -> int | float:
     real = Decimal(token.rstrip("fF")) if _DECIMAL.fullmatch(token) and not bare_hex else None
-    if dtype == FLOAT32:
+    if dtype.kind == "f":
         if real is None or abs(real) > 3.4028235e38:
             raise ValueError("it is not a finite float32; remove it, or put # before a comment")
         return float(real)
@@ -125,8 +125,9 @@ class Printout:
                 self._indexed += 1
             elif heading and _SHAPE.fullmatch(rest) and math.prod(map(int, tokens)) == self.size:
                 self._doubted[number] = ()
-            elif is_labelled and (other_words(label) or (numbers == 1 and "," not in rest)):
-                self._doubted[number] = () if other_words(loose) else (*other_words(label), ":")
+            elif is_labelled and (_other_words(label) or (numbers == 1 and "," not in rest)):
+                is_vague = _other_words(loose) or re.search(r"\blast\b|\w=$", label)
+                self._doubted[number] = () if is_vague else (*_other_words(label), ":")
             self.lines[number] = " " * len(label) + rest
         elif re.search(r"\w", line) and not heading:
             self.skipped.append(number)
@@ -141,10 +142,13 @@ class Printout:
             lists.setdefault(label, []).append(number)
         sizes = {label: sum(counts[n] for n in numbers) for label, numbers in lists.items()}
         sure = sum(counts.values()) - sum(sizes.values())
-        for kept, size in [(None, 0), *sizes.items()]:
-            if sure + size == self.size:
-                return [number for number, label in self._doubted.items() if label != kept]
+        if sure == self.size:
+            return list(self._doubted)
+        fitting = [label for label, size in sizes.items() if sure + size == self.size]
+        if fitting and (not sure or sizes[fitting[0]] > 3):
+            return [number for number, label in self._doubted.items() if label != fitting[0]]
         long = [label for label, size in sizes.items() if size > max(3, len(label) - 1)]
+        long += [label for label in fitting if sizes[label] >= len(label)]
         if long and (sure or len(long) > 1 or not long[0]):
             raise self._error(lists[long[0]][0], _DOUBT)
         return [number for number, label in self._doubted.items() if label not in long]
@@ -161,7 +165,7 @@ class Printout:
         if self.listing.data and tokens:
             raise self._error(min(self.lines), "it has a list and bytes too; keep one")
         if any("@" in line for line in self.lines.values()):
-            tokens, self.is_hex = self._without_addresses(tokens), True
+            tokens, self.is_hex = self._without_addresses(tokens), "-" not in "".join(tokens)
         elif self.size not in (None, len(tokens)) and len(self.lines) > 1:
             self._check_uncounted()
         places = {token: place for place, token in enumerate(dict.fromkeys(tokens))}
@@ -185,13 +189,14 @@ class Printout:
         first, last = min(self.lines), max(self.lines)
         if midst := [number for number in self.skipped if first < number < last]:
             raise self._error(min(midst), "text interrupts the values; put # before a message")
-        top, second = (_TOKEN.findall(line) for line in islice(self.lines.values(), 2))
+        top, second, *more = (_TOKEN.findall(line) for line in islice(self.lines.values(), 4))
         if len(top) < len(second) and "{" not in self.lines[first]:
             raise self._error(first, _DOUBT)
-        for start in (0, 1) if len(top) > 2 and re.search("[,;\t]", self.lines[first]) else ():
-            *counted, following = map(str, range(start, start + len(top) + 1))
-            if top == counted and second[0] != following:
-                raise self._error(first, "it numbers the columns; remove those numbers")
+        column = " ".join(row[0] for row in (top, second, *more) if len(row) > 1)
+        counting = [[str(start + n) for n in range(len(top) + 1)] for start in (0, 1)]
+        is_header = len(top) > 2 and any(top == c[:-1] and second[0] != c[-1] for c in counting)
+        if (is_header and re.search("[,;\t]", self.lines[first])) or column == "0 1 2 3":
+            raise self._error(first, "it numbers the columns or the rows; remove those numbers")
 
     def has_reals(self) -> bool:
         return any(re.search(r"\.|\d[eE][-+]\d", token) for token in self.distinct)
@@ -205,7 +210,8 @@ class Printout:
             if comma := _DECIMAL_COMMA.search(line):
                 remedy = "write a decimal point, or a space after commas"
                 raise self._error(number, f"{comma[0][:24]!r} may be one number or two; {remedy}")
-        kind, numbers = INT32 if self.is_hex and dtype == FLOAT32 else dtype, []
+        as_bits = dtype.kind == "b" or (self.is_hex and dtype.kind == "f")
+        kind, numbers = np.dtype(f"i{dtype.itemsize}") if as_bits else dtype, []
         for place, token in enumerate(self.distinct):
             try:
                 numbers.append(_number(token, kind, self.is_hex, lenient))
@@ -213,7 +219,7 @@ class Printout:
                 where = self._where(int(np.argmax(self.order == place)))
                 raise ValueError(f"{self.path}, {where} has {token[:24]!r}: {error}") from None
         values = np.array(numbers, kind if kind.itemsize > 1 else np.int16)[self.order]
-        return values if kind == dtype else values.view(dtype)
+        return values.astype(kind).view(dtype) if as_bits else values
 
     def slack(self, values: Array) -> Array:
         """How far printing may have moved each float32: half of its last digit."""
@@ -229,7 +235,5 @@ class Printout:
         return f"line {number}, column {token.start() + 1}"
 
     def miscount(self, wanted: int) -> str:
-        """Where a dump has too many values, or too few."""
-        if self.order.size > wanted:
-            return f"; the first extra one is at {self._where(wanted)}"
-        return f"; the last one is at {self._where(self.order.size - 1)}" if self.distinct else ""
+        which, position = "first extra" if self.order.size > wanted else "last", self.order.size - 1
+        return f"; the {which} one is at {self._where(min(wanted, position))}" if self.lines else ""
