@@ -27,7 +27,7 @@ def test_a_difference_is_counted_where_it_arises_and_where_it_spreads():
 
 
 def test_agreement_is_said():
-    result = lowpcl.diff(MODEL, np.int8([[4]]))
+    result = lowpcl.diff(MODEL, {"input": np.int8([[4]])})
     assert result.first is None
     assert "agree on every byte" in repr(result)
 

@@ -154,3 +154,13 @@ def test_a_fault_on_a_chip_of_ones_own(rng, fault):
     x, layer = boards.noise(DIGITS, rng), DIGITS.layers[0]
     y = boards.weighted_layer(DIGITS, layer, x, chip, fault)
     assert lowpcl.verify(DIGITS, x, {layer.output: y}, like=chip).cause == fault
+
+
+def test_what_a_chip_has_by_design_is_no_cause(rng):
+    designed, built = (
+        lowpcl.Preset("chip", {"conv2d": lowpcl.Rule(rounding, "4_bits")}, fallback="tflite-micro")
+        for rounding in ("single_cut_down", "single")
+    )
+    x, index = boards.noise(DIGITS, rng), DIGITS.layers[0].output
+    dumps = {index: boards.dumps_of(DIGITS, x, built)[index]}
+    assert lowpcl.verify(DIGITS, x, dumps, like=designed).cause == "rounding"

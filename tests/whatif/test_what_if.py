@@ -54,9 +54,8 @@ def test_each_row_is_that_of_a_whole_run():
         assert row.accuracy == np.mean(y.argmax(1) == LABELS)
     worst = min(found.rows[1:5], key=lambda row: row.snr)
     assert f"Layer {worst.layer}, {worst.operator}, can least afford weight_bits=3" in repr(found)
-    left, right = found.plot().axes
-    assert list(right.lines[0].get_ydata()) == [row.snr for row in found.rows[1:5]]
-    assert left.get_ylabel() == "accuracy (%)"
+    (axes,) = found.plot().axes
+    assert list(axes.lines[0].get_ydata()) == [row.snr for row in found.rows[1:5]]
 
 
 def test_opencl_gives_the_rows_of_the_reference():
@@ -153,6 +152,7 @@ def test_the_command(folder, capsys):
     options = f"--weight-bits 2 4 --by-layer --reference --labels {labels} --plot {plot}".split()
     assert main(words + options) == 0 and plot.read_bytes().startswith(b"\x89PNG")
     found = reference.what_if(DIGITS, X[:12], weight_bits=(2, 4), by_layer=True, labels=labels)
+    assert [axes.get_xlabel() for axes in found.plot().axes] == ["bits", "layer"]
     assert repr(found) in capsys.readouterr().out
     assert main(words + options) == 2  # the plot exists
     assert main(words) == 0

@@ -126,9 +126,9 @@ class Subject(NamedTuple):
 
 
 def starting_point(model: Model, x: Any, given: Mapping[int, Any] | None = None) -> Batch:
-    """x is the model's input, or holds some tensors by index."""
+    """x is the model's input as `run` takes it, or holds some tensors by index."""
     checks.check_instance("model", model, Model)
-    if not isinstance(x, Mapping):
+    if not isinstance(x, Mapping) or any(isinstance(key, str) for key in x):
         return check_inputs(model, x, given)
     x, values, sizes = {**x, **(given or {})}, {}, set()
     for index in filter(model.tensors.__contains__, x):

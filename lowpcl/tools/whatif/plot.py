@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from matplotlib.ticker import MaxNLocator
 
+from lowpcl.viz.charts import line_style
 from lowpcl.viz.style import GREY, Picture, panels, styled
 
 
@@ -26,16 +27,23 @@ class Trial(Protocol):
     def accuracy(self) -> float | None: ...
 
 
-def _draw(axes: Any, lines: dict[str, list[tuple[int, float]]], **texts: str) -> None:
+class _Panel(NamedTuple):
+    lines: dict[str, list[tuple[int, float]]]
+    title: str
+    xlabel: str
+    ylabel: str
+
+
+def _draw(axes: Any, panel: _Panel) -> None:
     """An infinite SNR has no place on the axis, so its point is left out."""
-    for label, points in lines.items():
+    for index, (label, points) in enumerate(panel.lines.items()):
         places, heights = zip(*sorted(points), strict=True)
         finite = [height if math.isfinite(height) else math.nan for height in heights]
-        axes.plot(places, finite, "o-", markersize=4, linewidth=1.2, label=label, clip_on=False)
+        axes.plot(places, finite, **line_style(index), linewidth=1.2, label=label, clip_on=False)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    axes.set(**texts)
+    axes.set(title=panel.title, xlabel=panel.xlabel, ylabel=panel.ylabel)
     axes.grid(axis="y")
-    axes.legend(loc="upper left", bbox_to_anchor=(0, -0.2), ncols=2, borderaxespad=0, fontsize=8.5)
+    axes.legend(loc="upper left", bbox_to_anchor=(0, -0.23), ncols=2, borderaxespad=0, fontsize=8.5)
 
 
 @styled
@@ -52,23 +60,22 @@ def plot_outcomes(rows: Sequence[Trial], unchanged: float | None) -> Picture:
         if share is not None:
             kept.setdefault(row.setting, []).append((row.value, 100 * share))
 
-    legend_height = 0.2 * math.ceil(max(len(noise), len(by_layer)) / 2)
-    figure, (left, right) = panels(2, height=3.1 + legend_height, bottom=0.6 + legend_height)
     snr = "SNR of the output (dB)"
-    if kept:
-        what = "agreement (%)" if unchanged is None else "accuracy (%)"
-        if unchanged is not None:
-            left.axhline(100 * unchanged, color=GREY, linestyle="--", linewidth=1)
-        _draw(left, kept, title="All layers changed", xlabel="bits", ylabel=what)
-        left.set_ylim(0, 100)
-    else:
-        _draw(left, noise, title="All layers changed", xlabel="bits", ylabel=snr)
+    what = "agreement (%)" if unchanged is None else "accuracy (%)"
+    drawn = [_Panel(kept, "Predictions, with all layers changed", "bits", what)] if kept else []
+    if not by_layer or not kept:
+        drawn.append(_Panel(noise, "Noise: no point means no change", "bits", snr))
     if by_layer:
-        _draw(
-            right, by_layer, title="One layer changed: lower is worse", xlabel="layer", ylabel=snr
-        )
-    elif kept:
-        _draw(right, noise, title="No point where nothing changed", xlabel="bits", ylabel=snr)
-    else:
-        right.set_axis_off()
+        has_curves = any(len(points) > 1 for points in noise.values())
+        by_layer_panel = _Panel(by_layer, "One layer changed: lower is worse", "layer", snr)
+        drawn = [*drawn, by_layer_panel] if has_curves else [by_layer_panel]
+
+    legend_height = 0.2 * math.ceil(max(len(panel.lines) for panel in drawn) / 2)
+    figure, each = panels(len(drawn), height=3.1 + legend_height, bottom=0.65 + legend_height)
+    for axes, panel in zip(each, drawn, strict=True):
+        _draw(axes, panel)
+        if panel.lines is kept:
+            axes.set_ylim(0, 100)
+            if unchanged is not None:
+                axes.axhline(100 * unchanged, color=GREY, linestyle="--", linewidth=1)
     return figure

@@ -160,6 +160,15 @@ def candidate_of(rule: Rule, stage: Stage | None = None) -> Candidate:
     return Candidate(rounding, rule.multiplier, stage, fault, detail or remark, rule=rule)
 
 
+def beyond(c: Candidate, own: Rule) -> Candidate:
+    """A fitted candidate, less those of its faults that the chip's `own` rule has by design."""
+    assert c.rule
+    parts = ("rounding", "multiplier", "accumulator", "clamp")
+    shared = {p: getattr(_USUAL, p) for p in parts if getattr(c.rule, p) == getattr(own, p)}
+    new = candidate_of(replace(c.rule, **shared))
+    return c._replace(fault=new.fault, detail=new.detail)
+
+
 def simplest(candidates: Sequence[Candidate]) -> list[Candidate]:
     """Those with the fewest faults."""
     counts = [len(c.fault.split(" and ")) if c.fault else 0 for c in candidates]

@@ -28,7 +28,7 @@ from . import faults
 from .evidence import Evidence
 from .faults import Faults
 from .findings import Candidate, Identification, rules
-from .fitting import Scaling, faulty_candidates, sound_candidates
+from .fitting import Scaling, beyond, faulty_candidates, simplest, sound_candidates
 from .overreads import overreads
 
 _GROUPS = (2, 4, 8, 16, 32, 64)  # how many channels vector code may take at a time
@@ -226,7 +226,10 @@ class LayerSearch:
         """For when `run` finds nothing. `memory` has tensors that may lie after the input."""
         if not self.scaled:
             return list(self._pairs())
-        if found := faulty_candidates(self.scaling) or list(self._pairs()):
+        chips = faulty_candidates(self.scaling)
+        for own in (c.rule for c in self.own if c.rule):
+            chips = simplest([beyond(c, own) for c in chips])
+        if found := chips or list(self._pairs()):
             return found
         results = {c: self.predicted[c.stage] for c in self.plain}
         return list(overreads(self.layer, self._terms, self.evidence, results, memory))
