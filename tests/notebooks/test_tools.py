@@ -77,7 +77,9 @@ def test_make_lab_starts_jupyter_with_lowpcl_on_its_path_and_as_root_too(tmp_pat
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize("number", ["00", "01", "02", "03", "04", "05", "10", "13", "15"])
+@pytest.mark.parametrize(
+    "number", ["00", "01", "02", "03", "04", "05", "10", "13", "15", "16", "17"]
+)
 def test_the_arithmetic_runs_without_a_driver_and_says_what_it_skipped(number):
     printed = children.run(f"""
         import course, pyopencl
