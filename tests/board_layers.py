@@ -75,7 +75,7 @@ def dense(rng, dtype):
 
 
 def convolutions(rng, dtype):
-    for bias in _biases(dtype):
+    for bias in filter(None, _biases(dtype)):  # a saved convolution always has a bias
         for x_shape, w_shape, options in [
             ((1, 7, 6, 8), (13, 1, 1, 8), {}),
             ((2, 7, 6, 3), (13, 3, 2, 3), {"stride": (2, 1), "padding": "same"}),

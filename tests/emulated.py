@@ -19,6 +19,7 @@ from support import data_path
 WORKER = Path(__file__).with_name("emulated_worker.py")
 # QEMU's name, and what /proc/cpuinfo says there: the part, and the features that kernels look for.
 A76 = ("cortex-a76", "0xd0b", "fp asimd fphp asimdhp asimdrdm asimddp")
+A72 = ("cortex-a72", "0xd08", "fp asimd")
 A53 = ("cortex-a53", "0xd03", "fp asimd")
 
 

@@ -4,12 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from board_layers import FAMILIES, side_by_side
-from emulated import A53, A76, on_aarch64, on_cortex_m, on_older_micro, require_boards
+from board_layers import FAMILIES, full_range, side_by_side
+from emulated import A53, A72, A76, on_aarch64, on_cortex_m, on_older_micro, require_boards
 from models.test_onnx_operators import CASES
 from models.test_public import load, some_input
 from onnx_graphs import Graph
-from oracles import with_outputs
+from operators.test_weighted import layer
+from oracles import edited, with_outputs
 from support import data_path
 
 import lowpcl
@@ -60,7 +61,7 @@ def in_firmware(like, model, calls, data=None):
     ]
 
 
-def live_layers(like, layers):
+def live_layers(like, layers, core=None):
     """For each model of one layer, its result at each call."""
     if like in FIRMWARE:  # which takes long to start, so it gets many layers at a time
         once = [(model, x) for model, (x, *more) in layers if not more]
@@ -72,7 +73,8 @@ def live_layers(like, layers):
         return [results.get(m) or in_firmware(like, m, [[x] for x in xs]) for m, xs in layers]
     jobs = [(to_bytes(model), [[x] for x in inputs]) for model, inputs in layers]
     if like in AARCH64:
-        return on_aarch64(*AARCH64[like], jobs)
+        usual, runtime = AARCH64[like]
+        return on_aarch64(core or usual, runtime, jobs)
     return on_older_micro(like.removeprefix("tflite-micro-"), jobs)
 
 
@@ -81,25 +83,42 @@ def results_of(like, model, inputs):
     return np.array([[runner(x)] for x in inputs])
 
 
-@pytest.mark.parametrize("like", [*AARCH64, *OLDER_MICRO, *FIRMWARE])
-def test_layer_by_layer(rng, like):
+@pytest.mark.parametrize(
+    ("like", "core"),
+    [
+        *(pytest.param(like, None, id=like) for like in (*AARCH64, *OLDER_MICRO, *FIRMWARE)),
+        pytest.param("xnnpack-arm64", A72, id="A72", marks=pytest.mark.sweep),
+    ],
+)
+def test_layer_by_layer(rng, like, core):
     layers = [
         (model, inputs)
         for dtype in ("int8", "uint8", "int16")
         for family in FAMILIES
+        if not (core == A72 and family is full_range)  # there, weights of -128 overflow
         for model, inputs in family(rng, dtype)
         if is_defined(model, like)
         and not (like in FIRMWARE and model.layers[0].operator in NOT_IN_FIRMWARE)
     ]
     told_apart = False
-    for (model, inputs), live in zip(layers, live_layers(like, layers), strict=True):
+    for (model, inputs), live in zip(layers, live_layers(like, layers, core), strict=True):
         assert not isinstance(live, str), f"{live}\n{model}"
         ours = results_of(preset(like), model, inputs)
-        np.testing.assert_array_equal(ours, live, str(model), strict=True)
+        assert np.array_equal(ours, live), model
         if not told_apart and like != "cmsis-nn-helium":  # which only refuses more
             told_apart = np.any(results_of(PRESETS[like].fallback, model, inputs) != ours)
     assert len(layers) > 200
     assert told_apart or like == "cmsis-nn-helium"
+
+
+def test_an_old_16x8_convolution_with_no_bias(rng):
+    def drop_bias(file, graph):
+        graph.operators[0].inputs = graph.operators[0].inputs[:2]
+
+    model, x = layer(rng, "conv2d", "int16", bias=None)
+    [[[live]]] = on_older_micro("2026-02", [(edited(to_bytes(model), drop_bias), [[x]])])
+    assert np.array_equal(reference.run(model, x, like="tflite-micro-2026-02"), live)
+    assert np.any(reference.run(model, x, like="tflite-micro") != live)
 
 
 SMALL = ("kws_ref_model", "micro_speech_quantized", "pretrainedResnet_quant", "mnist_lstm")

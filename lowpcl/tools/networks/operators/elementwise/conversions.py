@@ -65,7 +65,11 @@ class Quantize(Operator):
                 return Formula(partial(_wrapped_steps, to=y.per_tensor))
             return Rounded(y.per_tensor, split_by(book, rule, y.size, str))
         (x_scale, x_zero), (y_scale, y_zero) = self._parameters(x), self._parameters(y)
-        applies = {"wide": x.dtype.itemsize + y.dtype.itemsize > 2, "cast": x.dtype != y.dtype}
+        applies = {
+            "wide": x.dtype.itemsize + y.dtype.itemsize > 2,
+            "cast": x.dtype != y.dtype,
+            "same_type": x.dtype == y.dtype,
+        }
         real = real_multiplier(x_scale, 1, y_scale, "float32")
         rule = book.rule("requantize", *holding(applies), y.dtype.name, ratios=[float(real)])
         if rule.rounding == "reals":
