@@ -7,7 +7,7 @@ import lowpcl
 from lowpcl import reference
 from lowpcl.notebooks import language_models, transformer
 
-TEXTS, NEW_TOKENS, ROUNDS = 8, 32, 3
+TEXTS, NEW_TOKENS, ROUNDS = 8, 32, 5
 
 
 def product_for(model: transformer.LanguageModel, dtype: str) -> transformer.Dense:
@@ -27,10 +27,16 @@ def tokens_a_second(model: transformer.LanguageModel, dense: transformer.Dense) 
 def main() -> None:
     model = language_models.load(language_models.SMOLLM2)
     tokens = language_models.unseen_texts(model, TEXTS)
-    for dtype in ("float32", "int8", "int4"):
-        dense = product_for(model, dtype)
+    products = {dtype: product_for(model, dtype) for dtype in ("float32", "int8", "int4")}
+    speeds: dict[str, list[float]] = {dtype: [] for dtype in products}
+    for dense in products.values():
         transformer.generate(model, dense, "The", 3)  # builds the kernels
-        speed = statistics.median(tokens_a_second(model, dense) for _ in range(ROUNDS))
+    for _ in range(ROUNDS):
+        for dtype, dense in products.items():
+            time.sleep(0.2)  # lets the last one's threads stop spinning
+            speeds[dtype].append(tokens_a_second(model, dense))
+    for dtype, dense in products.items():
+        speed = statistics.median(speeds[dtype])
         perplexity = transformer.perplexity(model, dense, tokens)
         print(f"{dtype:8} perplexity {perplexity:.1f}, {speed:.1f} tokens a second", flush=True)
 

@@ -45,6 +45,6 @@ KERNEL blocks_portable(BLOCK_PRODUCT_PARAMETERS) {
         const float w_scale = READ_SCALE(w_scales + w_block * PANEL + place);
         total += SCALED((float)sum, w_scale, x_blocks[x_block].scale);
     }
-    y[row * n + column] = finish(total, bias, column, lowest, highest);
+    y[row * n + column] = finish(total, bias, column, limits);
 }
 #endif

@@ -65,7 +65,8 @@ def _launch(
     items = tiles * cdiv(n, kernel.columns) * (kernel.local_size or 1)
     weights = *panels_of(step.w, call.target.queue), shared_offset(p)
     bias = None if bias is None else call.whole("bias", bias).buffer
-    call.launch(product, items, y.buffer, q, row_blocks, *weights, bias, m, n, blocks, *step.bounds)
+    limits = np.array(step.bounds, FLOAT32).tobytes()
+    call.launch(product, items, y.buffer, q, row_blocks, *weights, bias, m, n, blocks, limits)
 
 
 def _is_right(queue: cl.CommandQueue, kernel: BlockKernel, step: BlockProduct) -> bool:

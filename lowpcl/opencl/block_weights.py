@@ -51,7 +51,7 @@ def quantize_blocks(step: RoundedBlocks, x: Tensor) -> BlockQArray:
 
 def dequantize_blocks(q: BlockQArray) -> Tensor:
     with Call(q.values) as call:
-        call.target.check_floats("a scale", q.params.scale, bits=100)
+        call.target.check_floats("a scale", q.params.scale.astype(FLOAT32), bits=100)
         inputs = call.whole("q", q.values), call.read("the scales", q.params.scale)
         _convert(call, "dequantize_blocks", q.params, call.output(q.shape, FLOAT32), *inputs)
         return call.result()
@@ -72,7 +72,7 @@ def panels_of(w: BlockQArray, queue: cl.CommandQueue) -> list[cl.Buffer | None]:
     if queue.context not in w.layouts:
         with Call(queue=queue) as call:
             scale, zero_point = w.params.scale, w.params.zero_point
-            call.target.check_floats("a scale", scale)
+            call.target.check_floats("a scale", scale.astype(FLOAT32))
             buffers = [_pack(call, w.values, 4), _pack(call, scale, scale.itemsize)]
             buffers.append(None if isinstance(zero_point, int) else _pack(call, zero_point, 1))
             queue.finish()  # other queues and threads may use them from now on

@@ -85,7 +85,7 @@ class BlockProduct(Step):
     w: BlockQArray
     rows: str
     order: str
-    bounds: tuple[float, float] = (-np.inf, np.inf)
+    bounds: tuple[float, float]
 
     def quantize_rows(self, x: Array) -> tuple[Array, Array]:
         """Whole numbers [M, blocks, block] from -127 to 127, and their scales [M, blocks]."""
@@ -140,8 +140,7 @@ def plan_block_product(
     if len(w.shape) != 2:
         raise ValueError(f"w has shape {w.shape}; give it two dimensions, [outputs, inputs]")
     rows, order = (book.rule(key, w.params.dtype).rounding for key in ("block_rows", "block_sum"))
-    low, high = ACTIVATIONS[activation] if activation else (-np.inf, np.inf)
-    return BlockProduct(w, rows, order, (float(low), float(high)))
+    return BlockProduct(w, rows, order, ACTIVATIONS.get(activation or "", (-np.inf, np.inf)))
 
 
 def _as_float32(name: str, x: Tensor) -> Tensor:

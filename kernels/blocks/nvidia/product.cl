@@ -193,7 +193,7 @@ KERNEL blocks_nvidia(BLOCK_PRODUCT_PARAMETERS) {
         const long row = tile * ROWS + 8 * eight + 2 * MEMBER + i % 2;
         const long column = panel * PANEL + 2 * QUAD + i / 2;
         if (row < m && column < n)
-            y[row * n + column] = finish(totals[eight][i], bias, column, lowest, highest);
+            y[row * n + column] = finish(totals[eight][i], bias, column, limits);
     }
 }
 #endif

@@ -162,7 +162,7 @@ KERNEL NAME(BLOCK_PRODUCT_PARAMETERS) {
     for (long row = tile * ROWS; row < min(m, (tile + 1) * ROWS); row++) {
         for (long column = panel * PANEL; column < min(n, (panel + 1) * PANEL); column++) {
             const float total = results[row % ROWS][column % PANEL];
-            y[row * n + column] = finish(total, bias, column, lowest, highest);
+            y[row * n + column] = finish(total, bias, column, limits);
         }
     }
 }

@@ -1,6 +1,7 @@
 """float32 rows times 4-bit weights in blocks of 32, beside ONNX Runtime or PyTorch."""
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from importlib.util import find_spec
 
@@ -91,6 +92,14 @@ def _torch(x: Array, w: BlockQArray, is_near: Check) -> Iterator[Contender]:
     yield contender("PyTorch fp16", partial(torch.nn.functional.linear, rows.half(), reals))
 
 
+def _plain_read(nbytes: int) -> Contender:
+    """PoCL copies on one thread, which is far below what the memory can give."""
+    threads = target_of(default_queue()).features.compute_units
+    parts = [np.ones(cdiv(nbytes, threads), np.uint8) for _ in range(threads)]
+    pool = ThreadPoolExecutor(threads)
+    return Contender("plain read", lambda: list(pool.map(np.max, parts)), all, peer=True)
+
+
 def _race(m: int, w: BlockQArray, rounds: int) -> Iterator[Measurement]:
     n, k = w.shape
     x = np.random.default_rng(m).standard_normal((m, k), np.float32)
@@ -113,7 +122,7 @@ def _race(m: int, w: BlockQArray, rounds: int) -> Iterator[Measurement]:
         peers += _torch(x, w, is_near)
     yield from race("blocks", f"{m}x{n}x{k}", 2 * m * n * k, "OP", [ours, *peers], rounds)
     if m == 1:
-        contenders = [ours, device_copy(w.nbytes)]
+        contenders = [ours, device_copy(w.nbytes) if on_gpu() else _plain_read(w.nbytes)]
         yield from race("blocks", f"{m}x{n}x{k} bytes of w", w.nbytes, "B", contenders, rounds)
 
 
