@@ -114,7 +114,8 @@ def full_range(rng, dtype):
             if dtype == "uint8":
                 w = QArray(w.values.view("uint8") ^ 128, 0.001, 120)
             given, to = params(rng, dtype, 0.05), params(rng, dtype, 0.1)
-            yield _one(random_values(rng, x_shape, dtype), given, operator, w, to=to)
+            bias = small(rng, w_shape[3 if "depthwise" in operator else 0], _biases(dtype)[0])
+            yield _one(random_values(rng, x_shape, dtype), given, operator, w, bias, to=to)
         if dtype == "int8":  # the sum is 0, unless a pair of products overflows
             w, given = QArray(np.full(w_shape, -128, dtype), 0.001), QParams(0.1, -128)
             yield _one(np.full(x_shape, -128, dtype), given, operator, w, to=QParams(1))

@@ -154,10 +154,12 @@ class WeightedSum(Step):
         most = max(_TILE_TERMS, w.size // 4) // max(terms, 8 * channels)
         if self.y.dtype == FLOAT32:  # each row may have parameters of its own
             most = self.y.size
+        if self.window is None:
+            x = x.reshape(*outer, len(w))
         for tile in tiles(outer, most):
             shape = [part.stop - part.start for part in tile]
             if self.window is None:
-                seen = x.reshape(*outer, len(w))[tile].reshape(math.prod(shape), 1, len(w))
+                seen = x[tile].reshape(math.prod(shape), 1, len(w))
             else:
                 seen = patches_of(x, self.window, tile, self.x_zero_point)
             yield tile, add_bias(self._sums(seen, w, centred).reshape(*shape, channels), bias)
