@@ -84,7 +84,7 @@ def test_input_shapes_fix_open_sizes(rng, tmp_path):
 
 
 def product(g, x, bias=None):
-    return g.node("Conv", x, g.stored(4, 4, 1, 1), *[bias] * (bias is not None))
+    return g.node("Conv", x, g.stored(4, 4, 1, 1), *([] if bias is None else [bias]))
 
 
 def with_two_readers(g):

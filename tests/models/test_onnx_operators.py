@@ -117,14 +117,25 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
-@pytest.mark.parametrize("form", ["QDQ", "QOperator"])
+@pytest.mark.parametrize(
+    ("form", "dtype"),
+    [
+        ("QDQ", np.uint8),
+        pytest.param("QDQ", np.int8, marks=pytest.mark.sweep),
+        pytest.param("QOperator", np.uint8, marks=pytest.mark.sweep),
+        pytest.param("QOperator", np.int8, marks=pytest.mark.sweep),
+    ],
+)
 @pytest.mark.parametrize("case", CASES)
 def test_after_a_convolution(case, form, dtype, rng, tmp_path):
-    g, is_usual = Graph(rng, dtype=dtype), (form, dtype) == ("QDQ", np.uint8)
+    g = Graph(rng, dtype=dtype)
     y = CASES[case](g, g.conv("x"))
     path = g.quantize(tmp_path, y, form=form, per_channel=bool(rng.integers(2)))
-    assert_live(path, g.sample(20), [reference, lowpcl][: 1 + is_usual])
+    assert_live(path, x := g.sample(20))
+    if (form, dtype) == ("QDQ", np.uint8):
+        np.testing.assert_array_equal(
+            *(ops.run(lowpcl.load_onnx(path), x) for ops in (lowpcl, reference))
+        )
 
 
 @pytest.mark.parametrize(
@@ -145,7 +156,7 @@ def test_resize(origin, mode, rng, tmp_path):
             )
         else:
             y = g.pair(resize(g, g.pair("x")))
-        assert_live(g.save(tmp_path, y), g.sample())
+        assert_live(g.save(tmp_path, y), g.sample(), likes=["onnxruntime"])
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8])
@@ -159,10 +170,10 @@ def test_every_byte_at_many_scales(op, dtype, rng, tmp_path):
         scale = np.float32(rng.choice([0.125, 0.05, rng.uniform(0.01, 0.2)]))
         real = g.node("DequantizeLinear", "x", scale, dtype(low + rng.integers(256)))
         to = rng.choice([scale, 2 * scale, 1 / 255, 1 / 256]), int(rng.integers(99))
-        params = (np.float32(to[0]), dtype(low + to[1] * (op != "Softmax")))
+        params = (np.float32(to[0]), dtype(low if op == "Softmax" else low + to[1]))
         outputs.append(g.node("QuantizeLinear", g.node(op, real), *params))
     x = rng.permutation(256).astype(dtype).reshape(8, 32)
-    assert_live(g.save(tmp_path, *outputs, dtype=dtype), x)
+    assert_live(g.save(tmp_path, *outputs, dtype=dtype), x, likes=["onnxruntime"])
 
 
 @pytest.mark.parametrize(

@@ -61,7 +61,7 @@ def conv_integer(g: Draft, zero_point: int | None) -> None:
 def _unpacked(packed: Array, rows: int, bits: int) -> Array:
     """[rows, values]. The low bits of a byte come first."""
     shifts = np.arange(0, 8, bits, dtype=UINT8)
-    return ((packed.reshape(rows, -1, 1) >> shifts) & (2**bits - 1)).reshape(rows, -1)
+    return np.reshape((packed.reshape(rows, -1, 1) >> shifts) & (2**bits - 1), (rows, -1))
 
 
 def _in_blocks(

@@ -26,7 +26,7 @@ def in_pieces(terms: Array, size: int) -> Array:
 
 def in_order(terms: Array, axis: int = -1) -> Array:
     """The sum along an axis. Unlike numpy's own sum, it adds from first to last."""
-    return reduce(np.add, np.moveaxis(terms, axis, 0))
+    return np.asarray(reduce(np.add, np.moveaxis(terms, axis, 0)))
 
 
 def in_pairs(lanes: Array) -> Array:

@@ -183,7 +183,7 @@ class Optimizer:
             return UINT8 if dtype == INT8 and can_change and not keeps_int8 else dtype
 
         types: list[DType | None] = []
-        for name in node.inputs[: {"Concat": None}.get(node.op, 2)]:
+        for name in node.inputs if node.op == "Concat" else node.inputs[:2]:
             source, can_change = self.source(name, node)
             is_float = source is NOBODY
             types.append(
@@ -227,7 +227,9 @@ class Optimizer:
         if self.makes_block_product(node):
             return Way(optimized=True)
         keeps_int8 = rounding == "signed"
-        types = self._types(node, keeps_int8) if node.op in (*_FUSED, *WEIGHTED) else [None, None]
+        types: list[DType | None] = [None, None]
+        if node.op in (*_FUSED, *WEIGHTED):
+            types = self._types(node, keeps_int8)
         fused = is_qoperator(node) or self._fuses(node, types, keeps_int8)
         unsigned = tuple(dtype is not None and dtype == UINT8 for dtype in types[:2])
         return Way(fused, optimized, unsigned, rounds_constants=self.rounds_constants(node))

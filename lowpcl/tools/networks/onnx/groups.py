@@ -224,5 +224,10 @@ class LinearResize(Fusable):
             return replace(resize, mode=mode).plan(book, y, x)
         # A second axis that keeps its size is taken for the channels, and they for the columns.
         turned = (TensorInfo.of(_channels_last(t.shape, 4), t.kind) for t in tensors)
-        step = replace(resize, size=y.shape[2:], scale=(resize.scale[1], 1)).plan(book, *turned)
-        return Formula(lambda q: np.moveaxis(step.compute(np.moveaxis(q, 1, 3)), 3, 1).copy())
+        size, scale = (y.shape[2], y.shape[3]), (resize.scale[1], 1)
+        step = replace(resize, size=size, scale=scale).plan(book, *turned)
+
+        def compute(q: Array) -> Array:
+            return np.moveaxis(np.asarray(step.compute(np.moveaxis(q, 1, 3))), 3, 1).copy()
+
+        return Formula(compute)

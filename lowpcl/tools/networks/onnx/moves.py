@@ -118,8 +118,8 @@ def pad(g: Draft) -> None:
     widths[g.node.get("axes", range(rank), 3)] = np.reshape(g.node.get("pads", slot=1), (2, -1)).T
     if np.any(widths < 0):  # it crops
         begin, cut = np.maximum(-widths, 0).T
-        ends = {"begin": tuple(begin), "end": tuple(g.x.shape - cut), "strides": (1,) * rank}
-        g.prepare(0, "strided_slice", (), None, **ends)
+        end, ones = tuple(g.x.shape - cut), (1,) * rank
+        g.prepare(0, "strided_slice", (), None, begin=tuple(begin), end=end, strides=ones)
         axes, widths = (), np.maximum(widths, 0)
     if g.to:
         g.prepare(0, "quantize", axes, g.to)

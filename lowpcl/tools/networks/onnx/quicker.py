@@ -51,7 +51,8 @@ def _quantize_dynamically(x: Array) -> tuple[Array, ...]:
     zero_point, steps = np.rint(np.clip(-low / scale, 0, 255)), x / scale
     np.rint(steps, out=steps)
     steps += zero_point
-    return steps.clip(0, 255, out=steps).astype(np.uint8), scale, zero_point.astype(np.uint8)
+    stored = steps.clip(0, 255, out=steps).astype(np.uint8)
+    return stored, np.asarray(scale), np.asarray(zero_point, np.uint8)
 
 
 def quicker(node: NodeProto) -> tuple[DType | None, Function | None]:

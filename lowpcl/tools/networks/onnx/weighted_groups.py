@@ -17,6 +17,7 @@ from lowpcl.presets import Rulebook
 from lowpcl.tools.networks.layers import Layer
 from lowpcl.tools.networks.operators.steps import Formula
 from lowpcl.tools.networks.operators.weighted.sums import lost_to_saturation
+from lowpcl.tools.networks.operators.weighted.transposed_and_batched import After, BatchedProduct
 
 from .float_sums import ByTap, Fours, Order, Runs, product_order, quantized_product
 from .groups import Fusable, Way
@@ -175,14 +176,15 @@ class MatmulGroup(Fusable):
         (y, left, right), step = tensors, super().fused(book, layer, way, *tensors)
         if way.unsigned != (True, False) or not any(rule.saturates for rule in book.taken):
             return step
-        stage = getattr(step, "then", step).stage  # type: ignore[attr-defined]
+        product = step.then if isinstance(step, After) else step
+        assert isinstance(product, BatchedProduct)
 
         def saturating(p: Array, q: Array) -> Array:
             sums, lift = [], 128 if left.dtype == INT8 else 0
             for a, b in zip(*self._batches(y, p.astype(np.int64), q.astype(np.int64)), strict=True):
                 exact = (a - left.zero_point) @ (b.T - right.zero_point)
                 sums.append(exact - lost_to_saturation(a + lift, b.T))
-            return apply_stage(np.reshape(sums, y.shape), stage)
+            return apply_stage(np.reshape(sums, y.shape), product.stage)
 
         return Formula(saturating)
 
