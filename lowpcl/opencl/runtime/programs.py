@@ -172,12 +172,13 @@ class Kernel:
         self, queue: cl.CommandQueue, run: Run, buffers: Sequence[Any], wait_for: list[cl.Event]
     ) -> cl.Event:
         while True:
-            with self._lock:
-                try:
+            try:
+                with self._lock:
                     return self._enqueue(queue, run, buffers, wait_for)
-                except cl.Error as error:
-                    if error.code not in _REFUSALS:
-                        raise
+            except cl.Error as error:
+                if error.code not in _REFUSALS:
+                    raise
+                with self._lock:
                     self._shrink(self.local_size // 2, str(error))
 
     def _enqueue(
