@@ -15,8 +15,10 @@
 #define LINGER (1 << 20)  // cycles for which a helper spins before it sleeps: about 0.4 ms
 #define SPINS_A_YIELD 1024
 #define EXACT_FLOATS 0x1F80  // for MXCSR: round to nearest, keep denormals, trap nothing
-enum { SYS_SCHED_YIELD = 24, SYS_FUTEX = 202, FUTEX_WAIT = 128, FUTEX_WAKE = 129 };  // Linux's
-enum { IDLE, CALLED, ASLEEP, DISMISSED };  // what a helper's seat says
+#define CORE_WORDS 16        // longs in Linux's set of cores
+enum { SCHED_YIELD = 24, FUTEX = 202, SET_AFFINITY = 203, GET_AFFINITY = 204, GET_CPU = 309 };
+enum { FUTEX_WAIT = 128, FUTEX_WAKE = 129 };
+enum { IDLE, CALLED, ASLEEP, DISMISSED };  // a seat's state. Threads end with the process.
 
 typedef struct {
     long value, rest_of_two_cache_lines[15];
@@ -36,11 +38,15 @@ typedef struct {
     Word rounds, departures;
 } Chain;
 
+typedef struct {
+    Word state, callers_core;
+} Seat;
+
 // The calling thread is worker 0, and each helper is a thread that never leaves this kernel.
 typedef struct {
     Word chain;   // its address while helpers may join it, and otherwise 0
     Word inside;  // the helpers that may be reading it
-    Word seats[];
+    Seat seats[];
 } Crew;
 
 INLINE long get(__global Word *w) { return __atomic_load_n(&w->value, __ATOMIC_SEQ_CST); }
@@ -58,11 +64,17 @@ INLINE bool change(__global Word *w, long from, long to) {
     return __atomic_compare_exchange_n(&w->value, &from, to, false, order, order);
 }
 
-INLINE void system_call(long number, __global Word *word, long operation, long value) {
+INLINE void system_call(long number, long first, long second, long third) {
     __asm__ volatile("xor %%r10d, %%r10d; syscall"  // r10 is a futex's time limit
                      : "+a"(number)
-                     : "D"(word), "S"(operation), "d"(value)
+                     : "D"(first), "S"(second), "d"(third)
                      : "rcx", "r10", "r11", "memory");
+}
+
+INLINE long own_core(void) {
+    uint core = 0;
+    system_call(GET_CPU, (long)&core, 0, 0);
+    return core;
 }
 
 INLINE ulong cycles(void) {
@@ -81,7 +93,7 @@ INLINE uint set_float_mode(uint mode) {
 // On a busy machine the thread that is waited for may need this very core.
 INLINE void spin(long spins) {
     if (spins % SPINS_A_YIELD) __asm__ volatile("pause");
-    else system_call(SYS_SCHED_YIELD, 0, 0, 0);
+    else system_call(SCHED_YIELD, 0, 0, 0);
 }
 
 // function(arguments, context, group, 0, 0). OpenCL C has no pointers to functions.
@@ -134,9 +146,13 @@ INLINE void work(__global Chain *chain, long worker) {
 
 // Each worker calls two more, since waking a thread costs microseconds.
 INLINE void call_helpers(__global Crew *crew, __global Chain *chain, long worker) {
-    for (long helper = 2 * worker + 1; helper <= 2 * worker + 2; helper++)
-        if (helper < chain->workers && swap(crew->seats + helper, CALLED) == ASLEEP)
-            system_call(SYS_FUTEX, crew->seats + helper, FUTEX_WAKE, 1);
+    for (long helper = 2 * worker + 1; helper <= 2 * worker + 2; helper++) {
+        __global Seat *const seat = crew->seats + helper;
+        if (helper < chain->workers && swap(&seat->state, CALLED) == ASLEEP) {
+            swap(&seat->callers_core, own_core());
+            system_call(FUTEX, (long)&seat->state, FUTEX_WAKE, 1);
+        }
+    }
 }
 
 // Returns only when no helper can touch the chain, whose memory may then be freed.
@@ -149,17 +165,32 @@ INLINE void lead(__global Crew *crew, __global Chain *chain) {
     count_up(&chain->rounds, 1);
 }
 
-INLINE void wait_for_a_call(__global Word *seat) {
+// Linux often wakes a thread on its caller's core, and a chain is over before it moves them apart.
+INLINE void leave_core(long core, const ulong *allowed) {
+    ulong others[CORE_WORDS];
+    for (int i = 0; i < CORE_WORDS; i++) others[i] = allowed[i];
+    others[(core / 64) % CORE_WORDS] &= ~(1UL << (core % 64));
+    system_call(SET_AFFINITY, 0, sizeof others, (long)others);
+}
+
+INLINE void wait_for_a_call(__global Seat *seat, const ulong *allowed_cores) {
+    __global Word *const state = &seat->state;
     const ulong start = cycles();
-    for (long spins = 1; get(seat) == IDLE; spins++) {
+    for (long spins = 1; get(state) == IDLE; spins++) {
         spin(spins);
-        if (cycles() - start > LINGER) change(seat, IDLE, ASLEEP);
+        if (cycles() - start > LINGER) change(state, IDLE, ASLEEP);
     }
-    while (get(seat) == ASLEEP) system_call(SYS_FUTEX, seat, FUTEX_WAIT, ASLEEP);
+    while (get(state) == ASLEEP) {
+        system_call(FUTEX, (long)state, FUTEX_WAIT, ASLEEP);
+        if (own_core() == get(&seat->callers_core)) leave_core(own_core(), allowed_cores);
+    }
 }
 
 INLINE void help(__global Crew *crew, long worker) {
-    while (swap(crew->seats + worker, IDLE) != DISMISSED) {
+    __global Seat *const seat = crew->seats + worker;
+    ulong allowed_cores[CORE_WORDS] = {0};
+    system_call(GET_AFFINITY, 0, sizeof allowed_cores, (long)allowed_cores);
+    while (swap(&seat->state, IDLE) != DISMISSED) {
         count_up(&crew->inside, 1);
         __global Chain *const chain = (__global Chain *)get(&crew->chain);
         if (chain && worker < chain->workers) {
@@ -167,7 +198,7 @@ INLINE void help(__global Crew *crew, long worker) {
             work(chain, worker);
         }
         count_up(&crew->inside, -1);
-        wait_for_a_call(crew->seats + worker);
+        wait_for_a_call(seat, allowed_cores);
     }
 }
 

@@ -58,9 +58,8 @@ LAYOUTS = {
 
 def test_no_operation_is_left_out():
     both = {name for name in reference.__all__ if name in lowpcl.__all__}
-    assert {*operations.NAMES, "Runner"} == {  # which tests/models/test_runner.py covers
-        n for n in both if getattr(lowpcl, n) is not getattr(reference, n)
-    }
+    differing = {n for n in both if getattr(lowpcl, n) is not getattr(reference, n)}
+    assert {*operations.NAMES, "Runner", "what_if"} == differing  # those two have their own tests
 
 
 @every_operation

@@ -111,7 +111,7 @@ class _Crew:
         function = _function(pocl_groups.loaded_libraries(), target.kernel(CHAIN), size)
         self._function = _GroupFunction(function)
         self._context = self._tables.add(pocl_groups.group_context(size, 1))
-        self._address = self._tables.add([0] * (2 + size) * _WORD)
+        self._address = self._tables.add([0] * (2 + 2 * size) * _WORD)
         self._chain = ctypes.c_int64()
         pointers = ctypes.addressof(self._chain), self._tables.add([self._address])
         self._arguments = self._tables.add(pointers)
