@@ -204,9 +204,10 @@ def test_an_interrupt_at_any_line_leaves_lowpcl_working(rng):
             nonlocal lines
             if f"lowpcl{os.sep}opencl" not in frame.f_code.co_filename:
                 return None
-            # Python lets no signal in between the end of a with block and its __exit__.
-            with_line = "with " in linecache.getline(frame.f_code.co_filename, frame.f_lineno)
-            if event == "line" and not with_line and frame.f_code.co_name != "__exit__":
+            # Python lets no signal in at a `try`, or between the end of a block and its __exit__.
+            text = linecache.getline(frame.f_code.co_filename, frame.f_lineno)
+            is_safe = "with " in text or "try:" in text or frame.f_code.co_name == "__exit__"
+            if event == "line" and not is_safe:
                 lines -= 1
                 if lines < 0:
                     raise Interrupt
