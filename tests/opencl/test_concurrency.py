@@ -220,9 +220,12 @@ def test_an_interrupt_at_any_line_leaves_lowpcl_working(rng):
     weights, resident, out = lowpcl.prepare(b), to_device(a), to_device(expected)
 
     def work():
-        assert_same(lowpcl.matmul(a, b, **keywords), expected)
+        """A call that is planned each time, and two kinds of repeat."""
+        assert_same(lowpcl.matmul(a, b, **keywords, out=np.empty_like(expected)), expected)
+        assert_same(lowpcl.matmul(a, weights, **keywords), expected)
         assert_same(lowpcl.matmul(resident, weights, **keywords, out=out).get(), expected)
 
+    work()
     work()
     with ThreadPoolExecutor(1) as other:  # which would wait for a lock that was left held
         for lines in itertools.count():

@@ -208,6 +208,29 @@ def test_no_argument_of_an_earlier_launch_reaches_a_later_one(rng):
         result.set(np.zeros((9, 9), np.int32))
 
 
+def test_no_kernel_goes_on_naming_a_callers_buffer(monkeypatch, rng):
+    """NVIDIA's driver unsets such an argument when any thread frees the buffer."""
+    named, real_kernel = {}, cl.Kernel
+
+    class Watched(real_kernel):
+        def set_arg(self, at, value):
+            named[id(self), at] = value
+            real_kernel.set_arg(self, at, value)
+
+        def __call__(self, queue, size, local, *args, **options):
+            named.update({(id(self), at): value for at, value in enumerate(args)})
+            return real_kernel.__call__(self, queue, size, local, *args, **options)
+
+    monkeypatch.setattr(cl, "Kernel", Watched)
+    monkeypatch.setattr(current_target(), "kernels", {})
+    weights = lowpcl.prepare(random_values(rng, (9, 9), "int8"))
+    for _ in range(4):
+        a = to_device(random_values(rng, (9, 9), "int8"))
+        results = lowpcl.matmul(a, weights), lowpcl.row_sums(a)
+        callers = {id(x.base_data) for x in (a, *results)}
+        assert named and not callers & set(map(id, named.values()))
+
+
 def test_prepared_layer_weights_may_have_a_zero_point_for_each_channel():
     w = lowpcl.prepare(QArray(np.full((3, 5), 4, np.int8), 1, [1, 2, 3], axis=0))
     x = QArray(np.ones((1, 5), np.int8))

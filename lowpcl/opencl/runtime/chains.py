@@ -35,8 +35,7 @@ class NoChain(Exception):
 
 def _addresses(target: Target, steps: Sequence[tuple[Kernel, Run]]) -> dict[int, int]:
     """Of each buffer among the arguments, by its id. Waits for all that is in the queue."""
-    args = (arg for _, run in steps for arg in run.args)
-    buffers = {id(arg): arg for arg in args if not isinstance(arg, int | float | bytes)}
+    buffers = {id(buffer): buffer for _, run in steps for _, buffer in run.buffers()}
     with Call(queue=target.queue) as call:
         noted = call.upload("addresses", np.zeros(len(buffers), INT64))
         for at, buffer in enumerate(buffers.values()):
@@ -68,7 +67,7 @@ class _Tables:
             if isinstance(arg, float):
                 arg = struct.pack("f", arg)
             elif not isinstance(arg, bytes):
-                arg = struct.pack("q", arg if isinstance(arg, int) else addresses[id(arg)])
+                arg = struct.pack("q", addresses.get(id(arg), arg or 0))
             fields.append(arg + bytes(-len(arg) % 8))
         start = self.add(np.frombuffer(b"".join(fields), INT64))
         return list(itertools.accumulate(map(len, fields[:-1]), initial=start))

@@ -91,7 +91,11 @@ class Run:
         self, items: int, args: Sequence[Any], slots: Sequence[tuple[int, int]] = ()
     ) -> None:
         self.items, self.args, self.slots = items, args, slots
-        self.token = object()  # lets a kernel know this run again, without keeping its buffers
+
+    def buffers(self) -> list[tuple[int, Any]]:
+        """The fixed ones, each after its place."""
+        others = int | float | bytes | None
+        return [(at, arg) for at, arg in enumerate(self.args) if not isinstance(arg, others)]
 
     def arguments(self, buffers: Sequence[Any]) -> list[Any]:
         args = list(self.args)
@@ -109,6 +113,7 @@ class Kernel:
         self._features, self._variant = features, variant
         self._launched = threading.Event()  # duplicates share it
         self._lock = threading.Lock()  # a kernel object holds its arguments between calls
+        self._is_for_one_run = False
         repair_cache(self._device, self.name)
         self._build(variant.local_size or features.local_size)
 
@@ -142,13 +147,12 @@ class Kernel:
     def _instantiate(self) -> None:
         with using_pyopencl_cache():
             self._kernel: Any = cl.Kernel(self._program, self.name)
-        self._typed = False
-        self._set_for: object = None
+        self._typed = self._has_fixed_arguments = False
 
     def duplicate(self) -> "Kernel":
-        """The same build, with arguments of its own."""
+        """The same build, for one Run alone, whose fixed arguments it then sets only once."""
         other = copy.copy(self)
-        other._lock = threading.Lock()
+        other._lock, other._is_for_one_run = threading.Lock(), True
         other._instantiate()
         return other
 
@@ -186,18 +190,22 @@ class Kernel:
     ) -> cl.Event:
         kernel, local = self._kernel, (self.local_size,)
         size = (run.items + -run.items % self.local_size,)
-        if self._set_for is run.token:
+        if self._has_fixed_arguments:
             for at, slot in run.slots:
                 kernel.set_arg(at, buffers[slot])
-            return cl.enqueue_nd_range_kernel(queue, kernel, size, local, None, wait_for)
-        args = run.arguments(buffers)
-        self._launched.set()
-        if not self._typed:
-            kinds = {int: np.int64, float: np.float32, bytes: np.void}
-            with using_pyopencl_cache():
-                kernel.set_scalar_arg_dtypes([kinds.get(type(arg)) for arg in args])
-            self._typed = True
-        self._set_for = None  # in case of an interrupt
-        event: cl.Event = kernel(queue, size, local, *args, wait_for=wait_for)
-        self._set_for = run.token
+            event = cl.enqueue_nd_range_kernel(queue, kernel, size, local, None, wait_for)
+        else:
+            args = run.arguments(buffers)
+            self._launched.set()
+            if not self._typed:
+                kinds = {int: np.int64, float: np.float32, bytes: np.void}
+                with using_pyopencl_cache():
+                    kernel.set_scalar_arg_dtypes([kinds.get(type(arg)) for arg in args])
+                self._typed = True
+            event = kernel(queue, size, local, *args, wait_for=wait_for)
+            self._has_fixed_arguments = self._is_for_one_run
+        # When a buffer is freed, in whichever thread, NVIDIA's driver unsets the arguments that
+        # name it. So no kernel object may go on naming a buffer that could be freed before it.
+        for at, _ in run.slots if self._is_for_one_run else [*run.slots, *run.buffers()]:
+            kernel.set_arg(at, None)
         return event
