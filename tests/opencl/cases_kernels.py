@@ -123,7 +123,7 @@ def reshapes(rng, gpu):
             dtype = "float32" if (index + transpose + gpu) % 2 else "int8"
             for i, shape in enumerate(shapes(lines, k0)):
                 shape = shape if name == "reshape_lhs" else shape[::-1]
-                x = random_values(rng, (2,) * (i == 0) + shape, "int8").astype(dtype)
+                x = random_values(rng, (2, *shape) if i == 0 else shape, "int8").astype(dtype)
                 options = {"interleave": i % 2 == 1, "transpose": transpose}
                 call = deferred(name, x, lines, k0, i % 3 + 1, **options)
                 yield f"{name} {lines} x {k0} {transpose}", call
@@ -132,7 +132,7 @@ def reshapes(rng, gpu):
 def reductions(rng, gpu):
     # On a GPU, 32 work-items share a row and 16 a column.
     for height, width in [*((width % 3 + 1, width) for width in widths(16)), (131, 5), (2, 533)]:
-        x = random_operand(rng, (2,) * (width == 1) + (height, width), "int8", -2)
+        x = random_operand(rng, (2, height, 1) if width == 1 else (height, width), "int8", -2)
         yield "rows", deferred("row_sums", x.values, scalar=width, dot=False)
         yield "dot rows", deferred("row_sums", x.values, scalar=width, dot=True)
         yield "columns", deferred("column_sums", x.values, scalar=width)
@@ -147,7 +147,7 @@ def stages(rng, gpu):
             call = deferred("requantize", acc, stage, bias=_accumulators(rng, n), vector_size=size)
             yield f"requantize {rounding} {dtype}", call
     for m, n in shapes(5, 4 if gpu else 16):
-        mm, offsets = _accumulators(rng, 1 + (n < 3), m, n), {"k": n}
+        mm, offsets = _accumulators(rng, 2 if n < 3 else 1, m, n), {"k": n}
         offsets |= {"row_sums": _accumulators(rng, m), "column_sums": _accumulators(rng, n)}
         offsets |= {"a_zero_point": rng.integers(1, 9, m), "b_zero_point": rng.integers(1, 9, n)}
         for rounding in (None, "floor", "double", "acl"):

@@ -25,7 +25,7 @@ def _weights(rng, shape, axis):
 
 def _weighted(rng, depth, to):
     options = WINDOWS[rng.integers(4) if depth > 4 else depth - 1] | {"to": to}
-    x = random_operand(rng, (1 + (depth < 3), 3, 3, depth), "int8")
+    x = random_operand(rng, (2 if depth < 3 else 1, 3, 3, depth), "int8")
     yield "conv2d", deferred("conv2d", x, _weights(rng, (1, 2, 2, depth), 0), **options)
     w = _weights(rng, (1, 2, 3, depth * (2 if depth == 3 else 1)), 3)
     bias = rng.integers(-999, 999, w.shape[3], "int32")

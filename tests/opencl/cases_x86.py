@@ -28,7 +28,8 @@ def _layer(rng, name, shape, outputs, size, options, types=BYTES[:1] * 2, symmet
     x = random_operand(rng, shape, types[0])
     axis = 3 if name == "depthwise_conv2d" else 0
     w_shape = (1, *size, outputs) if axis else (outputs, *size, shape[3])
-    zero_point = 128 * (types[1] == "uint8") if symmetric else random_values(rng, outputs, types[1])
+    middle = 128 if types[1] == "uint8" else 0
+    zero_point = middle if symmetric else random_values(rng, outputs, types[1])
     scales = rng.uniform(0.5, 2, outputs) / 200 / np.sqrt(np.prod(w_shape) / outputs)
     w = QArray(random_values(rng, w_shape, types[1]), scales, zero_point, axis)
     to = QParams(x.params.scale, rng.integers(-20, 20))

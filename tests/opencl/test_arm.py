@@ -48,7 +48,7 @@ def test_every_leftover(types, rng):
 def test_convolutions(kernel, rng):
     ran = set()
     for name, x, w, bias, options in itertools.islice(cases_x86.layers(rng), 102):
-        middle = 128 * (w.dtype == np.uint8)
+        middle = 128 if w.dtype == np.uint8 else 0
         if name == kernel and np.all(w.params.zero_point == middle):
             record = assert_matches_reference(name, x, w, bias, **options)
             assert "-DISA=DOTPROD" in record[-1].options

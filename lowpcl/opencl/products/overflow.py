@@ -39,7 +39,8 @@ def check_overflow(call: Call, product: Product, a: View) -> None:
     def check(call: Call, a: View, b: View, bias: View | None = None) -> None:
         if may_overflow(call, a.dtype, b, replace(epilogue, bias=bias)):
             known = replace(epilogue, bias=bias and call.download(bias))
-            products.check_accumulators(products.exact_sums(*map(call.download, (a, b)), known))
+            exact = products.exact_sums(call.download(a), call.download(b), known)
+            products.check_accumulators(exact)
 
     if may_overflow(call, a.dtype, product.b, product.epilogue):
         given = [x for x in (product.b, product.epilogue.bias) if x is not None]

@@ -95,7 +95,7 @@ class Chain(Run):
         fields = [self._tables.add(links), self._tables.add(counters), len(steps), workers]
         super().__init__(workers, [self._tables.add(fields + [0] * 2 * _WORD), 0])
 
-    def run_here(self, addresses: Sequence[int]) -> None:
+    def run_here(self, addresses: list[Any]) -> None:
         """Waits. The addresses fill the slots."""
         self._slots[:] = addresses[: len(self._slots)]
         with _crew_lock:

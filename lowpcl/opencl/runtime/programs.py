@@ -118,13 +118,14 @@ class Kernel:
         self._build(variant.local_size or features.local_size)
 
     def _build(self, local_size: int) -> None:
-        context, device, variant = self._context, self._device, self._variant
+        context, device = self._context, self._device
+        features, variant = self._features, self._variant
         defines = (
             f"-D{name}={_C_TYPES[value.name] if isinstance(value, np.dtype) else value}"
             for name, value in (*variant.defines, ("LOCAL_SIZE", local_size))
         )
-        options = (f"-D{self.name.upper()}", *defines, *self._features.build_options(), "-w")
-        source, self.mark = marked(self.source, options)
+        options = (f"-D{self.name.upper()}", *defines, *features.build_options(), "-w")
+        source, self.mark = marked(self.source, options) if features.x86 else (self.source, "")
         program = build_cached(context, device, source, options)
         if variant.edit_binary:
             program = build(context, device, variant.edit_binary(binary_of(program, device)), ())
@@ -132,7 +133,7 @@ class Kernel:
         self._instantiate()
         limit = self._kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
         # NVIDIA's driver may report less than it launches, so there a launch decides.
-        if limit < local_size and self._features.nvidia == (0, 0):
+        if limit < local_size and features.nvidia == (0, 0):
             self._shrink(limit, f"it allows {limit}")
 
     def _shrink(self, limit: int, reason: str) -> None:

@@ -27,8 +27,6 @@ from .views import View
 REPLAYS_KEPT = 16  # in each cache
 _MAIN_THREAD = threading.main_thread().ident
 _ALIGNMENT = 128  # of a buffer, in bytes
-
-
 # A kernel, or Python between two launches, which is given the buffers among its Run's arguments.
 Step: TypeAlias = tuple[Kernel | Callable[[list[Any]], None], Run]
 
@@ -48,10 +46,10 @@ def form_of(x: Tensor) -> Hashable:
     return None
 
 
-def _address(x: Array) -> int:
+def _address(x: Tensor) -> int:
     if x.flags.writeable and x.size:  # then this way is five times quicker
         return ctypes.addressof(ctypes.c_char.from_buffer(x))
-    return x.ctypes.data
+    return int(x.ctypes.data)
 
 
 def _array_maker(target: Target, y: View) -> Callable[..., cl_array.Array]:
@@ -110,7 +108,7 @@ class Replay:
                 buffers = [target.allocate("the result", y.nbytes) for y in results]
                 self._enqueue(given, target.upload, buffers)
             for y, buffer in zip(results, buffers, strict=True):
-                if y.size:
+                if buffer is not None:
                     cl.enqueue_copy(target.queue, y, buffer)
         finally:
             target.queue.finish()

@@ -24,10 +24,6 @@ from .programs import Kernel, Run, Variant
 
 _QUEUE = cl.command_queue_properties
 _COMPLETE = cl.command_execution_status.COMPLETE
-_BORROW_FLAGS = [
-    access | cl.mem_flags.USE_HOST_PTR
-    for access in (cl.mem_flags.READ_ONLY, cl.mem_flags.READ_WRITE)
-]
 _SPARE_BYTES = 1 << 28
 _SIZE_BITS = 2  # four sizes of buffer to each doubling, so that changing shapes soon reuse them
 _CONSTANTS_KEPT, _LARGEST_CONSTANT = 512, 1 << 17
@@ -181,7 +177,8 @@ class Target:
 
     def borrow(self, x: Array, writes: bool = False) -> cl.Buffer:
         """A buffer over an array's own memory, for a device that shares the host's."""
-        return cl.Buffer(self.context, _BORROW_FLAGS[writes], hostbuf=x)
+        access = cl.mem_flags.READ_WRITE if writes else cl.mem_flags.READ_ONLY
+        return cl.Buffer(self.context, access | cl.mem_flags.USE_HOST_PTR, hostbuf=x)
 
     def upload(self, x: Array) -> Any:
         """A copy of a dense array. Waits."""

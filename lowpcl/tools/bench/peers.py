@@ -52,7 +52,7 @@ def _onnx_runtime(work: Workload, threads: int, a_signed: bool, b_signed: bool) 
         model.SerializeToString(), options, ["CPUExecutionProvider"]
     )
     return Contender(
-        f"ONNX Runtime {'us'[a_signed]}8 x {'us'[b_signed]}8",
+        f"ONNX Runtime {'s8' if a_signed else 'u8'} x {'s8' if b_signed else 'u8'}",
         lambda: session.run(None, {"a": a})[0],
         lambda y: work.is_right(y.astype(np.int16) - (0 if a_signed else 128)),
         peer=True,

@@ -60,7 +60,7 @@ def _float_model(weights: dict[str, Array]) -> Any:
     x = node("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
     for block in (f"layer{stage}.{number}" for stage in "1234" for number in "01"):
         halves = f"{block}.downsample.0.weight" in weights
-        y = node("Relu", conv(x, f"{block}.conv1", f"{block}.bn1", 1 + halves))
+        y = node("Relu", conv(x, f"{block}.conv1", f"{block}.bn1", 2 if halves else 1))
         y = conv(y, f"{block}.conv2", f"{block}.bn2")
         x = conv(x, f"{block}.downsample.0", f"{block}.downsample.1", 2) if halves else x
         x = node("Relu", node("Add", y, x))

@@ -180,7 +180,7 @@ def run(model: Model, x: Any, *, like: Like = OWN) -> Any:
     """
     key: Hashable = None
     if type(x) is np.ndarray and isinstance(model, Model) and isinstance(like, str | Preset):
-        key = form_of(x), type(like), like, default_queue()  # OWN is a kind of str
+        key = form_of(x), type(like).__name__, like, default_queue()  # OWN is a kind of str
         shortcuts = _shortcuts_of_run.get(model)
         if shortcuts is not None and (replay := shortcuts.get(key)):
             return replay([x])[0]

@@ -51,7 +51,8 @@ def plan_boxes(
     (batch, depth, outputs), (lanes, terms_a_lane) = shape, register
     (kh, kw), (sy, sx), (dy, dx) = window.size, window.stride, window.dilation
     height, width = window.out
-    pixel_bytes = 4 * lanes * (1 + (depth > lanes)) if depthwise else 4 * depth // terms_a_lane
+    registers = 2 if depth > lanes else 1  # of a depthwise panel
+    pixel_bytes = 4 * lanes * registers if depthwise else 4 * depth // terms_a_lane
     # The rows of a window at which a line is read, and the bytes of that line at which a lane is.
     down = np.arange(0, kh, terms_a_lane if depthwise else 1) * dy
     along = np.arange(kw) * dx * pixel_bytes

@@ -71,4 +71,4 @@ def find_repeat(
     replay = w.replays.get(key)
     if replay is None and (replay := _record(x, w, bias, like, str(overflow))):
         w.replays.put(key, replay)
-    return replay and partial(_repeat, replay)
+    return partial(_repeat, replay) if replay else None
