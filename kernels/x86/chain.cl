@@ -146,10 +146,11 @@ INLINE void work(__global Chain *chain, long worker) {
 
 // Each worker calls two more, since waking a thread costs microseconds.
 INLINE void call_helpers(__global Crew *crew, __global Chain *chain, long worker) {
-    for (long helper = 2 * worker + 1; helper <= 2 * worker + 2; helper++) {
+    const long first = 2 * worker + 1;
+    for (long helper = first; helper < first + 2 && helper < chain->workers; helper++) {
         __global Seat *const seat = crew->seats + helper;
-        if (helper < chain->workers && swap(&seat->state, CALLED) == ASLEEP) {
-            swap(&seat->callers_core, own_core());
+        swap(&seat->callers_core, own_core());
+        if (swap(&seat->state, CALLED) == ASLEEP) {
             system_call(FUTEX, (long)&seat->state, FUTEX_WAKE, 1);
         }
     }
@@ -165,7 +166,7 @@ INLINE void lead(__global Crew *crew, __global Chain *chain) {
     count_up(&chain->rounds, 1);
 }
 
-// Linux often wakes a thread on its caller's core, and a chain is over before it moves them apart.
+// Linux often puts a thread on its caller's core, and a chain is over before it moves them apart.
 INLINE void leave_core(long core, const ulong *allowed) {
     ulong others[CORE_WORDS];
     for (int i = 0; i < CORE_WORDS; i++) others[i] = allowed[i];
@@ -180,10 +181,9 @@ INLINE void wait_for_a_call(__global Seat *seat, const ulong *allowed_cores) {
         spin(spins);
         if (cycles() - start > LINGER) change(state, IDLE, ASLEEP);
     }
-    while (get(state) == ASLEEP) {
-        system_call(FUTEX, (long)state, FUTEX_WAIT, ASLEEP);
-        if (own_core() == get(&seat->callers_core)) leave_core(own_core(), allowed_cores);
-    }
+    while (get(state) == ASLEEP) system_call(FUTEX, (long)state, FUTEX_WAIT, ASLEEP);
+    const long core = own_core();
+    if (core == get(&seat->callers_core)) leave_core(core, allowed_cores);
 }
 
 INLINE void help(__global Crew *crew, long worker) {

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import pyopencl as cl
 
-from lowpcl.core.checks import INT8, UINT8, DType
+from lowpcl.core.checks import INT8, QUANTIZED_TYPES, UINT8, DType
 from lowpcl.core.operands import saturate
 from lowpcl.core.products import Epilogue
 from lowpcl.core.rounding import apply_stage
@@ -80,7 +80,7 @@ def convolve(call: Call, conv: Convolution, residual: Residual | None = None) ->
     """Launch a convolution with the best kernel that takes it. False if none does."""
     stage, target = conv.epilogue.stage, call.target
     assert stage is not None
-    if conv.epilogue.saturated:
+    if conv.epilogue.saturated or stage.dtype not in QUANTIZED_TYPES:  # those take a product
         return False
     types = conv.image.dtype, conv.weights.values.dtype, stage.dtype
     build = conv.depthwise, stage.rounding, types, residual is not None
