@@ -85,10 +85,10 @@ def test_a_bias_that_the_model_computes(rng):
 
 def test_leftover_channels_are_computed_once(rng, monkeypatch):
     """LiteRT's optimized kernels round the channels after the last group of 8 in another way."""
-    widths, convolve = [], convolutions._convolve
+    widths, convolve = [], convolutions.tuned_convolutions.convolve
     monkeypatch.setattr(
-        convolutions,
-        "_convolve",
+        convolutions.tuned_convolutions,
+        "convolve",
         lambda call, conv: widths.append(conv.out.shape[3]) or convolve(call, conv),
     )
     x, w = (
