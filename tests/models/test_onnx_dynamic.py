@@ -166,3 +166,12 @@ def test_minilm(rng):
     x = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
     model = assert_verifies(path, x)
     assert_same(lowpcl.run(model, x, like=here()), reference.run(model, x, like=here()))
+
+
+def test_parameters_that_are_computed(rng, tmp_path):
+    g = Graph(rng)
+    real = g.node("DequantizeLinear", *g.node("DynamicQuantizeLinear", "x", results=3))
+    bias = g.node("DequantizeLinear", np.int32([5, -900, 70, 0]), np.float32(3e-4))
+    y = g.node("Conv", real, g.stored(4, 4, 1, 1), bias)
+    y = g.node("Clip", y, g.node("ReduceMin", "x", keepdims=0))
+    assert_live(g.save(tmp_path, y), g.sample(), tolerance=CLOSE)

@@ -65,11 +65,11 @@ class Optimizer:
         node = self.wiring.writer(quantize.input(0))
         if quantize.label != QUANTIZE or stated(quantize) is None:
             return ""
-        if node.op in CLAMPS and _is_dropped(node, stated_params(quantize)):
+        is_fixed = all(name in node.constants for name in node.inputs[1:] if name)
+        if node.op in CLAMPS and is_fixed and _is_dropped(node, stated_params(quantize)):
             node = self.wiring.writer(node.inputs[0])
-        return (
-            node.inputs[0] if node.label == DEQUANTIZE and stated(node) == stated(quantize) else ""
-        )
+        is_same = node.label == DEQUANTIZE and stated(node) == stated(quantize)
+        return node.inputs[0] if is_same else ""
 
     def _is_read_once(self, name: str) -> bool:
         quantize, dequantize = self.wiring.writer(name), self.wiring.only_reader(name)
@@ -126,9 +126,8 @@ class Optimizer:
         if self.source(node.inputs[0], node)[0] is NOBODY or not self._followers(node):
             return False
         bias = node.input(2)
-        if bias and (
-            self.wiring.writer(bias).op == DEQUANTIZE or len(self.describe(bias).shape) != 1
-        ):
+        is_stored = self.wiring.writer(bias).op != DEQUANTIZE
+        if bias and not (is_stored and len(self.describe(bias).shape) == 1):
             return False
         weights = self.wiring.writer(node.inputs[1])
         if weights.op != DEQUANTIZE or self.describe(weights.inputs[1]).size == 1:
@@ -179,29 +178,23 @@ class Optimizer:
     def _types(self, node: Node, keeps_int8: bool) -> list[DType | None]:
         """Of the operands and then the result. None stands for float32."""
 
-        def in_runtime(dtype: DType, can_change: bool) -> DType:
+        def in_runtime(node: Node, can_change: bool) -> DType | None:
+            if node is NOBODY:
+                return None
+            is_result = node.op == QUANTIZE
+            dtype = quantized_type(node) if is_result else self.describe(node.inputs[0]).dtype
             return UINT8 if dtype == INT8 and can_change and not keeps_int8 else dtype
 
-        types: list[DType | None] = []
-        for name in node.inputs if node.op == "Concat" else node.inputs[:2]:
-            source, can_change = self.source(name, node)
-            is_float = source is NOBODY
-            types.append(
-                None if is_float else in_runtime(self.describe(source.inputs[0]).dtype, can_change)
-            )
+        names = node.inputs if node.op == "Concat" else node.inputs[:2]
+        types = [in_runtime(*self.source(name, node)) for name in names]
         if node.op in WEIGHTED and types[1] is None and self.rounds_constants(node):
             types[1] = INT8
-        target, can_change = self.target(node)
-        return [
-            *types,
-            None if target is NOBODY else in_runtime(quantized_type(target), can_change),
-        ]
+        return [*types, in_runtime(*self.target(node))]
 
     def _fuses(self, node: Node, types: list[DType | None], keeps_int8: bool) -> bool:
         *operands, result = types
-        if node.op not in _FUSED or any(
-            dtype is None or dtype not in BYTE_TYPES for dtype in operands
-        ):
+        are_bytes = all(dtype is not None and dtype in BYTE_TYPES for dtype in operands)
+        if node.op not in _FUSED or not are_bytes:
             return False
         if node.op not in WEIGHTED:
             return result is not None and all(dtype == result for dtype in operands)
@@ -238,6 +231,8 @@ class Optimizer:
 def _joins(pad: Node, reader: Node) -> bool:
     """Whether a Pad of zeros becomes its reader's own padding."""
     if reader.op != "Conv" or reader.get("auto_pad", "NOTSET") != "NOTSET":
+        return False
+    if not all(name in pad.constants for name in pad.inputs[1:] if name):
         return False
     before, after = np.reshape(pad.get("pads", slot=1), (2, -1))
     is_zeros = pad.get("mode", "constant") == "constant" and not np.any(pad.get("value", 0, 2))

@@ -11,6 +11,7 @@ from lowpcl.core.checks import BYTE_TYPES
 from .file import DEQUANTIZE, QUANTIZE, Node
 from .fusion import Optimizer
 from .kinds import ELEMENTWISE
+from .pairs import stated
 from .wiring import NOBODY
 
 _OF_FIRST_OPERAND = (
@@ -80,7 +81,7 @@ class Layouts:
         reader = self._wiring.only_reader(node.outputs[0])
         if source is NOBODY or reader.op != QUANTIZE:
             return source is not NOBODY and node.op not in ("Resize", "Split")
-        return all(source.get("", 0, slot) == reader.get("", 0, slot) for slot in (1, 2))
+        return stated(source) is not None and stated(source) == stated(reader)
 
     def _stored(self, name: str, reader: Node) -> str:
         """The tensor that a node really reads."""
@@ -99,9 +100,7 @@ class Layouts:
         writer = self._wiring.writer(name)
         if writer.op == DEQUANTIZE and writer not in self.last:
             return self._cost(writer.inputs[0])
-        if name in writer.constants or (
-            writer is NOBODY and self._optimizer.describe(name).data is not None
-        ):
+        if self._optimizer.describe(name).data is not None:
             return 0
         if writer not in self.last:
             return self._rank(name)

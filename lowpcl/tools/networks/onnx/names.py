@@ -70,11 +70,9 @@ class Names:
     def output(self, name: str) -> int:
         """A model computes its outputs, so a constant one is copied."""
         index = self.tensor(name)
-        return (
-            index
-            if self.graph.tensors[index].data is None
-            else self.convert("reshape", index, name)
-        )
+        if self.graph.tensors[index].data is None:
+            return index
+        return self.convert("reshape", index, name)
 
     def convert(self, operator: str, index: int, name: str, to: QParams | None = None) -> int:
         node = Node("", [], [name], QUANTIZE if operator == "quantize" else DEQUANTIZE)
@@ -123,10 +121,8 @@ class Names:
 
     def _give_params(self, index: int, params: QParams) -> None:
         """Integers from outside get their first reader's parameters."""
-        alike = {index} if self.graph.tensors[index].data is not None else self._alike(index)
-        for layer in (
-            self.graph.layers if len(alike) > 1 or self.graph.tensors[index].data is None else []
-        ):
+        alike = self._alike(index)
+        for layer in self.graph.layers:
             if layer.operator not in _KEEPING and alike.intersection(layer.more_outputs):
                 raise ValueError("only a node's first result can have a scale")
         for i in alike:

@@ -24,7 +24,7 @@ from .building import Draft, Graph
 from .evaluation import WrittenNode, evaluate, is_constant, results_of
 from .file import DEQUANTIZE, QUANTIZE, Node, OnnxFile, described
 from .fusion import WEIGHTED, Optimizer
-from .groups import Fusable
+from .groups import Fusable, Way
 from .layouts import Layouts
 from .moves import makes_values
 from .names import Names
@@ -291,17 +291,24 @@ class Reader:
         layer = Layer(node.label or node.op, inputs, output, {}, tuple(more), problem)
         self.graph.layers.append(layer)
 
+    def _ways(self, rounding: str) -> dict[Node, Way]:
+        """How the runtime runs each node. It rewrites none whose parameters are computed."""
+        nodes = [node for node in self.live if node.outputs[0] not in self.constants]
+        ways = dict.fromkeys(nodes, Way(fused=False))
+        for node in nodes:
+            with contextlib.suppress(*_MISFITS):
+                ways[node] = self.optimizer.way(node, rounding)
+        if rounding == "as_written":
+            return ways
+        open_batch = any(tensor.shape[:1] == (0,) for tensor in self.file.inputs)
+        fused = {node for node in nodes if ways[node].fused}
+        for node in Layouts(self.optimizer, nodes, fused, open_batch).last:
+            ways[node] = ways[node]._replace(channels_last=True)
+        return ways
+
     def _with_ways(self) -> list[Layer]:
         """Tells each spelling how the runtime runs its node under each rounding."""
-        nodes = [node for node in self.live if node.outputs[0] not in self.constants]
-        open_batch = any(tensor.shape[:1] == (0,) for tensor in self.file.inputs)
-        ways = {}
-        for rounding in _ROUNDINGS:
-            found = ways[rounding] = {node: self.optimizer.way(node, rounding) for node in nodes}
-            if rounding != "as_written":
-                fused = {node for node in nodes if found[node].fused}
-                for node in Layouts(self.optimizer, nodes, fused, open_batch).last:
-                    found[node] = found[node]._replace(channels_last=True)
+        ways = {rounding: self._ways(rounding) for rounding in _ROUNDINGS}
         layers = list(self.graph.layers)
         for number, node in self.origins.items():
             spelling = layers[number].spelling
