@@ -56,6 +56,14 @@ def test_the_order_of_a_float_convolution(ops, rng, tmp_path, image, weights, at
     assert np.any(reference.run(model, x) != reference.run(model, x, like=UNOPTIMIZED[0]))
 
 
+@pytest.mark.parametrize("between", ["Relu", "Flatten"])
+def test_a_product_that_is_quantized_later(rng, tmp_path, between):
+    g = Graph(rng, (40, 9, 16))
+    w = g.node("DequantizeLinear", rng.integers(-1, 2, (16, 9), np.int8), np.float32(0.05))
+    y = g.node(between, g.node("MatMul", g.pair("x", 0.03), w))
+    assert_live(g.save(tmp_path, g.pair(y, 0.03, 128)), g.sample())
+
+
 def test_diff_shows_where_optimization_changes_a_result(rng, tmp_path):
     g = Graph(rng, ("batch", 20, 9, 9))
     model = lowpcl.load_onnx(g.save(tmp_path, on_ties(g, 8, 20, 3, 3)))

@@ -209,6 +209,8 @@ class Optimizer:
                 return False
         if result is None:  # a dense layer may give float32
             readers = self.wiring.readers[node.outputs[0]]
+            if len(readers) == 1 and readers[0].op in CLAMPS:
+                readers = self.wiring.readers[readers[0].outputs[0]]
             return node.op != "Conv" and not any(later.op == QUANTIZE for later in readers)
         return bool(x == result)
 
@@ -225,7 +227,8 @@ class Optimizer:
             types = self._types(node, keeps_int8)
         fused = is_qoperator(node) or self._fuses(node, types, keeps_int8)
         unsigned = tuple(dtype is not None and dtype == UINT8 for dtype in types[:2])
-        return Way(fused, optimized, unsigned, rounds_constants=self.rounds_constants(node))
+        way = Way(fused, optimized, unsigned, rounds_constants=self.rounds_constants(node))
+        return way._replace(gives_float=types[-1] is None)
 
 
 def _joins(pad: Node, reader: Node) -> bool:

@@ -35,6 +35,7 @@ class Way(NamedTuple):
     unsigned: tuple[bool, ...] = (False, False)  # whether each of the first operands is uint8 there
     channels_last: bool = False
     rounds_constants: bool = False  # whether it has quantized float weights and a float bias
+    gives_float: bool = False  # whether QuantizeLinear stays a step of its own
 
 
 _INTEGER = Way()

@@ -16,10 +16,11 @@ from lowpcl.core.windows import Window, patches
 from lowpcl.presets import Rulebook
 from lowpcl.tools.networks.layers import Layer
 from lowpcl.tools.networks.operators.steps import Formula
+from lowpcl.tools.networks.operators.weighted.layers import DynamicDense
 from lowpcl.tools.networks.operators.weighted.sums import lost_to_saturation
 from lowpcl.tools.networks.operators.weighted.transposed_and_batched import After, BatchedProduct
 
-from .float_sums import ByTap, Fours, Order, Runs, product_order, quantized_product
+from .float_sums import ByTap, Fours, Order, Runs, product_order, quantized, quantized_product
 from .groups import Fusable, Way
 
 _ZERO = np.zeros((), FLOAT32)
@@ -134,7 +135,12 @@ class DenseGroup(WithWeights):
     def fused(self, book: Rulebook, layer: Layer, way: Way, *tensors: TensorInfo) -> Step:
         y, x, *constants = tensors
         x = replace(x, params=replace(x.per_tensor, scale=np.float32(self.alpha) * x.scale))
-        return super().fused(book, layer, way, y, x, *constants)
+        if not (way.gives_float and y.params):
+            return super().fused(book, layer, way, y, x, *constants)
+        reals = DynamicDense(keepdims=True).plan(
+            book, TensorInfo.of(y.shape, FLOAT32), x, *constants
+        )
+        return Formula(lambda *stored: quantized(np.asarray(reals.compute(*stored)), y.per_tensor))
 
     def as_written(self, book: Rulebook, layer: Layer, way: Way, *tensors: TensorInfo) -> Step:
         y, x, w = tensors[:3]
