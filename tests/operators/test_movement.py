@@ -64,7 +64,6 @@ def build(operator, operands, options, dtype="int8"):
     return Model.start(SHAPE, params).then(operator, *operands, **options)
 
 
-@pytest.mark.filterwarnings("ignore:tflite-micro would refuse")
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "int16"])
 @pytest.mark.parametrize(
     "case", [*PER_SAMPLE, *ACROSS_SAMPLES, ("depth_to_space", (), {"block": 2})], ids=lambda c: c[0]
