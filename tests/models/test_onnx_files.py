@@ -55,6 +55,15 @@ def test_the_default_presets_are_the_runtimes_own(rng, path):
         to_bytes(model)
 
 
+def test_displays_are_short_and_in_the_files_own_axes(rng, path):
+    model = lowpcl.load_onnx(path)
+    assert re.search(r"Concat +exact +axis 1 ", repr(model))
+    assert f"like onnxruntime: {len(model.layers)} exact" in repr(model)
+    traced = reference.trace(model, Graph(rng).sample())
+    assert repr(traced).startswith(f"{len(traced)} tensors") and len(repr(traced)) < 2000
+    assert repr(reference.Runner(model)).endswith(" layers, like='onnxruntime', in numpy)")
+
+
 def test_open_sizes_come_from_the_input(ops, rng, tmp_path):
     g = Graph(rng, ("batch", 4, "height", "width"))
     path = g.quantize(tmp_path, residual(g))

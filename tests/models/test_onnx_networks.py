@@ -21,13 +21,9 @@ def test_recorded_networks(ops, form):
         assert lowpcl.diff(model, saved["x"]).first.operator in ("Conv", "QLinearConv")
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
-    ("form", "kind"),
-    [
-        ("QDQ", "QInt8"),
-        pytest.param("QOperator", "QUInt8", marks=pytest.mark.sweep),
-        pytest.param("QDQ", "QUInt8", marks=pytest.mark.sweep),
-    ],
+    ("form", "kind"), [("QDQ", "QInt8"), ("QOperator", "QUInt8"), ("QDQ", "QUInt8")]
 )
 def test_resnet18(tmp_path, form, kind):
     downloaded("timm/resnet18.a1_in1k", "model.safetensors")
