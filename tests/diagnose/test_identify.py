@@ -155,7 +155,12 @@ FAULTS = {
 
 @pytest.mark.parametrize(
     ("operator", "fault"),
-    [(o, f) for o in WEIGHTED for f in FAULTS if (o, f) != ("fully_connected", "raw 0")],
+    [
+        pytest.param(o, f, marks=() if o == "conv2d" else pytest.mark.sweep)
+        for o in WEIGHTED
+        for f in FAULTS
+        if (o, f) != ("fully_connected", "raw 0")
+    ],
 )
 def test_each_fault_is_named(rng, operator, fault):
     x, w, options = random_layer(rng, operator)

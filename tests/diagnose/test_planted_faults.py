@@ -7,9 +7,8 @@ import pytest
 from support import data_path
 
 import lowpcl
-from lowpcl.tools.diagnose.verdicts.verify import verify
+from lowpcl import verify
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # of runtimes that refuse uint8
 LIKES = ("tflite-micro", "xnnpack", "litert-reference")
 
 

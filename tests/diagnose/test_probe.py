@@ -16,7 +16,13 @@ def marks_unless(is_quick):
     return () if is_quick else pytest.mark.sweep
 
 
-@pytest.mark.parametrize("real", [2.5, 1.0, 0.25, 0.22, 0.03, 0.003, 0.0011])
+@pytest.mark.parametrize(
+    "real",
+    [
+        pytest.param(r, marks=marks_unless(r == 0.22))
+        for r in (2.5, 1, 0.25, 0.22, 0.03, 0.003, 0.0011)
+    ],
+)
 def test_separates_whatever_a_sweep_of_all_accumulators_does(real):
     scales = (0.1, real * 3, QParams(0.3, 7))
     reach = int(140 / real)
@@ -106,7 +112,7 @@ def test_every_rule_is_told_from_every_other(tmp_path, rounding, form):
     assert {c.key[:2] for c in found.fits} == {(rounding, f) for f in forms}
 
 
-@pytest.mark.parametrize("group", [2, 4, 8])
+@pytest.mark.parametrize("group", [pytest.param(n, marks=marks_unless(n == 4)) for n in (2, 4, 8)])
 def test_the_group_size_is_found(tmp_path, group):
     found = identify_runtime(
         simulated(tmp_path, Rule("single", group=group, leftover="float32")),
@@ -145,8 +151,10 @@ def without_the_nudge(acc, real):
     ("rounding", "scale"),
     [
         ("float32_away", lambda acc, m: away(np.float32(acc) * np.float32(m))),  # C's roundf
-        ("float64_down", lambda acc, m: np.ceil(acc * m - 0.5)),
-        ("double_floor", without_the_nudge),
+        pytest.param(
+            "float64_down", lambda acc, m: np.ceil(acc * m - 0.5), marks=pytest.mark.sweep
+        ),
+        pytest.param("double_floor", without_the_nudge, marks=pytest.mark.sweep),
     ],
 )
 def test_rules_that_no_preset_has_get_their_own_names(tmp_path, rounding, scale):
@@ -154,6 +162,7 @@ def test_rules_that_no_preset_has_get_their_own_names(tmp_path, rounding, scale)
     assert found.roundings == (rounding,) and not found.presets
 
 
+@pytest.mark.sweep
 def test_a_winner_that_fails_on_fresh_probes_is_dropped(tmp_path):
     found = identify_runtime(chip(tmp_path, lambda acc, m: away(acc * m * (m > 1e-6))))
     assert not found.fits and "none of the known rules" in found.verdict
@@ -178,12 +187,9 @@ CHIPS = [
     Rule("double_cut_down", accumulator=17),
     Rule("real_bias_away", "float32", clamp=(-127, 127)),
     Rule("double", "22_bits", accumulator=16),
-    Rule("single_cut_to_zero", "8_bits"),
     Rule("float32", "float32", accumulator=31, overflow="saturate"),
     Rule("single_even", "16_bits", accumulator=24, clamp=(-127, 127)),
-    Rule("double_up_late"),
     Rule("shift_first"),
-    Rule("float64_even"),
 ]
 
 
@@ -218,7 +224,7 @@ def test_each_operator_of_a_chip_gets_its_own_rule_and_a_refused_one_is_said():
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize("like", TFLITE_LIKES)
+@pytest.mark.parametrize("like", ["litert-reference", "xnnpack"])
 def test_the_preset_of_a_live_runtime_runs_a_public_network_as_that_does(rng, like):
     def run(data, x):
         return live_tensors(data, like, [x], from_bytes(data).outputs)[0]

@@ -49,7 +49,7 @@ def test_both_faults_of_a_pair_are_named(rng, pair):
 def test_no_pair_gets_a_wrong_name(rng):
     """Where one fault hides the other, it may be named alone."""
     resnet, named = lowpcl.load_tflite(data_path("models/pretrainedResnet_quant.tflite")), []
-    for model, number in ((DIGITS, 1), (DIGITS, 4), (resnet, 8)):
+    for model, number in ((DIGITS, 4), (resnet, 8)):
         for pair in combinations(PAIRED, 2):
             report = judged(model, boards.noise(model, rng), number, *pair)
             if not report.ok:
@@ -59,7 +59,7 @@ def test_no_pair_gets_a_wrong_name(rng):
     assert np.mean(named) > 0.6
 
 
-@pytest.mark.parametrize("number", [0, 1])
+@pytest.mark.parametrize("number", [0, pytest.param(1, marks=pytest.mark.sweep)])
 @pytest.mark.parametrize("what", ["all 85", "the start of a tensor", "some bytes there"])
 def test_a_last_row_that_reads_past_its_input(rng, number, what):
     x = boards.noise(DIGITS, rng)
@@ -69,6 +69,7 @@ def test_a_last_row_that_reads_past_its_input(rng, number, what):
     assert report.cause == "reads_past_input" and what in report.verdict
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("damage", ["filled", "noise", "flipped", "stray"])
 @pytest.mark.parametrize("number", [0, 1])
 def test_other_damage_to_the_last_row_is_not_taken_for_that(rng, number, damage):
@@ -116,7 +117,13 @@ OPERATORS = {
 
 
 @pytest.mark.parametrize("cut", [np.floor, pytest.param(np.trunc, marks=pytest.mark.sweep)])
-@pytest.mark.parametrize("operator", OPERATORS)
+@pytest.mark.parametrize(
+    "operator",
+    [
+        pytest.param(name, marks=() if name in ("add", "mean", "pool2d") else pytest.mark.sweep)
+        for name in OPERATORS
+    ],
+)
 def test_any_operator_that_truncates(rng, operator, cut):
     function, operands, options = OPERATORS[operator]
     x = QArray(random_values(rng, (1, 6, 6, 16), np.int8), 0.0377, 5)

@@ -188,7 +188,7 @@ def test_the_bits_seen_are_the_fewest_that_change_nothing(rng):
         assert too_few < np.inf == enough
 
 
-@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+@pytest.mark.parametrize("dtype", [np.int8, pytest.param(np.uint8, marks=pytest.mark.sweep)])
 def test_an_onnx_file(rng, tmp_path, dtype):
     """With int8, the runtime leaves the residual group in float, where no chip would have a say."""
     from onnx_graphs import Graph

@@ -130,7 +130,7 @@ class _Narrowing:
         for index in bias:
             if before[index].dtype != FLOAT32 and (self._is_changed(x) or weights is not before[w]):
                 shrinkage = _unit(before[x], before[w]) / _unit(self.tensors[x], weights)
-                data = np.rint(before[index].data * shrinkage).astype(before[index].dtype)
+                data = np.rint(np.asarray(before[index].data) * shrinkage).astype(before[index].dtype)
                 layer = self._with_constant(layer, index, replace(before[index], data=data))
         return layer
 
@@ -144,7 +144,7 @@ class _Narrowing:
         if bits == 8 or not _gives_any_scale(layer, self.model):
             return False
         low, high = self._range_of_result(layer)
-        return high - low >= 2**bits
+        return high - low >= 1 << bits
 
     def _append_narrowed(self, layer: Layer, bits: int) -> None:
         y = self.tensors[layer.output]

@@ -43,7 +43,7 @@ class _LastRows(NamedTuple):
     @property
     def reach(self) -> int:
         """How many bytes after the input they read."""
-        return int(self.addresses.max()) + 1 - self.layer.x.values.size
+        return int(self.addresses.max() + 1 - self.layer.x.values.size)
 
     def sums(self, after: Array) -> Array:
         memory = np.concatenate([self.layer.x.values.ravel(), after]).astype(np.int16)

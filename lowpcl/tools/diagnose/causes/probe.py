@@ -67,6 +67,12 @@ def _steps(stages: Sequence[Stage], real: float) -> Array:
     return steps[np.argsort(np.abs(steps), kind="stable")]
 
 
+def _with_usual_accumulator(stage: Any) -> Stage:
+    """Then its results never fall, which a search for their steps needs."""
+    usual: Stage = replace(stage, accumulator=32, overflow="wrap")
+    return usual
+
+
 def _separate(
     candidates: Sequence[Candidate], reals: Array
 ) -> tuple[list[tuple[int, int]], dict[tuple[int, ...], list[Candidate]]]:
@@ -76,7 +82,7 @@ def _separate(
     for overflowing in (False, True):  # not every program defines an overflow, so it comes last
         for channel in channels:
             stages = [stage_at(c.stage, channel) for c in candidates if c.stage]
-            rising = distinct(replace(s, accumulator=32, overflow="wrap") for s in stages)
+            rising = distinct(map(_with_usual_accumulator, stages))
             pool = _OVERFLOWING if overflowing else _steps(rising, reals[channel])
             results = np.array([apply_stage(pool, stage) for stage in stages], np.int64)
             while True:

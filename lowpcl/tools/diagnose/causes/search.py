@@ -108,6 +108,8 @@ class LayerSearch:
 
     def _leftovers(self, presets_only: bool) -> Iterator[Candidate]:
         """One rule on whole groups of channels, and another on the rest."""
+        if self.among is not None and not any("leftover_channels" in key for key in self.among):
+            return
         channels = self.layer.shape[-1]
         wrong = {stage: self.evidence.differs(y).sum(0) for stage, y in self.predicted.items()}
         counted = [(c, self.predicted[c.stage], wrong[c.stage]) for c in self.plain]
@@ -151,7 +153,7 @@ class LayerSearch:
         size = min(_SAMPLE, 2**21 // max(len(self._terms.w), 1))
         at = rows, channels = self.evidence.picks(self.nearest, size)
         few, observed = self._terms.at(rows, channels), self.evidence.observed[at]
-        usual = max(np.count_nonzero(self.nearest[at] != observed), 1)
+        usual = int(np.count_nonzero(self.nearest[at] != observed)) or 1
         plain = [c._replace(stage=c.stage and stage_at(c.stage, channels)) for c in self.plain]
         sums: dict[Faults, Array] = {}
         for fault in tried:
@@ -164,7 +166,7 @@ class LayerSearch:
                 if c is None or not self._wanted(c):
                     continue
                 errors = np.abs(fault.results(acc, c.stage).astype(np.int64) - observed)
-                yield np.count_nonzero(errors) / usual, fault, whole
+                yield int(np.count_nonzero(errors)) / usual, fault, whole
                 if np.count_nonzero(errors > 2) > usual / 2 and whole not in self.own:
                     break  # no other rounding would mend that
 

@@ -118,7 +118,7 @@ def _noise(model: Model, number: int, stored: Array, real: Array) -> Noise:
     is_number = np.isfinite(real)  # an attention mask may hold infinities
     exact = real[is_number].astype(np.float64)
     errors = as_real(tensor, stored)[is_number] - exact
-    return Noise(number, index, decibels(exact @ exact, errors @ errors), clipped)
+    return Noise(number, index, decibels(float(exact @ exact), float(errors @ errors)), clipped)
 
 
 def noise_by_layer(
@@ -140,7 +140,7 @@ def own_results(
 
     Where the float model lacks an input, the layers since the last one that it has make that.
     """
-    inputs, results = Batch(dict(known.values), known.size), {}
+    inputs, results = Batch(dict(known.values), known.size), dict[int, Array]()
     for number in with_progress(range(len(model.layers)), "measuring", "layers"):
         if number not in left_out:
             results |= (own := Subject.of(model, number, inputs, preset).results())
