@@ -6,6 +6,7 @@ the type clamps it from below. A fused activation clamps it from above, or else 
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -127,10 +128,16 @@ class _Narrowing:
         x, w, *bias = layer.inputs
         before, weights = self.model.tensors, narrowed_weights(self.model.tensors[w], bits)
         layer = self._with_constant(layer, w, weights)
+        spelling: Any = layer.spelling
+        if weights is not before[w] and getattr(spelling, "weights", None) is not None:
+            # An ONNX file's own float weights, which an unfused group would go on using.
+            layer = replace(layer, spelling=replace(spelling, weights=None))
         for index in bias:
             if before[index].dtype != FLOAT32 and (self._is_changed(x) or weights is not before[w]):
                 shrinkage = _unit(before[x], before[w]) / _unit(self.tensors[x], weights)
-                data = np.rint(np.asarray(before[index].data) * shrinkage).astype(before[index].dtype)
+                data = np.rint(np.asarray(before[index].data) * shrinkage).astype(
+                    before[index].dtype
+                )
                 layer = self._with_constant(layer, index, replace(before[index], data=data))
         return layer
 

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from lowpcl.viz.style import Picture
 
 
-class Outcome(NamedTuple):
+class WidthOutcome(NamedTuple):
     """One setting at one value, against the unchanged model. Shares run from 0 to 1."""
 
     setting: str
@@ -29,9 +29,9 @@ def _share(share: float | None) -> str:
 
 @dataclass(frozen=True, repr=False)
 class WhatIf(Tabular):
-    """`rows` has an Outcome for each trial. `accuracy` is that of the unchanged model."""
+    """`rows` has a WidthOutcome for each trial. `accuracy` is that of the unchanged model."""
 
-    rows: tuple[Outcome, ...]
+    rows: tuple[WidthOutcome, ...]
     like: str
     samples: int
     accuracy: float | None
@@ -47,7 +47,7 @@ class WhatIf(Tabular):
         lines = [f"Each row is against the unchanged model, run like {self.like} on {samples}."]
         if self.accuracy is not None:
             lines.append(f"Unchanged, its accuracy is {_share(self.accuracy)}.")
-        worst: dict[tuple[str, int], Outcome] = {}
+        worst: dict[tuple[str, int], WidthOutcome] = {}
         for row in self.rows:
             known = worst.get((row.setting, row.value))
             if row.layer is not None and row.snr < (known.snr if known else math.inf):

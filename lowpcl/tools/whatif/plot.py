@@ -10,7 +10,7 @@ from lowpcl.viz.charts import line_style
 from lowpcl.viz.style import GREY, Picture, panels, styled
 
 
-class Trial(Protocol):
+class PlottedRow(Protocol):
     """What the figure needs of a row."""
 
     @property
@@ -47,7 +47,7 @@ def _draw(axes: Any, panel: _Panel) -> None:
 
 
 @styled
-def plot_outcomes(rows: Sequence[Trial], unchanged: float | None) -> Picture:
+def plot_outcomes(rows: Sequence[PlottedRow], unchanged: float | None) -> Picture:
     kept: dict[str, list[tuple[int, float]]] = {}
     noise: dict[str, list[tuple[int, float]]] = {}
     by_layer: dict[str, list[tuple[int, float]]] = {}

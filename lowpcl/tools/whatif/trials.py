@@ -26,7 +26,7 @@ from lowpcl.tools.networks.runners import Backend
 
 from .chips import with_changed_rules
 from .narrow import narrow
-from .outcomes import Outcome, WhatIf
+from .outcomes import WidthOutcome, WhatIf
 from .ranges import accumulates, has_weights
 from .samples import Samples, as_labels, as_samples, parts_of, read_part
 
@@ -125,9 +125,9 @@ class _Trial:
                 values |= compute(later, [wanted], self.plan.preset)
         return as_real(self.model.tensors[wanted], values[wanted])
 
-    def outcome(self, is_labelled: bool) -> Outcome:
+    def outcome(self, is_labelled: bool) -> WidthOutcome:
         tally, number = self.tally, self.change.layer
-        return Outcome(
+        return WidthOutcome(
             *self.change,
             snr=decibels(tally.signal, tally.noise),
             agreement=tally.share(tally.agreed),
@@ -228,7 +228,7 @@ def try_widths(
         backend, model, plan, samples, labels, parts_of(plan, samples, _PART_ELEMENTS)
     )
 
-    rows: list[Outcome] = []
+    rows: list[WidthOutcome] = []
     groups = math.ceil(len(changes) / _GROUP)
     with progress(len(changes) * len(session.parts), "trying", "runs") as advance:
         for group in np.array_split(np.arange(len(changes)), groups):

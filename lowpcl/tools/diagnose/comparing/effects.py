@@ -18,6 +18,7 @@ from lowpcl.tools.diagnose.real_values import as_real, as_stored, float_twin, re
 from lowpcl.tools.diagnose.studied_layer import Subject
 from lowpcl.tools.networks.graph import Model
 from lowpcl.tools.networks.inputs import Batch
+from lowpcl.tools.networks.operators.floats.products import activated
 from lowpcl.tools.networks.progress import progress
 
 from .accuracy import decibels
@@ -54,22 +55,19 @@ class _FloatRun:
         self.clean = self.values({}, 0)
 
     def _results(self, number: int, reals: Mapping[int, Array]) -> dict[int, Array]:
-        layer, subject, tensors = (
-            self.model.layers[number],
-            self.subjects[number],
-            self.model.tensors,
-        )
-        y, twin = tensors[layer.output], self.twins[number]
-        is_quantized = y.params or any(tensors[i].params for i in subject.plan.given)
+        tensors, layer = self.model.tensors, self.model.layers[number]
+        subject, twin = self.subjects[number], self.twins[number]
+        y, activation = tensors[layer.output], layer.options.get("activation")
+        is_quantized = any(tensors[index].params for index in (*layer.inputs, layer.output))
         if twin is None or layer.more_outputs or not is_quantized:  # then it runs as it is
             stored = {i: as_stored(tensors[i], reals[i]) for i in subject.plan.given}
             results = subject._replace(values=stored).results()
             return {i: real_operand(tensors[i], values) for i, values in results.items()}
-        real = twin(reals)
-        if y.params:  # the range may stand for an activation, even if none is fused
-            limits = clamp_limits(layer.options.get("activation"), y.per_tensor)
-            real = np.clip(real, *real_operand(y, np.array(limits)))
-        return {layer.output: real}
+        if y.params is None:
+            return {layer.output: activated(twin(reals), activation)}
+        # The range may stand for an activation, even if none is fused.
+        limits = real_operand(y, np.array(clamp_limits(activation, y.per_tensor)))
+        return {layer.output: np.clip(twin(reals), *limits)}
 
     def values(self, errors: Mapping[int, Array], first: int) -> dict[int, Array]:
         """All tensors, with errors added to some. None lies before the layer `first`."""
