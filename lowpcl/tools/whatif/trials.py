@@ -26,7 +26,7 @@ from lowpcl.tools.networks.runners import Backend
 
 from .chips import with_changed_rules
 from .narrow import narrow
-from .outcomes import WidthOutcome, WhatIf
+from .outcomes import WhatIf, WidthOutcome
 from .ranges import accumulates, has_weights
 from .samples import Samples, as_labels, as_samples, parts_of, read_part
 
