@@ -8,7 +8,7 @@ import numpy as np
 
 from lowpcl.presets import NoRule, Preset
 from lowpcl.tools.diagnose.causes.findings import Candidate
-from lowpcl.tools.diagnose.causes.identify import Inquiry
+from lowpcl.tools.diagnose.causes.inquiry import Inquiry
 from lowpcl.tools.diagnose.reading.logs import Dumps
 from lowpcl.tools.diagnose.sentences import distinct, listed, one_of
 from lowpcl.tools.diagnose.studied_layer import Subject
