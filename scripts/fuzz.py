@@ -41,7 +41,6 @@ from lowpcl.opencl.runtime.transfers import to_host
 
 GROUP = 500  # consecutive cases that share their builds, each of which costs as much as they do
 RECIPES = (*CALLS, *MODELS)
-CAVEATS = ".* (is not exact with|would refuse) "  # warnings about runtimes, and not about kernels
 TAKE_OUT = ("matmul", "offset_contribution")
 TAKE_PREPARED = ("matmul", "fully_connected", "conv2d", "depthwise_conv2d")
 
@@ -167,7 +166,6 @@ def run_group(device, seed, numbers):
     lowpcl.use_device(device)
     counts = Counter()
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", CAVEATS)
         warnings.simplefilter("error", RuntimeWarning)  # a tuned kernel has been given up
         for number in numbers:
             try:
