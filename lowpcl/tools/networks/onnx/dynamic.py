@@ -56,6 +56,7 @@ def conv_integer(g: Draft, zero_point: int | None) -> None:
         window = window._replace(padding=((0, 0), (0, 0)))
     _take_zero_point(g, zero_point, _take_weights(g, 0))
     add_convolution(g, window, "integer_conv2d", "integer_depthwise")
+    g.graph.layers[-1] = replace(g.graph.layers[-1], signed=True)  # its pairs never saturate
 
 
 def _unpacked(packed: Array, rows: int, bits: int) -> Array:
