@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import itertools
 import os
 from collections import namedtuple
 
@@ -12,7 +11,7 @@ from opencl.cases_kernels import groups
 from support import assert_same, current_target, kernels_in
 
 import lowpcl
-from lowpcl.core.checks import BYTE_TYPES
+from lowpcl.opencl.products import dispatch
 from lowpcl.opencl.runtime import programs
 from lowpcl.tools.course.oclgrind import reports_in, start_oclgrind
 
@@ -34,7 +33,7 @@ def pose_as(gpu):
     target = current_target()
     target.features = dataclasses.replace(target.features, gpu=gpu)
     # The self-check alone would take the simulator ten seconds.
-    target.checked.update(itertools.product(["tiled"], BYTE_TYPES, BYTE_TYPES))
+    dispatch._is_right = lambda *_: True
     return target
 
 
@@ -74,11 +73,11 @@ def trace_accesses(kernel, rows):
         "native": (lambda x, v: lowpcl.matmul(x[:, :1], x, blocks=lowpcl.Blocks(1, v, 2)), 2, None),
     }[kernel]
 
-    def without_memory(built, run, *others):
-        args = list(run.args)
+    def without_memory(built, run, given, events):
+        args = run.arguments(given)
         buffers = [i for i, x in enumerate(args) if isinstance(x, cl.Buffer)]
         args[buffers[0]], args[buffers[traced]] = None, stand_in
-        return enqueue(built, programs.Run(run.items, args), *others)
+        return enqueue(built, programs.Run(run.items, args), (), events)
 
     target.enqueue = without_memory
     for number, (width, size) in enumerate(rows):

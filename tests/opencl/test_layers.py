@@ -172,8 +172,8 @@ def test_float_steps_that_overflow_or_vanish(rng):
     values = random_values(rng, (1, 9, 9, 9), "int8")
     for scales in [(3e38, 3e38, 1), (3e38, 1, 1e-38), (1e-30, 1e-30, 1e-38), (1, 1e-38, 1e-38)]:
         a, b = QArray(values, scales[0]), QArray(values[0, 0] // 64, scales[1])
-        check("multiply", a, b, to=QParams(scales[2], 3))
-        check("prelu", a, b, to=QParams(scales[2], 3))
+        check("multiply", a, b, to=QParams(scales[2], 3), like="acl")
+        check("prelu", a, b, to=QParams(scales[2], 3), like="acl")
 
 
 def test_a_depthwise_window_too_large_for_one_int32_sum():

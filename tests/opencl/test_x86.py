@@ -80,7 +80,6 @@ def run_watched(target, model, x, like):
     return [launch.kernel for launch in record]
 
 
-@pytest.mark.filterwarnings("ignore:.* would refuse")
 @pytest.mark.parametrize("like", ["tflite-micro", "xnnpack", "onnxruntime", "cmsis-nn-single"])
 @pytest.mark.parametrize("dtype", ["int8", "uint8"])
 def test_a_plane_gives_the_sum_of_every_pair(target, rng, like, dtype):
