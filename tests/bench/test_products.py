@@ -112,6 +112,7 @@ def test_the_memory_suite_counts_bytes_in_and_out():
     assert ours["requantize 1 MB"].work == 2**20 + 2**18
 
 
+@pytest.mark.sweep
 def test_tune_sorts_its_rows_and_never_times_a_wrong_one(broken, rng):
     broken.add("reshaped")
     blocks = [lowpcl.Blocks(2, 4, 4), lowpcl.Blocks(4, 16, 4)]

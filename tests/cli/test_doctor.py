@@ -105,6 +105,7 @@ def test_a_build_option_that_the_driver_refuses(wheel, failure, monkeypatch):
     assert "Remedy: The driver refuses a build option" in failure()
 
 
+@pytest.mark.sweep
 def test_wrong_bytes(in_the_child, failure):
     in_the_child("import lowpcl; lowpcl.reference.matmul = lambda *_, **__: 0")
     assert "gave other bytes than the reference" in failure()

@@ -195,6 +195,7 @@ def test_more_work_after_an_interrupt_in_a_long_call():
     """)
 
 
+@pytest.mark.sweep
 def test_an_interrupt_at_any_line_leaves_lowpcl_working(rng):
     class Interrupt(BaseException):
         pass

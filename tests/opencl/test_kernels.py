@@ -54,7 +54,7 @@ def test_requantize(rounding, wide, rng):
             check("requantize", acc >> 12, random_stage(rng, rounding, columns, dtype))
 
 
-@pytest.mark.parametrize("size", VECTOR_SIZES)
+@pytest.mark.parametrize("size", [3, 16, *swept(1, 2, 4, 8)])
 def test_requantize_at_each_vector_size(size, rng):
     for width in WIDTHS:
         acc, stage = accumulators(rng, (5, width)), extreme_stage(rng, "double", width, "int8")
@@ -134,7 +134,7 @@ def test_reductions(dtype, rng):
             assert kernels_in(record) == ([name] if shape[0] else [])
 
 
-@pytest.mark.parametrize("types", TYPE_PAIRS, ids="-".join)
+@pytest.mark.parametrize("types", [*swept(*TYPE_PAIRS[:2]), *TYPE_PAIRS[2:]], ids="-".join)
 def test_gemv(types, rng):
     for index, width in enumerate([*WIDTHS, 0, 512, 4096, 70001]):
         batch, height = BATCHES[index % 3], int(rng.integers(1, 40))

@@ -176,7 +176,7 @@ def test_small_work_groups(device_with, gpu, rng):
     assert {launch.local_size for launch in record} == {2}
 
 
-@pytest.fixture(params=["a refused launch", *swept("its own limit")])
+@pytest.fixture(params=["its own limit", "a refused launch"])
 def groups_of_four(request, device_with, monkeypatch):
     """A GPU whose kernels allow less than the device does, and say so or not."""
 
@@ -203,6 +203,7 @@ def groups_of_four(request, device_with, monkeypatch):
     )
 
 
+@pytest.mark.sweep
 def test_a_portable_kernel_takes_smaller_groups(groups_of_four, rng):
     groups_of_four(8)
     calls = operations.calls(rng, 35, 137)
@@ -212,6 +213,7 @@ def test_a_portable_kernel_takes_smaller_groups(groups_of_four, rng):
     assert {launch.local_size for launch in record} == {4}
 
 
+@pytest.mark.sweep
 def test_a_tuned_kernel_that_needs_larger_groups_gives_way(groups_of_four, monkeypatch, rng):
     monkeypatch.setattr(Features, "local_size", 4)
     groups_of_four(256)
@@ -221,6 +223,7 @@ def test_a_tuned_kernel_that_needs_larger_groups_gives_way(groups_of_four, monke
         lowpcl.matmul(a, a, strategy="tiled")
 
 
+@pytest.mark.sweep
 def test_a_driver_that_allows_one_work_item_in_a_group():
     if not any(is_pocl(device.platform) for device in lowpcl.devices()):
         pytest.skip("only PoCL lets its limit be set")

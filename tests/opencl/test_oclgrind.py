@@ -60,6 +60,7 @@ def test_a_kernel_that_oclgrind_cannot_follow_is_an_error():
 @pytest.mark.parametrize(
     ("kernel", "bytes_in", "bytes_out"), [("stage", 4, 4), ("compare", 1, 1), ("native", 1, 4)]
 )
+@pytest.mark.sweep
 def test_the_host_knows_what_each_work_item_touches(kernel, bytes_in, bytes_out):
     sizes = VECTOR_SIZES[1:] if kernel == "native" else VECTOR_SIZES
     rows = [(width, size) for size in sizes for width in (*widths(size), 3 * size + 1)]
