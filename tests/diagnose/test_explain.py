@@ -255,7 +255,7 @@ def explain_every_layer(rng, model, x, like):
         y = getattr(values[layer.output], "values", values[layer.output])
         index = tuple(int(rng.integers(size)) for size in y.shape)
         try:
-            why = explain(model, x, index, layer=number, like=like)
+            why = explain(model, values, index, layer=number, like=like)
         except ValueError as error:
             assert "has no steps" in str(error)
             continue

@@ -29,7 +29,7 @@ from lowpcl.tools.networks.plans import make_plan
 from .evidence import Evidence, check_observed
 from .findings import Candidate, Identification, rules
 from .fitting import Scaling, faulty_candidates, sound_candidates
-from .inquiry import Inquiry as Inquiry
+from .inquiry import Inquiry
 from .search import predict
 
 
