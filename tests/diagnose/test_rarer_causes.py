@@ -131,7 +131,8 @@ def test_any_operator_that_truncates(rng, operator, cut):
     to = model.tensors[model.outputs[0]].params
     steps = np.round(function(real(x)) / float(to.scale), 9)
     y = np.clip(cut(steps) + to.zero_point, -128, 127).astype(np.int8)
-    assert lowpcl.verify(model, x, {"layer 0": y}, like="tflite-micro").cause == "truncation"
+    report = lowpcl.verify(model, x, {"layer 0": y}, like="tflite-micro")
+    assert report.cause == "truncation", report.verdict
 
     # Errors of one step, at random places, are no rounding.
     right = reference.run(model, x)
