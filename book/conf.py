@@ -3,10 +3,7 @@
 The sources stay where they are, so a link that works in the repository works in the book.
 """
 
-import inspect
 from pathlib import Path
-
-from sphinx.util.inspect import stringify_signature
 
 project = "lowpcl"
 root_doc = "README"
@@ -27,7 +24,6 @@ suppress_warnings = [
 default_role = "literal"  # docstrings quote code in single backticks
 autodoc_default_options = {"members": True}
 autodoc_typehints = "none"
-autodoc_preserve_defaults = True
 add_module_names = False
 
 html_theme = "furo"
@@ -44,15 +40,5 @@ def add_contents(app, name, source):
         source[0] += "\n" + Path(app.confdir, "contents.md").read_text(encoding="utf-8")
 
 
-def bound_signature(app, kind, name, value, *_):
-    """Operators such as lowpcl.mean are bound methods, of which autodoc would drop a parameter."""
-    if kind == "function" and inspect.ismethod(value):
-        return stringify_signature(
-            inspect.signature(value), show_annotation=False, show_return_annotation=False
-        ), None
-    return None
-
-
 def setup(app):
-    app.connect("autodoc-process-signature", bound_signature)
     app.connect("source-read", add_contents)

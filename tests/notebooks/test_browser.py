@@ -142,6 +142,7 @@ def test_notebook_10_is_solved_by_clicking(lab, page, tmp_path):
     expect(cause).to_have_count(1)
     assert live.bounding_box()["height"] < page.locator(".jp-Notebook").bounding_box()["height"]
 
+    live.evaluate("widget => widget.scrollIntoView()")
     live.get_by_text("Next differing layer").click()
     expect(live).to_contain_text("Layer 2, CONV_2D: 12 of 256 values differ")
     expect(live).to_contain_text(re.compile(r"At \[0, 0, 0, 9\].* 22 higher"))
