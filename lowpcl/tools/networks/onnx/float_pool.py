@@ -16,7 +16,7 @@ from lowpcl.tools.networks.operators.steps import Formula
 class FloatPool(Pool2D):
     """An average comes from the layer's spelling, which has the order of its sums."""
 
-    name = "float_pool2d"
+    name = "onnx_float_pool2d"
 
     def infer(self, x: TensorInfo, *, to: QParams | None) -> TensorInfo:
         checks.as_dtype("the dtype of x", x.dtype, [FLOAT32])
