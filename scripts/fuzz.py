@@ -34,8 +34,7 @@ from support import assert_same
 import lowpcl
 from lowpcl import QArray, reference, to_device
 from lowpcl.core.checks import on_device
-from lowpcl.core.tensors import plain
-from lowpcl.core.values import with_params
+from lowpcl.core.values import plain, with_params
 from lowpcl.opencl.runtime.devices import describe
 from lowpcl.opencl.runtime.transfers import to_host
 

@@ -13,7 +13,7 @@ from sklearn.datasets import load_digits
 
 import lowpcl
 from lowpcl import reference
-from lowpcl.core.windows import check_window, patches
+from lowpcl.tools.networks.operators.windows import check_window, patches
 
 BATCH, EPSILON = 64, 1e-3
 

@@ -11,7 +11,7 @@ import pytest
 from support import assert_same
 
 import lowpcl
-from lowpcl.core.tensors import plain
+from lowpcl.core.values import plain
 
 STORED = Path(__file__).parent / "stored"
 

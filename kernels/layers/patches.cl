@@ -1,5 +1,5 @@
 // Lays each window out as one row of a matrix, so that a convolution becomes a product.
-// Equals lowpcl.core.windows.patches: out[n, y, x, ky, kx, c] = image[n, top + ky, left + kx, c],
+// Equals patches in windows.py: out[n, y, x, ky, kx, c] = image[n, top + ky, left + kx, c],
 // with taps `dilation` apart, and `fill` outside the image.
 //
 // One work-item copies one window, or a row of them. The image's lines are dense, so without

@@ -1,4 +1,4 @@
-// Sliding windows, as lowpcl.core.windows describes them. Padding is skipped, never stored.
+// Sliding windows, as the operators' windows.py describes them. Padding is skipped, never stored.
 #include "leftovers.h"
 
 // Each pair is (along y, along x). `before` is the padding at the top and at the left.

@@ -130,23 +130,6 @@ def as_reals(name: str, value: Any, dtype: DType = FLOAT32) -> Array:
     return values
 
 
-def as_real(name: str, value: Any) -> np.float32:
-    number = as_reals(name, value)
-    if number.ndim:
-        raise ValueError(f"{name} has shape {number.shape}; pass one number")
-    return np.float32(number[()])
-
-
-def as_sizes(name: str, value: Any, low: int = INT32_MIN) -> tuple[int, ...]:
-    """One integer or several, such as a shape or some axes, as a tuple."""
-    return tuple(as_integers(name, value, low, INT32_MAX).ravel().tolist())
-
-
-def as_one_integer(name: str, value: Any) -> int:
-    """Files often store one number, such as an axis, as a list of one."""
-    return as_integer(name, np.ravel(value)[0] if np.size(value) == 1 else value)
-
-
 def scalar_or_vector(name: str, values: Array) -> Any:
     """A parameter as frozen values hold it: one number, or a read-only vector of their own."""
     if values.ndim == 0:

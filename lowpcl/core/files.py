@@ -4,7 +4,7 @@ import contextlib
 import os
 import shutil
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeAlias
 
@@ -24,15 +24,15 @@ def check_writable(path: PathLike, overwrite: bool) -> Path:
     return path
 
 
-def _beside(path: Path) -> Path:
+def name_beside(path: Path) -> Path:
     return path.with_name(f".lowpcl-{uuid.uuid4().hex}")
 
 
 @contextlib.contextmanager
-def _draft(path: Path, data: bytes) -> Iterator[tuple[Path, Path]]:
+def drafted(path: Path, data: bytes) -> Iterator[tuple[Path, Path]]:
     """A finished copy of the data, and the file that it is to replace: a link's target, if any."""
     target = Path(os.path.realpath(path))
-    draft = _beside(target)
+    draft = name_beside(target)
     try:
         if target.exists():  # before the data, which may be private
             draft.touch()
@@ -45,25 +45,6 @@ def _draft(path: Path, data: bytes) -> Iterator[tuple[Path, Path]]:
 
 def write_file(path: PathLike, data: bytes, overwrite: bool = False) -> Path:
     path = check_writable(path, overwrite)
-    with _draft(path, data) as (draft, target):
+    with drafted(path, data) as (draft, target):
         draft.replace(target)
     return path
-
-
-def write_files(files: Mapping[Path, bytes], overwrite: bool, stale: Iterable[Path] = ()) -> None:
-    """Write all the files and remove the `stale` ones, or change nothing."""
-    stale = [path for path in stale if path not in files]
-    for path in (*files, *stale):
-        check_writable(path, overwrite)
-    with contextlib.ExitStack() as drafts, contextlib.ExitStack() as undo:
-        ready = [drafts.enter_context(_draft(path, data)) for path, data in files.items()]
-        old = {path: _beside(path) for path in (*(t for _, t in ready), *stale) if path.exists()}
-        for path, aside in old.items():
-            path.replace(aside)
-            undo.callback(aside.replace, path)
-        for draft, target in ready:
-            draft.replace(target)
-            undo.callback(target.unlink)
-        undo.pop_all()
-    for aside in old.values():
-        aside.unlink()

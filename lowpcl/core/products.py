@@ -20,8 +20,7 @@ from .checks import (
 )
 from .rounding import add_bias
 from .stages import Stage, check_stage
-from .tensors import zero_points_along
-from .values import QArray, as_operand
+from .values import QArray, as_operand, zero_points_along
 
 BLOCKED_STRATEGIES = ("native", "reshaped_only_rhs", "reshaped")
 TUNED_STRATEGIES = ("wgmma", "mma", "few_rows", "tiled", "amx", "vnni", "avx512", "avx2", "dotprod")
@@ -104,8 +103,12 @@ def check_matmul(
     batch = checks.broadcast(**{"a's batch": left.shape[:-2], "b's batch": right.shape[:-2]})
     epilogue = Epilogue(
         k,
-        zero_points_along("a", a, -2 if len(a.shape) > 1 else None, "one, or one per row"),
-        zero_points_along("b", b, -1 if len(b.shape) > 1 else None, "one, or one per column"),
+        zero_points_along(
+            "a", a.params, len(a.shape), -2 if len(a.shape) > 1 else None, "one, or one per row"
+        ),
+        zero_points_along(
+            "b", b.params, len(b.shape), -1 if len(b.shape) > 1 else None, "one, or one per column"
+        ),
         _check_columns(n, bias, stage),
         stage,
     )
@@ -227,8 +230,8 @@ def check_gemv(x: Any, w: Any) -> tuple[Tensor, Tensor, Any, int, Shape]:
     return (
         x.values,
         w.values,
-        zero_points_along("x", x, -2, "one, or one per row"),
-        zero_points_along("w", w, None, "one zero point"),
+        zero_points_along("x", x.params, len(x.shape), -2, "one, or one per row"),
+        zero_points_along("w", w.params, len(w.shape), None, "one zero point"),
         checks.broadcast(**{"x's batch": x.shape[:-2], "w's batch": w.shape[:-1]}),
     )
 

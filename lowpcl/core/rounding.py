@@ -187,7 +187,8 @@ def intermediates(acc: Array, stage: Stage) -> Iterator[Intermediate]:
         yield from _integer_scale(acc, stage)
 
 
-def _result(acc: Array, stage: Stage) -> Array:
+def finished(acc: Array, stage: Stage) -> Array:
+    """The last intermediate, clamped."""
     with np.errstate(over="ignore", invalid="ignore"):  # an infinite product saturates
         [last] = deque(intermediates(np.atleast_1d(acc), stage), maxlen=1)
     y = last.value if stage.dtype == FLOAT32 else np.clip(last.value, *bounds(stage))
@@ -198,29 +199,7 @@ def apply_stage(exact: Array, stage: Stage | None) -> Array:
     """Wrap int64 accumulators to int32, then scale and clamp them if there is a stage."""
     if stage is None:
         return np.asarray(exact).astype(np.int32)
-    return _result(wrap(exact), stage)
-
-
-def takes_wide_sums(stage: Stage) -> bool:
-    """Whether its multiplier is a float64, or has 16 bits and is applied with one rounding."""
-    if isinstance(stage, FixedPoint):
-        return RECIPES[stage.rounding].product == "single" and not np.any(stage.multiplier % 2**16)
-    return isinstance(stage, FloatScale) and stage.multiplier.dtype == np.float64
-
-
-def apply_wide_stage(exact: Array, stage: Stage) -> Array:
-    """As apply_stage, but a stage that `takes_wide_sums` gets all 64 bits of a sum."""
-    if stage.holds:
-        exact = held_to(exact, stage.accumulator, stage.overflow)
-    if not takes_wide_sums(stage):
-        return apply_stage(exact, stage)
-    if not isinstance(stage, FixedPoint):
-        return _result(exact, stage)
-    last_way = RECIPES[stage.rounding].last_way
-    multiplier, shift = stage.multiplier >> 16, 15 + np.asarray(stage.shift, np.int64)
-    left, right = np.maximum(-shift, 0), np.maximum(shift, 0)
-    y = divide((exact * multiplier) << left, right, last_way) + stage.zero_point
-    return np.asarray(np.clip(y, *bounds(stage)), stage.dtype)
+    return finished(wrap(exact), stage)
 
 
 def add_bias(acc: Array, bias: Any) -> Array:

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from . import checks
-from .checks import FLOAT32, Array
+from .checks import FLOAT32, LIMITS, Array, DType
 from .fixed_point import round_away, shift_ties_up
-from .operands import nearest
 from .stages import (
     RECIPES,
     ROUNDINGS,
@@ -102,3 +101,26 @@ def clamp_limits(activation: str | None, to: QParams, ties: str = "away") -> tup
     """The lowest and highest result under a fused activation, or under none."""
     low, high = activation_bounds(activation, to, ties)
     return checks.LIMITS[to.dtype] if activation is None else (low, high)
+
+
+def check_per_tensor(name: str, params: Any) -> QParams:
+    """Parameters with one scale and one zero point, as plain numbers."""
+    checks.check_instance(name, params, QParams)
+    if params.axis is not None:
+        if np.size(params.scale) != 1 or np.size(params.zero_point) != 1:
+            raise ValueError(
+                f"{name} has parameters per channel, on axis {params.axis}; "
+                "give it one scale and one zero point"
+            )
+        return QParams(params.scale, params.zero_point, params.dtype)
+    return params  # type: ignore[no-any-return]
+
+
+def saturate(steps: Array, dtype: DType) -> Array:
+    return np.asarray(np.clip(steps, *LIMITS[dtype]), dtype, order="C")
+
+
+def nearest(real: Array | np.float32, params: QParams) -> Array:
+    """The stored integers for float32 values, with ties away from zero."""
+    with np.errstate(over="ignore"):
+        return saturate(round_away(real / params.scale) + params.zero_point, params.dtype)

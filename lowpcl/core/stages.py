@@ -6,7 +6,7 @@ goes right. rounding.py, beside this file, defines each rule.
 """
 
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -214,7 +214,6 @@ class FunctionScale(FloatScale):
 
 Stage: TypeAlias = FixedPoint | FloatScale | IntegerScale
 STAGE_KINDS = (FixedPoint, FloatScale, IntegerScale)
-_PER_COLUMN = ("multiplier", "shift", "bias")
 
 
 class Recipe(NamedTuple):
@@ -268,14 +267,3 @@ def check_stage(stage: Stage, columns: int) -> None:
     checks.check_instance("stage", stage, *STAGE_KINDS)
     checks.check_length("the stage's multiplier", stage.multiplier, columns, "columns")
     checks.check_length("the stage's shift", getattr(stage, "shift", 0), columns, "columns")
-
-
-def stage_at(stage: Stage, channels: int | slice | Array) -> Stage:
-    """The stage of one channel, or of some."""
-    fields: dict[str, Any] = {name: getattr(stage, name, 0) for name in _PER_COLUMN}
-    chosen = {
-        name: values[channels if values.size > 1 else 0]
-        for name, values in fields.items()
-        if np.ndim(values)
-    }
-    return replace(stage, **chosen) if chosen else stage

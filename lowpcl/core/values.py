@@ -224,3 +224,20 @@ def as_operand(
         return x
     values = checks.as_tensor(name, x, allowed, min_rank)
     return with_params(values, _PLAIN[values.dtype])
+
+
+def plain(x: QArray | Tensor) -> Tensor:
+    """The stored values, with no parameters."""
+    return x.values if isinstance(x, QArray) else x
+
+
+def zero_points_along(name: str, params: QParams, rank: int, axis: int | None, what: str) -> Any:
+    """An operand's zero point: an int, or a vector if it varies along `axis`, which is negative."""
+    zero_point = params.zero_point
+    if isinstance(zero_point, int):
+        return zero_point
+    if not np.any(zero_point != zero_point[:1]):
+        return int(zero_point[0]) if zero_point.size else 0
+    if axis is None or params.axis not in (axis, axis + rank):
+        raise ValueError(f"the zero points of {name} vary along axis {params.axis}; use {what}")
+    return zero_point

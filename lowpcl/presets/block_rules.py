@@ -13,8 +13,8 @@ from lowpcl.core.fixed_point import round_away
 from lowpcl.core.scaling import ACTIVATIONS
 from lowpcl.core.steps import Step
 
-from .preset import Like
-from .rulebook import Rulebook
+from .preset import Like, as_preset
+from .rule import Rules
 
 # A block of x with nothing larger counts as zeros. So no step meets a denormal, which some devices
 # flush. A float16 scale is 0 long before.
@@ -55,7 +55,7 @@ def plan_blocks(
         raise ValueError(f"block is {block}; leave out to, symmetric, axis and ties")
     x = checks.as_reals("x", x)
     dtype, block = block_arrays.check_blocks(x.shape, "int4" if dtype is None else dtype, block)
-    scale_type = Rulebook(like or "ggml").rule("block_weights", dtype).rounding
+    scale_type = as_preset(like or "ggml").rule("block_weights", dtype).rounding
     blocks = in_blocks(x, block)
     with np.errstate(all="ignore"):
         exact = _choose_scales(blocks, dtype)
@@ -134,12 +134,12 @@ class BlockProduct(Step):
 
 
 def plan_block_product(
-    book: Rulebook, w: BlockQArray, activation: str | None = None
+    preset: Rules, w: BlockQArray, activation: str | None = None
 ) -> BlockProduct:
     checks.check_choice("activation", activation, (None, *ACTIVATIONS))
     if len(w.shape) != 2:
         raise ValueError(f"w has shape {w.shape}; give it two dimensions, [outputs, inputs]")
-    rows, order = (book.rule(key, w.params.dtype).rounding for key in ("block_rows", "block_sum"))
+    rows, order = (preset.rule(key, w.params.dtype).rounding for key in ("block_rows", "block_sum"))
     return BlockProduct(w, rows, order, ACTIVATIONS.get(activation or "", (-np.inf, np.inf)))
 
 
@@ -159,7 +159,7 @@ def check_block_product(
     """For the function `fully_connected`: the step, x and the bias."""
     checks.check_instance("w", w, BlockQArray)
     checks.as_dtype("to, for weights in blocks,", to, (FLOAT32,))
-    step = plan_block_product(Rulebook(like or "ggml"), w, activation)
+    step = plan_block_product(as_preset(like or "ggml"), w, activation)
     (n, k), x = w.shape, _as_float32("x", x)
     if x.shape[-1] != k:
         raise ValueError(f"x has shape {x.shape}, but w is {w.shape}; give x {k} columns")

@@ -9,12 +9,11 @@ from lowpcl.core import checks
 from lowpcl.core.calibration import check_quantize
 from lowpcl.core.checks import FLOAT32, Array
 from lowpcl.core.fixed_point import fma, round_away
-from lowpcl.core.operands import saturate
+from lowpcl.core.scaling import saturate
 from lowpcl.core.steps import Split, Step
 from lowpcl.core.values import QParams, broadcastable
 
-from .preset import Like, NoRule
-from .rulebook import Rulebook, split_by
+from .preset import Like, NoRule, as_preset
 
 
 @dataclass(frozen=True)
@@ -64,15 +63,15 @@ def plan_quantize(
         return x, Rounded(to, Split(ties))
     if ties != "even":
         raise ValueError(f"ties is {ties!r}, but like decides the rounding; pass only one of them")
-    book = Rulebook(like)
+    preset = as_preset(like)
     try:
-        method = book.rule("choose_params").rounding if to is None else None
+        method = preset.rule("choose_params").rounding if to is None else None
     except NoRule:
-        remedy = "block=32" if book.preset.find("block_weights") else "to"
+        remedy = "block=32" if preset.find("block_weights") else "to"
         raise NoRule(
-            f"like is {book.preset.name!r}, which does not choose parameters; pass {remedy}"
+            f"like is {preset.name!r}, which does not choose parameters; pass {remedy}"
         ) from None
     x, to = check_quantize(x, to, dtype, symmetric, axis, method)
     cases = [] if to.axis is None else ["per_channel"]
-    rule = book.rule("quantize", *cases, to.dtype.name)
-    return x, Rounded(to, split_by(book, rule, x.size if to.axis is None else 0, str))
+    rule = preset.rule("quantize", *cases, to.dtype.name)
+    return x, Rounded(to, rule.split(x.size if to.axis is None else 0, str))

@@ -1,13 +1,14 @@
 """How one operator rounds. The files in choices/ list what a rule may say for each operator."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, fields
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from lowpcl.core import checks
 from lowpcl.core.scaling import BOUND_ROUNDINGS, MULTIPLIER_WIDTHS, REAL_ROUNDINGS
 from lowpcl.core.stages import OVERFLOWS, RECIPES, FloatBias
+from lowpcl.core.steps import Split, T
 
 from .toml import FOLDER, check_keys, read_toml
 
@@ -73,6 +74,15 @@ class Rule:
         given = [f for f in fields(self)[1:] if getattr(self, f.name) != f.default]
         return {field.name: getattr(self, field.name) for field in given}
 
+    def split(self, run: int, make: Callable[[str], T]) -> Split[T]:
+        """make(rounding) for the whole groups in each run of results, and for the leftovers."""
+        grouped = run - run % self.group
+        if self.leftover is None or grouped == run:
+            return Split(make(self.rounding))
+        if grouped == 0:
+            return Split(make(self.leftover))
+        return Split(make(self.rounding), make(self.leftover), run, grouped)
+
     def applies(self, cases: Collection[str], ratios: Sequence[float]) -> bool:
         if self.rounding == "fallback":
             return False
@@ -82,6 +92,12 @@ class Rule:
             return True
         low, high = self.ratios
         return all(low <= float(ratio) <= high for ratio in ratios)
+
+
+class Rules(Protocol):
+    """A preset, or what stands for one in a model's layer."""
+
+    def rule(self, operator: str, *cases: str, ratios: Sequence[float] = ()) -> Rule: ...
 
 
 class Choices(NamedTuple):

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from lowpcl.core import checks
-from lowpcl.core.checks import FLOAT32, INT16, INT32_MAX, INT32_MIN, Array
-from lowpcl.core.operands import check_per_tensor
+from lowpcl.core.checks import FLOAT32, INT16, Array
 from lowpcl.core.scaling import (
     MULTIPLIER_WIDTHS,
     activation_bounds,
+    check_per_tensor,
     clamp_limits,
     make_stage,
     real_multiplier,
@@ -18,23 +18,22 @@ from lowpcl.core.scaling import (
 from lowpcl.core.stages import RECIPES, FixedPoint, FloatBias, FloatScale, Stage
 from lowpcl.core.values import QParams
 
-from .preset import Like
-from .rule import Rule
-from .rulebook import Rulebook
+from .preset import Like, as_preset
+from .rule import Rule, Rules
 
 WEIGHTED = ("fully_connected", "conv2d", "depthwise_conv2d")
 _ONE = np.float32(1)
 
 
 def weighted_rule(
-    book: Rulebook, operator: str, w_scale: Any, to: QParams, *cases: str, x_scale: Any = None
+    preset: Rules, operator: str, w_scale: Any, to: QParams, *cases: str, x_scale: Any = None
 ) -> Rule:
     """A rule's `ratios` bound the real multipliers, which are known if x_scale is."""
     granularity, ratios = "per_tensor" if np.size(w_scale) == 1 else "per_channel", []
     if x_scale is not None and np.size(w_scale):
         real = real_multiplier(x_scale, w_scale, to.scale, "float64")
         ratios = [real.min(), real.max()]
-    return book.rule(operator, *cases, to.dtype.name, granularity, ratios=ratios)
+    return preset.rule(operator, *cases, to.dtype.name, granularity, ratios=ratios)
 
 
 def weighted_multiplier(x_scale: Any, w_scale: Any, y_scale: Any, rule: Rule) -> Array:
@@ -99,19 +98,6 @@ def weighted_stage(
     return replace(stage, accumulator=rule.accumulator, overflow=rule.overflow)
 
 
-def integer_bias(rule: Rule, scales: tuple[Any, Any], real_bias: Array) -> Array | None:
-    """A float32 bias in the units of the sums, unless the rule adds it as it is."""
-    if adds_float_bias(rule):
-        return None
-    unit = np.float32(scales[0]) * np.asarray(scales[1], FLOAT32)
-    with np.errstate(over="ignore", divide="ignore", invalid="ignore"):
-        exact = real_bias * (_ONE / unit) if rule.multiplier == "reciprocal" else real_bias / unit
-    steps = np.rint(exact).astype(np.float64)
-    fits = (steps >= INT32_MIN) & (steps <= INT32_MAX)
-    checks.require_all("bias", real_bias, fits, "in steps of x.scale * w.scale it must fit int32")
-    return np.asarray(steps, np.int32)
-
-
 def output_stage(
     a_scale: Any,
     b_scale: Any,
@@ -133,7 +119,7 @@ def output_stage(
     'float32'
     """
     checks.check_choice("operator", operator, WEIGHTED)
-    to, book = check_per_tensor("to", to), Rulebook(like)
+    to, preset = check_per_tensor("to", to), as_preset(like)
     for name, scale in (("a_scale", a_scale), ("b_scale", b_scale)):
         scale = checks.as_reals(name, scale)
         checks.require_all(name, scale, scale > 0, "pass a positive float32")
@@ -141,5 +127,5 @@ def output_stage(
     cases = []
     if to.dtype == INT16:
         cases = ["16x8_per_tensor", "16x8"] if np.size(b_scale) == 1 else ["16x8"]
-    rule = weighted_rule(book, operator, b_scale, to, *cases, x_scale=a_scale)
+    rule = weighted_rule(preset, operator, b_scale, to, *cases, x_scale=a_scale)
     return weighted_stage(operator, rule, (a_scale, b_scale), to, activation)

@@ -11,7 +11,7 @@ from lowpcl import reference
 from lowpcl.core import checks
 from lowpcl.core.checks import LIMITS
 from lowpcl.core.fixed_point import wrap
-from lowpcl.core.operands import check_per_tensor
+from lowpcl.core.scaling import check_per_tensor
 from lowpcl.core.stages import FixedPoint, Stage
 from lowpcl.core.values import QArray, QParams
 

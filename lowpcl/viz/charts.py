@@ -13,9 +13,9 @@ from matplotlib.textpath import TextPath
 from lowpcl.core import checks
 from lowpcl.core.checks import Array
 from lowpcl.core.values import QArray
-from lowpcl.core.wording import counted
 
 from .style import BLUE, GREY, INK, PALETTE, Picture, panels, styled
+from .wording import counted
 
 SIGNED = LinearSegmentedColormap.from_list("signed", ["#EE9A55", "white", "#62A9D6"])
 _MOST_LABELS = 300

@@ -4,10 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from lowpcl.core.wording import counted
-
 from .charts import as_numbers
 from .style import BLUE, ORANGE, Picture, panels, styled
+from .wording import counted
 
 _MOST_MARKS = 5000
 

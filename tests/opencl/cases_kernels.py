@@ -23,10 +23,10 @@ from lowpcl import Blocks, reference
 from lowpcl.core.blocks import VECTOR_SIZES
 from lowpcl.core.products import BLOCKED_STRATEGIES, COMPARISONS, TUNED_STRATEGIES
 from lowpcl.core.stages import ROUNDINGS
-from lowpcl.core.windows import check_window
 from lowpcl.opencl.products.gpu import pack_a
 from lowpcl.opencl.runtime.calls import Call
 from lowpcl.tools.networks.launchers.gathering import fold
+from lowpcl.tools.networks.operators.windows import check_window
 
 # Oclgrind cannot run these. test_fences.py checks them on a real device.
 ASSEMBLY = [name for name in TUNED_STRATEGIES if name != "tiled"]

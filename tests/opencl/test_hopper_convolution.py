@@ -14,13 +14,13 @@ from support import (
 import lowpcl
 from lowpcl.core.products import Epilogue
 from lowpcl.core.stages import ROUNDINGS
-from lowpcl.core.windows import check_window
 from lowpcl.opencl.products.gpu import Wgmma
 from lowpcl.opencl.products.weights import Weights
 from lowpcl.opencl.runtime.calls import Call
 from lowpcl.tools.networks.launchers import gathering
 from lowpcl.tools.networks.launchers.tuned_convolutions import CONVOLVERS
 from lowpcl.tools.networks.launchers.windows import Convolution
+from lowpcl.tools.networks.operators.windows import check_window
 
 # The image, channels out, and the window's size, stride, padding and dilation.
 CASES = [

@@ -9,7 +9,6 @@ from support import current_target
 from lowpcl.core.blocks import Packing
 from lowpcl.core.products import Epilogue
 from lowpcl.core.stages import FloatBias
-from lowpcl.core.windows import Window
 from lowpcl.opencl.products.epilogue import EpilogueArgs
 from lowpcl.opencl.products.reshapes import packing_arg
 from lowpcl.opencl.runtime.calls import Call
@@ -19,6 +18,7 @@ from lowpcl.tools.networks.launchers.cpu_boxes import Boxes
 from lowpcl.tools.networks.launchers.selections import _table
 from lowpcl.tools.networks.launchers.windows import image_args, window_arg
 from lowpcl.tools.networks.operators.resizing.resize import Taps
+from lowpcl.tools.networks.operators.windows import Window
 
 SCALARS = {"int": np.int32, "long": np.int64, "float": np.float32}
 INT8 = np.dtype(np.int8)

@@ -9,7 +9,7 @@ from oracles import TFLITE_LIKES, assert_live, live_run
 from support import random_values
 
 from lowpcl import Model, QArray, QParams, reference
-from lowpcl.core.tensors import TensorInfo
+from lowpcl.tools.networks.tensors import TensorInfo
 
 LITERT = TFLITE_LIKES[1:]
 

@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from lowpcl.core.files import check_writable, write_file
-from lowpcl.core.wording import counted
 from lowpcl.tools.networks.graph import Model
 from lowpcl.tools.whatif import on_opencl, on_reference
 from lowpcl.tools.whatif.accumulators import accumulators
 from lowpcl.tools.whatif.samples import pictures_in
 from lowpcl.tools.whatif.trials import MOST_BITS
+from lowpcl.viz.wording import counted
 
 from .inputs import MODEL_HELP, add_input_options, add_like_option, open_model, read_inputs
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from lowpcl.core.checks import Array
-from lowpcl.core.wording import counted
+from lowpcl.viz.wording import counted
 
 _OFFSETS = 2**48  # an address in Oclgrind is a buffer's number times this, plus an offset
 _PLACE = r"At line (\d+) \(column (\d+)\)"

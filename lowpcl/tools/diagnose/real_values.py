@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from lowpcl.core.checks import FLOAT32, Array
-from lowpcl.core.operands import nearest
-from lowpcl.core.tensors import TensorInfo
+from lowpcl.core.scaling import nearest
 from lowpcl.core.values import broadcastable
 from lowpcl.tools.networks.layers import Layer, check_layer_tensors
 from lowpcl.tools.networks.operators.base import OPERATORS
 from lowpcl.tools.networks.operators.weighted.layers import WeightedLayer
+from lowpcl.tools.networks.tensors import TensorInfo
 
 from .studied_layer import Subject
 

@@ -11,9 +11,8 @@ import numpy as np
 from lowpcl.core import checks
 from lowpcl.core.checks import INT16, Array, on_host
 from lowpcl.core.steps import Step
-from lowpcl.core.tensors import TensorInfo, plain
-from lowpcl.core.values import QArray, QParams, as_operand
-from lowpcl.presets import PRESETS, Like, Preset, Rule, Rulebook
+from lowpcl.core.values import QArray, QParams, as_operand, plain
+from lowpcl.presets import PRESETS, Like, Preset, Rule
 from lowpcl.presets.weighted import WEIGHTED
 from lowpcl.tools.networks.graph import Model
 from lowpcl.tools.networks.inputs import Batch, as_values, check_inputs
@@ -21,9 +20,11 @@ from lowpcl.tools.networks.layers import Layer, arguments
 from lowpcl.tools.networks.on_reference import BACKEND, compute_layer
 from lowpcl.tools.networks.operators.base import OPERATORS
 from lowpcl.tools.networks.operators.functions import plan_call
+from lowpcl.tools.networks.operators.rulebook import Rulebook
 from lowpcl.tools.networks.operators.steps import Formula
 from lowpcl.tools.networks.operators.weighted.sums import WeightedSum
 from lowpcl.tools.networks.plans import Plan, Planned, batched, make_plan
+from lowpcl.tools.networks.tensors import TensorInfo
 
 from .weighted_terms import Weighted
 

@@ -10,10 +10,10 @@ from lowpcl.core.checks import FLOAT32, INT32, Array, Shape
 from lowpcl.core.products import exact_product
 from lowpcl.core.stages import Stage
 from lowpcl.core.values import QArray, QParams
-from lowpcl.core.windows import patches
 from lowpcl.presets import Rule
-from lowpcl.presets.weighted import integer_bias
+from lowpcl.tools.networks.operators.weighted.stages import integer_bias
 from lowpcl.tools.networks.operators.weighted.sums import WeightedSum
+from lowpcl.tools.networks.operators.windows import patches
 
 PADDING = 999  # no byte has this value
 

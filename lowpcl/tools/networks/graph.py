@@ -9,17 +9,17 @@ import numpy as np
 
 from lowpcl.core import checks
 from lowpcl.core.checks import FLOAT32, INT32, INT64, QUANTIZED_TYPES, Array, Shape
-from lowpcl.core.operands import check_to
 from lowpcl.core.tables import Table, Tabular
-from lowpcl.core.tensors import TensorInfo
 from lowpcl.core.values import QArray, QParams, adopted
-from lowpcl.core.windows import as_padding
 from lowpcl.presets import Like, Preset, as_preset
 from lowpcl.tools.networks.operators.base import OPERATORS, with_defaults
+from lowpcl.tools.networks.operators.operands import check_to
+from lowpcl.tools.networks.operators.windows import as_padding
 
 from .layers import Layer, check_layer_tensors, check_shape, infer, usual_step
 from .soundness import likes_after
 from .table import model_table
+from .tensors import TensorInfo
 
 
 class _Default(str):

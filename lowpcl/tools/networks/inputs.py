@@ -8,11 +8,11 @@ import numpy as np
 
 from lowpcl.core import checks
 from lowpcl.core.checks import FLOAT32, Shape, Tensor
-from lowpcl.core.tensors import TensorInfo
 from lowpcl.core.values import QArray, adopted
 
 from .graph import Model
 from .plans import batched, mixes_samples
+from .tensors import TensorInfo
 
 _batching: WeakKeyDictionary[Model, bool] = WeakKeyDictionary()
 

@@ -14,11 +14,13 @@ import numpy as np
 from lowpcl.core import checks
 from lowpcl.core.checks import Array, Shape
 from lowpcl.core.steps import Step
-from lowpcl.core.tensors import TensorInfo
 from lowpcl.core.values import QParams
-from lowpcl.presets import Like, NoRule, Preset, Rulebook
+from lowpcl.presets import Like, NoRule, Preset
 from lowpcl.tools.networks.operators.base import OPERATORS, Operator, several, with_defaults
+from lowpcl.tools.networks.operators.rulebook import Rulebook
 from lowpcl.tools.networks.tflite.schema import opcode_of
+
+from .tensors import TensorInfo
 
 MOST_ELEMENTS = 2**28  # in one tensor: far above any real model, and within any memory
 # For each axis that an operator sees, which of a tensor's it is, or None for a new one of size 1.

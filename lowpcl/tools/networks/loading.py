@@ -6,9 +6,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from lowpcl.core.tensors import TensorInfo
-
 from .layers import check_shape
+from .tensors import TensorInfo
 
 InputShapes: TypeAlias = (
     Mapping[Any, Sequence[int]] | Sequence[Sequence[int]] | Sequence[int] | None

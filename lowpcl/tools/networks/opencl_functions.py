@@ -2,7 +2,7 @@
 
 from lowpcl.core.checks import Tensor
 from lowpcl.core.steps import Step
-from lowpcl.core.tensors import TensorInfo, plain
+from lowpcl.core.values import plain
 from lowpcl.opencl.products.weights import Prepared
 from lowpcl.opencl.runtime.calls import Call
 from lowpcl.opencl.runtime.transfers import to_host
@@ -12,6 +12,7 @@ from .launchers.dense_repeats import find_repeat
 from .launchers.dispatch import launch
 from .operators.functions import Functions
 from .operators.weighted.sums import WeightedSum
+from .tensors import TensorInfo
 
 
 def _execute(step: Step, y: TensorInfo, operands: dict[str, Tensor], w: object) -> Tensor:

@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 from lowpcl.core.checks import INT32_MAX, INT32_MIN
 from lowpcl.core.steps import Step
-from lowpcl.core.tensors import TensorInfo
-from lowpcl.presets import Preset, Rulebook
+from lowpcl.presets import Preset
+from lowpcl.tools.networks.operators.rulebook import Rulebook
 from lowpcl.tools.networks.operators.weighted.sums import WeightedSum
 
 from .graph import Model
 from .layers import Layer, arguments, naming, plan_layer, rulebook
+from .tensors import TensorInfo
 
 
 class Planned(NamedTuple):

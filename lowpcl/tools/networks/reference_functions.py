@@ -2,9 +2,10 @@
 
 from lowpcl.core.checks import Tensor, on_host
 from lowpcl.core.steps import Step
-from lowpcl.core.tensors import TensorInfo
 from lowpcl.reference import block_product
 from lowpcl.tools.networks.operators.functions import Functions
+
+from .tensors import TensorInfo
 
 
 def _execute(step: Step, y: TensorInfo, operands: dict[str, Tensor], w: object) -> Tensor:

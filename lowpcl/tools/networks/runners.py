@@ -9,8 +9,8 @@ from weakref import WeakKeyDictionary
 from lowpcl.core import checks
 from lowpcl.core.checks import Array, Tensor
 from lowpcl.core.recent import Recent
-from lowpcl.core.wording import counted
 from lowpcl.presets import Like, Preset
+from lowpcl.viz.wording import counted
 
 from .graph import OWN, Model
 from .inputs import Batch, check_inputs, fitted

@@ -9,11 +9,11 @@ import numpy as np
 
 from lowpcl.core.checks import FLOAT32, Array
 from lowpcl.core.steps import Step
-from lowpcl.core.tensors import TensorInfo
 from lowpcl.presets import PRESETS, NoRule, Preset
 
 from .layers import Layer, arguments, plan_layer, rulebook
 from .operators.weighted.sums import WeightedSum
+from .tensors import TensorInfo
 from .tflite.schema import opcode_of
 
 REFUSES, MISCOMPUTES, UNKNOWN = "refuses", "miscomputes", "has no rule for"

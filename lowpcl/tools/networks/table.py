@@ -7,12 +7,12 @@ import numpy as np
 
 from lowpcl.core.checks import Shape
 from lowpcl.core.tables import Table
-from lowpcl.core.tensors import TensorInfo
-from lowpcl.core.wording import counted
 from lowpcl.presets import NoRule, Preset
 from lowpcl.tools.networks.operators.steps import Formula
+from lowpcl.viz.wording import counted
 
 from .layers import Layer, is_close, plan_layer, rulebook
+from .tensors import TensorInfo
 
 _LONGEST_NAME = 40
 _MOST_OPERATORS = 6

@@ -5,10 +5,11 @@ from typing import Any
 
 from lowpcl.core.checks import Array
 from lowpcl.core.tables import Table, Tabular
-from lowpcl.core.tensors import TensorInfo, plain
-from lowpcl.core.wording import counted
+from lowpcl.core.values import plain
+from lowpcl.viz.wording import counted
 
 from .table import short_name, size_text
+from .tensors import TensorInfo
 
 
 class Trace(Tabular, dict[int, Any]):

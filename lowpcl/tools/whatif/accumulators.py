@@ -8,9 +8,7 @@ import numpy as np
 from lowpcl.core.checks import FLOAT32, Array
 from lowpcl.core.tables import Table, Tabular
 from lowpcl.core.values import broadcastable
-from lowpcl.core.wording import counted
 from lowpcl.presets import Like, Rule
-from lowpcl.presets.weighted import integer_bias
 from lowpcl.tools.diagnose.studied_layer import Subject, in_integers
 from lowpcl.tools.diagnose.weighted_terms import bits_for
 from lowpcl.tools.networks.graph import Model
@@ -18,8 +16,10 @@ from lowpcl.tools.networks.inputs import Batch
 from lowpcl.tools.networks.layers import Layer, arguments
 from lowpcl.tools.networks.on_reference import BACKEND
 from lowpcl.tools.networks.operators.weighted.layers import WeightedLayer
+from lowpcl.tools.networks.operators.weighted.stages import integer_bias
 from lowpcl.tools.networks.plans import make_plan
 from lowpcl.tools.networks.progress import with_progress
+from lowpcl.viz.wording import counted
 
 from .chips import with_changed_rules
 from .ranges import Range, accumulates, has_weights, stored_ranges

@@ -13,12 +13,12 @@ import numpy as np
 from lowpcl.core import checks
 from lowpcl.core.checks import BYTE_TYPES, FLOAT32, INT8, LIMITS, Array
 from lowpcl.core.scaling import BOUND_ROUNDINGS, clamp_limits
-from lowpcl.core.tensors import TensorInfo
 from lowpcl.core.values import QParams, broadcastable
 from lowpcl.tools.diagnose.studied_layer import check_layer
 from lowpcl.tools.networks.graph import Model
 from lowpcl.tools.networks.layers import Layer
 from lowpcl.tools.networks.operators.base import with_defaults
+from lowpcl.tools.networks.tensors import TensorInfo
 
 from .ranges import Range, has_weights, keeps_parameters, stored_ranges
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 from lowpcl.core.tables import Table, Tabular
-from lowpcl.core.wording import counted
+from lowpcl.viz.wording import counted
 
 if TYPE_CHECKING:
     from lowpcl.viz.style import Picture

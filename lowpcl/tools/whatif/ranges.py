@@ -4,11 +4,11 @@ from collections.abc import Mapping
 
 from lowpcl.core.checks import BYTE_TYPES, LIMITS
 from lowpcl.core.scaling import clamp_limits
-from lowpcl.core.tensors import TensorInfo
 from lowpcl.presets.rule import choices
 from lowpcl.tools.networks.graph import Model
 from lowpcl.tools.networks.layers import Layer
 from lowpcl.tools.networks.operators.weighted.layers import WeightedLayer
+from lowpcl.tools.networks.tensors import TensorInfo
 
 Range = tuple[int, int]
 # These give nothing beyond the range of their input and its zero point.

@@ -10,12 +10,12 @@ import numpy as np
 
 from lowpcl.core import checks
 from lowpcl.core.checks import Array
-from lowpcl.core.tensors import plain
-from lowpcl.core.wording import counted
+from lowpcl.core.values import plain
 from lowpcl.tools.diagnose.reading.samples import PICTURES, from_picture, real_range
 from lowpcl.tools.networks.graph import Model
 from lowpcl.tools.networks.inputs import Batch, check_inputs, fitted
 from lowpcl.tools.networks.plans import Plan, mixes_samples
+from lowpcl.viz.wording import counted
 
 
 class Samples(NamedTuple):

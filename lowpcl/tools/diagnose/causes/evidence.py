@@ -10,7 +10,7 @@ import numpy as np
 
 from lowpcl.core import checks
 from lowpcl.core.checks import LIMITS, Array, DType, Shape
-from lowpcl.core.tensors import plain
+from lowpcl.core.values import plain
 
 from .findings import Candidate, Example, Identification
 

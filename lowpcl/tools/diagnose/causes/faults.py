@@ -10,10 +10,11 @@ import numpy as np
 
 from lowpcl.core.checks import INT8, INT16, LIMITS, UINT8, Array, DType
 from lowpcl.core.rounding import apply_stage, held_to
-from lowpcl.core.stages import RECIPES, Stage, bounds, stage_at
+from lowpcl.core.stages import RECIPES, Stage, bounds
 from lowpcl.core.ties import WAYS
 from lowpcl.presets import Rule
 from lowpcl.tools.diagnose.weighted_terms import PADDING, Terms, Weighted, bits_for, unclamped
+from lowpcl.tools.networks.operators.weighted.stages import stage_at
 from lowpcl.tools.networks.operators.weighted.sums import lost_to_saturation
 
 from .findings import Candidate

@@ -8,10 +8,10 @@ from lowpcl.core.scaling import MULTIPLIER_FORMS, SCALING_ROUNDINGS, make_stage,
 from lowpcl.core.stages import Stage
 from lowpcl.core.tables import Table, Tabular
 from lowpcl.core.values import QParams
-from lowpcl.core.wording import counted
 from lowpcl.presets import Like, Preset, Rule
 from lowpcl.presets.rule import choices
 from lowpcl.tools.diagnose.sentences import distinct, one_of
+from lowpcl.viz.wording import counted
 
 _MOST_FITS, _MOST_MISSES = 10, 6  # rows on display
 

@@ -17,8 +17,9 @@ from lowpcl.core.stages import RECIPES, FixedPoint, FloatBias, Stage, bounds
 from lowpcl.core.ties import WAYS
 from lowpcl.core.values import QParams
 from lowpcl.presets import Rule
-from lowpcl.presets.weighted import integer_bias, weighted_multiplier, weighted_stage
+from lowpcl.presets.weighted import weighted_multiplier, weighted_stage
 from lowpcl.tools.diagnose.weighted_terms import bits_for
+from lowpcl.tools.networks.operators.weighted.stages import integer_bias
 
 from .evidence import Evidence
 from .faults import CUTS, OVERFLOW_FAULTS, SATURATING_PAIRS, truncation

@@ -9,9 +9,9 @@ import numpy as np
 
 from lowpcl.core import checks
 from lowpcl.core.checks import INT32, INT32_MAX, INT32_MIN, LIMITS, Array
-from lowpcl.core.operands import check_per_tensor
+from lowpcl.core.scaling import check_per_tensor
 from lowpcl.core.values import QParams
-from lowpcl.presets import PRESETS, Like, NoRule, Rulebook
+from lowpcl.presets import PRESETS, Like, NoRule
 from lowpcl.presets.weighted import WEIGHTED, weighted_rule
 from lowpcl.tools.diagnose.studied_layer import (
     Subject,
@@ -24,6 +24,7 @@ from lowpcl.tools.diagnose.studied_layer import (
 from lowpcl.tools.networks.graph import OWN, Model
 from lowpcl.tools.networks.inputs import Batch, fitted
 from lowpcl.tools.networks.on_reference import compile_plan
+from lowpcl.tools.networks.operators.rulebook import Rulebook
 from lowpcl.tools.networks.plans import make_plan
 
 from .evidence import Evidence, check_observed

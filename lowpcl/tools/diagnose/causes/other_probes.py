@@ -8,8 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from lowpcl.core.checks import Array
-from lowpcl.core.tensors import plain
-from lowpcl.core.values import QArray, QParams
+from lowpcl.core.values import QArray, QParams, plain
 from lowpcl.presets import PRESETS, Rule
 from lowpcl.tools.diagnose.studied_layer import Subject
 from lowpcl.tools.networks.graph import Model

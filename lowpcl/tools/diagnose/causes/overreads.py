@@ -10,8 +10,8 @@ from lowpcl.core.checks import LIMITS, Array
 from lowpcl.core.rounding import apply_stage
 from lowpcl.core.scaling import real_multiplier
 from lowpcl.core.stages import Stage, bounds
-from lowpcl.core.windows import patches
 from lowpcl.tools.diagnose.weighted_terms import PADDING, Terms, Weighted
+from lowpcl.tools.networks.operators.windows import patches
 
 from .evidence import Evidence
 from .findings import Candidate

@@ -11,16 +11,16 @@ import numpy as np
 from lowpcl.core import checks
 from lowpcl.core.checks import INT32_MAX, LIMITS, UINT8, Array
 from lowpcl.core.files import PathLike
-from lowpcl.core.operands import check_to
 from lowpcl.core.rounding import apply_stage
-from lowpcl.core.stages import Stage, stage_at
+from lowpcl.core.stages import Stage
 from lowpcl.core.tables import Table, Tabular
-from lowpcl.core.tensors import plain
-from lowpcl.core.values import QArray, QParams
+from lowpcl.core.values import QArray, QParams, plain
 from lowpcl.presets.weighted import WEIGHTED, weighted_stage
 from lowpcl.tools.diagnose.sentences import distinct
 from lowpcl.tools.diagnose.studied_layer import layer_of_operands
 from lowpcl.tools.networks.graph import Model
+from lowpcl.tools.networks.operators.operands import check_to
+from lowpcl.tools.networks.operators.weighted.stages import stage_at
 from lowpcl.tools.networks.tflite.write import save_tflite, to_bytes
 
 from .evidence import Evidence, check_observed

@@ -18,11 +18,12 @@ from lowpcl.core.scaling import (
     activation_bounds,
     clamp_limits,
 )
-from lowpcl.core.stages import stage_at
-from lowpcl.presets import PRESETS, NoRule, Rule, Rulebook
+from lowpcl.presets import PRESETS, NoRule, Rule
 from lowpcl.presets.weighted import weighted_rule
 from lowpcl.tools.diagnose.sentences import distinct
 from lowpcl.tools.diagnose.weighted_terms import Terms, Weighted
+from lowpcl.tools.networks.operators.rulebook import Rulebook
+from lowpcl.tools.networks.operators.weighted.stages import stage_at
 
 from . import faults
 from .evidence import Evidence

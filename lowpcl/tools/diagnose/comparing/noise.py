@@ -10,7 +10,7 @@ import numpy as np
 
 from lowpcl.core import checks
 from lowpcl.core.checks import FLOAT32, LIMITS, Array
-from lowpcl.core.tensors import TensorInfo, plain
+from lowpcl.core.values import plain
 from lowpcl.presets import Preset
 from lowpcl.tools.diagnose.causes.evidence import check_same_order
 from lowpcl.tools.diagnose.reading.dumps import read_npz
@@ -21,6 +21,7 @@ from lowpcl.tools.networks.graph import Model
 from lowpcl.tools.networks.inputs import Batch, fitted
 from lowpcl.tools.networks.on_reference import trace
 from lowpcl.tools.networks.progress import with_progress
+from lowpcl.tools.networks.tensors import TensorInfo
 
 from .accuracy import decibels
 

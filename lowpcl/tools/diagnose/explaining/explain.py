@@ -12,15 +12,7 @@ from lowpcl.core.checks import FLOAT32, INT8, Shape, on_host
 from lowpcl.core.products import check_matmul
 from lowpcl.core.rounding import apply_stage
 from lowpcl.core.scaling import SCALING_ROUNDINGS, make_stage
-from lowpcl.core.stages import (
-    ROUNDINGS,
-    FixedPoint,
-    FloatScale,
-    IntegerScale,
-    Stage,
-    bounds,
-    stage_at,
-)
+from lowpcl.core.stages import ROUNDINGS, FixedPoint, FloatScale, IntegerScale, Stage, bounds
 from lowpcl.core.values import QParams, as_operand, broadcastable
 from lowpcl.presets import Like
 from lowpcl.presets.block_rules import BlockProduct, check_block_product
@@ -39,6 +31,7 @@ from lowpcl.tools.diagnose.studied_layer import (
 from lowpcl.tools.diagnose.weighted_terms import Terms, Weighted, unclamped
 from lowpcl.tools.networks.graph import OWN, Model
 from lowpcl.tools.networks.inputs import Batch, fitted
+from lowpcl.tools.networks.operators.weighted.stages import stage_at
 from lowpcl.tools.networks.operators.weighted.sums import lost_to_saturation, scale_sums
 from lowpcl.tools.networks.plans import batched, make_plan
 

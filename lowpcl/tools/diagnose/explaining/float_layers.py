@@ -7,11 +7,11 @@ import numpy as np
 
 from lowpcl.core.checks import FLOAT32, Array, Shape
 from lowpcl.core.scaling import ACTIVATIONS
-from lowpcl.core.windows import patches
 from lowpcl.tools.diagnose.real_values import as_real, real_results
 from lowpcl.tools.diagnose.studied_layer import Subject
 from lowpcl.tools.networks.layers import arguments, is_close
 from lowpcl.tools.networks.operators.weighted.layers import Conv2D, FullyConnected
+from lowpcl.tools.networks.operators.windows import patches
 
 from .explanation import Explanation
 from .worked_steps import Row, some_of

@@ -9,7 +9,6 @@ import numpy as np
 from lowpcl.core.checks import Array, Shape
 from lowpcl.core.scaling import SCALING_ROUNDINGS, clamp_limits, make_stage, real_multiplier
 from lowpcl.core.stages import Stage
-from lowpcl.core.tensors import TensorInfo
 from lowpcl.presets import Rule
 from lowpcl.tools.diagnose.studied_layer import Subject
 from lowpcl.tools.networks.layers import arguments
@@ -27,6 +26,7 @@ from lowpcl.tools.networks.operators.reducing.reductions import (
     Reduction,
     ScaledSum,
 )
+from lowpcl.tools.networks.tensors import TensorInfo
 
 from . import worked_steps
 from .worked_steps import Row

@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from lowpcl.core.checks import FLOAT32, INT32, INT64, Array
-from lowpcl.core.files import PathLike, check_writable, write_files
+from lowpcl.core.files import PathLike, check_writable
 from lowpcl.core.rounding import held_to
 from lowpcl.core.scaling import clamp_limits
 from lowpcl.core.stages import FixedPoint, FloatBias, Stage, bounds
@@ -25,6 +25,7 @@ from lowpcl.tools.diagnose.partial_runs import name_left_out, only_moves, run_wh
 from lowpcl.tools.diagnose.reading.printouts import FORMAT, VERSION
 from lowpcl.tools.diagnose.studied_layer import Subject, layer_of_model, starting_point
 from lowpcl.tools.diagnose.weighted_terms import Weighted
+from lowpcl.tools.files import write_files
 from lowpcl.tools.networks.graph import OWN, Model
 from lowpcl.tools.networks.inputs import Batch, fitted
 from lowpcl.tools.networks.layers import arguments, is_close

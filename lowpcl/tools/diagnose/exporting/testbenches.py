@@ -9,10 +9,10 @@ import numpy as np
 
 from lowpcl.core.checks import INT8
 from lowpcl.core.stages import bounds
-from lowpcl.core.windows import check_window
 from lowpcl.presets.weighted import WEIGHTED
 from lowpcl.tools.diagnose.studied_layer import Subject
 from lowpcl.tools.diagnose.weighted_terms import Weighted
+from lowpcl.tools.networks.operators.windows import check_window
 
 
 def _obstacle(subject: Subject) -> str:

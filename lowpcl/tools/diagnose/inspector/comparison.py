@@ -8,13 +8,13 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from lowpcl.core.checks import Array
-from lowpcl.core.wording import counted
 from lowpcl.presets import Like, Preset
 from lowpcl.tools.diagnose.comparing.diff import PresetRun, rival_of
 from lowpcl.tools.diagnose.partial_runs import name_left_out
 from lowpcl.tools.diagnose.studied_layer import Subject, starting_point
 from lowpcl.tools.diagnose.verdicts.verify import BAD, OK, verify
 from lowpcl.tools.networks.graph import Model
+from lowpcl.viz.wording import counted
 
 SAME, DIFFERS, INHERITS = "same bytes", "differs on the same inputs", "only inherits differences"
 UNKNOWN = "not compared"

@@ -9,8 +9,8 @@ from grandalf.graphs import Edge, Graph, Vertex
 from grandalf.layouts import SugiyamaLayout, VertexViewer
 
 from lowpcl.core.checks import Array
-from lowpcl.core.tensors import TensorInfo
 from lowpcl.tools.networks.graph import Model
+from lowpcl.tools.networks.tensors import TensorInfo
 
 BOX_HEIGHT, LETTER_WIDTH = 30, 6.2
 _MARGIN, _GAP_ACROSS, _GAP_DOWN = 12, 10, 16

@@ -15,7 +15,7 @@ import numpy as np
 from lowpcl.core import checks
 from lowpcl.core.checks import FLOAT32, LIMITS, Array, DType, Shape
 from lowpcl.core.files import PathLike
-from lowpcl.core.tensors import plain
+from lowpcl.core.values import plain
 from lowpcl.tools.diagnose.causes.evidence import check_same_order
 from lowpcl.tools.diagnose.sentences import listed
 from lowpcl.tools.networks.progress import with_progress

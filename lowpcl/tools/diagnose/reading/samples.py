@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from lowpcl.core.checks import BYTE_TYPES, FLOAT32, INT8, LIMITS, UINT8, Array, Shape
-from lowpcl.core.tensors import TensorInfo
 from lowpcl.core.values import QParams
 from lowpcl.reference.quantization import quantize
 from lowpcl.tools.networks.graph import Model
 from lowpcl.tools.networks.plans import batched
+from lowpcl.tools.networks.tensors import TensorInfo
 
 from .dumps import Dump, as_stored
 from .printouts import Printout

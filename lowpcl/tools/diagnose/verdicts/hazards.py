@@ -6,13 +6,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from lowpcl.core.checks import INT8, LIMITS, UINT8, Array
-from lowpcl.core.tensors import TensorInfo
 from lowpcl.tools.diagnose.sentences import listed
 from lowpcl.tools.networks.graph import Model
 from lowpcl.tools.networks.layers import Layer, arguments, usual_step
 from lowpcl.tools.networks.operators.weighted.sums import WeightedSum
 from lowpcl.tools.networks.plans import channels_that_can_wrap
 from lowpcl.tools.networks.soundness import can_saturate
+from lowpcl.tools.networks.tensors import TensorInfo
 
 _SATURATES = (
     "weights can saturate in ONNX Runtime on a processor without VNNI, which adds pairs of "

@@ -9,7 +9,6 @@ import numpy as np
 from lowpcl.core import checks
 from lowpcl.core.checks import Array
 from lowpcl.core.tables import Table, Tabular
-from lowpcl.core.wording import counted
 from lowpcl.presets import PRESETS, Like, Preset
 from lowpcl.tools.diagnose.causes import around_layers
 from lowpcl.tools.diagnose.partial_runs import name_left_out, only_moves, run_what_can
@@ -21,6 +20,7 @@ from lowpcl.tools.networks.inputs import Batch, fitted
 from lowpcl.tools.networks.layers import is_close
 from lowpcl.tools.networks.plans import batched
 from lowpcl.tools.networks.progress import with_progress
+from lowpcl.viz.wording import counted
 
 from .attempts import (
     BAD,

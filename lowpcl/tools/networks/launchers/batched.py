@@ -2,7 +2,7 @@
 
 from lowpcl.core.checks import Tensor
 from lowpcl.core.products import Epilogue, Product
-from lowpcl.core.tensors import plain
+from lowpcl.core.values import plain
 from lowpcl.opencl.products import dispatch
 from lowpcl.opencl.products.epilogue import EpilogueArgs
 from lowpcl.opencl.products.weights import Prepared, Weights

@@ -8,8 +8,7 @@ import numpy as np
 from lowpcl.core.blocks import cdiv
 from lowpcl.core.checks import INT32, Tensor
 from lowpcl.core.products import Epilogue, Product
-from lowpcl.core.tensors import plain
-from lowpcl.core.windows import Window, check_window
+from lowpcl.core.values import plain
 from lowpcl.opencl.products import dispatch
 from lowpcl.opencl.products.epilogue import EpilogueArgs
 from lowpcl.opencl.products.overflow import may_overflow
@@ -19,6 +18,7 @@ from lowpcl.opencl.runtime.calls import Call
 from lowpcl.opencl.runtime.programs import variant
 from lowpcl.opencl.runtime.views import View
 from lowpcl.tools.networks.operators.weighted.sums import WeightedSum
+from lowpcl.tools.networks.operators.windows import Window, check_window
 
 from . import tuned_convolutions
 from .in_numpy import in_numpy

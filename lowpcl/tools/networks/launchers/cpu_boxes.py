@@ -8,7 +8,7 @@ import numpy as np
 
 from lowpcl.core.blocks import cdiv
 from lowpcl.core.checks import INT32, Array
-from lowpcl.core.windows import Window
+from lowpcl.tools.networks.operators.windows import Window
 
 STAGE_BYTES, BOX_PIXELS = 1 << 20, 2048
 _SPARE_BYTES = 128  # staging writes whole registers

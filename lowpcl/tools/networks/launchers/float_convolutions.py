@@ -6,9 +6,7 @@ import numpy as np
 
 from lowpcl.core.blocks import cdiv
 from lowpcl.core.checks import FLOAT32, Array, Shape, Tensor
-from lowpcl.core.operands import decode
 from lowpcl.core.steps import Split
-from lowpcl.core.windows import Window
 from lowpcl.opencl.quantization import round_reals
 from lowpcl.opencl.runtime.calls import Call
 from lowpcl.opencl.runtime.programs import variant
@@ -16,7 +14,9 @@ from lowpcl.opencl.runtime.views import View
 from lowpcl.presets.quantizing import Rounded
 from lowpcl.tools.networks.onnx.float_sums import Runs, in_pieces
 from lowpcl.tools.networks.onnx.weighted_groups import FloatConvolution
+from lowpcl.tools.networks.operators.operands import decode
 from lowpcl.tools.networks.operators.steps import Lookup
+from lowpcl.tools.networks.operators.windows import Window
 
 from .elementwise import look_up
 

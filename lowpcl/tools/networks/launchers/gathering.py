@@ -7,7 +7,6 @@ import numpy as np
 from lowpcl.core.blocks import cdiv
 from lowpcl.core.checks import INT32_MAX, Array
 from lowpcl.core.products import is_zero
-from lowpcl.core.windows import Window
 from lowpcl.opencl.drivers.nvidia import for_hopper
 from lowpcl.opencl.products.epilogue import EpilogueArgs
 from lowpcl.opencl.products.reshapes import pack, packed_shape
@@ -16,6 +15,7 @@ from lowpcl.opencl.products.weights import Weights
 from lowpcl.opencl.runtime.calls import Call
 from lowpcl.opencl.runtime.programs import variant
 from lowpcl.opencl.runtime.views import View, pieces
+from lowpcl.tools.networks.operators.windows import Window
 
 from .planes import Residual, residual_args
 from .windows import Convolution, image_args, window_arg

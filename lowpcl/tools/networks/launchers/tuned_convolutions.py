@@ -7,18 +7,17 @@ import numpy as np
 import pyopencl as cl
 
 from lowpcl.core.checks import INT8, QUANTIZED_TYPES, UINT8, DType
-from lowpcl.core.operands import saturate
 from lowpcl.core.products import Epilogue
 from lowpcl.core.rounding import apply_stage
-from lowpcl.core.scaling import SCALING_ROUNDINGS, make_stage
+from lowpcl.core.scaling import SCALING_ROUNDINGS, make_stage, saturate
 from lowpcl.core.values import QParams
-from lowpcl.core.windows import check_window, patches
 from lowpcl.opencl.errors import BuildError
 from lowpcl.opencl.products.dispatch import TUNED, random_bytes
 from lowpcl.opencl.products.weights import Weights
 from lowpcl.opencl.runtime.calls import Call
 from lowpcl.opencl.runtime.soundness import is_sound, reject
 from lowpcl.opencl.runtime.views import View
+from lowpcl.tools.networks.operators.windows import check_window, patches
 
 from . import cpu_convolutions, gathering
 from .planes import Residual, fit_plane

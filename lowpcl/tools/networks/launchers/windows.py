@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 from lowpcl.core.blocks import cdiv
 from lowpcl.core.products import Epilogue
-from lowpcl.core.windows import Window
 from lowpcl.opencl.products.weights import Weights
 from lowpcl.opencl.runtime.calls import Call
 from lowpcl.opencl.runtime.programs import Variant
 from lowpcl.opencl.runtime.views import View
+from lowpcl.tools.networks.operators.windows import Window
 
 
 class Convolution(NamedTuple):

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from lowpcl.core.checks import Array
-from lowpcl.core.tensors import TensorInfo
 from lowpcl.core.values import QParams
 from lowpcl.tools.networks.layers import Axes, Layer, Spelling, infer, usual_step
 from lowpcl.tools.networks.operators.base import with_defaults
+from lowpcl.tools.networks.tensors import TensorInfo
 
 from .file import Node
 

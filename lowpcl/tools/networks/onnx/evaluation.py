@@ -12,12 +12,12 @@ from onnx import helper, numpy_helper
 
 from lowpcl.core.checks import Array, DType, Shape
 from lowpcl.core.steps import Step
-from lowpcl.core.tensors import TensorInfo
 from lowpcl.core.values import QParams
-from lowpcl.presets import Rulebook
 from lowpcl.tools.networks.layers import check_shape
 from lowpcl.tools.networks.operators.base import Operator, broadcasts_samples, several
+from lowpcl.tools.networks.operators.rulebook import Rulebook
 from lowpcl.tools.networks.operators.steps import Formula
+from lowpcl.tools.networks.tensors import TensorInfo
 
 from . import kinds
 from .file import DEQUANTIZE, QUANTIZE, Node, all_inputs, described

@@ -13,9 +13,9 @@ from onnx import helper, numpy_helper
 from onnx.inliner import inline_local_functions
 
 from lowpcl.core.checks import Array, DType
-from lowpcl.core.tensors import TensorInfo
 from lowpcl.tools.networks.layers import check_shape
 from lowpcl.tools.networks.operators.custom import USER_OPERATORS
+from lowpcl.tools.networks.tensors import TensorInfo
 
 _DAMAGED = "it is truncated, damaged or no ONNX model; copy or export it again, or use load_tflite"
 DEQUANTIZE, QUANTIZE = "DequantizeLinear", "QuantizeLinear"

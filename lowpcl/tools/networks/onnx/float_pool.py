@@ -5,12 +5,12 @@ import numpy as np
 from lowpcl.core import checks
 from lowpcl.core.checks import FLOAT32, Array
 from lowpcl.core.steps import Step
-from lowpcl.core.tensors import TensorInfo
 from lowpcl.core.values import QParams
-from lowpcl.core.windows import patches
-from lowpcl.presets import Rulebook
 from lowpcl.tools.networks.operators.reducing.reductions import Pool2D
+from lowpcl.tools.networks.operators.rulebook import Rulebook
 from lowpcl.tools.networks.operators.steps import Formula
+from lowpcl.tools.networks.operators.windows import patches
+from lowpcl.tools.networks.tensors import TensorInfo
 
 
 class FloatPool(Pool2D):

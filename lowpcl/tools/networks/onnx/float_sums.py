@@ -11,7 +11,7 @@ import numpy as np
 
 from lowpcl.core.checks import FLOAT32, LIMITS, Array
 from lowpcl.core.fixed_point import fma
-from lowpcl.core.operands import saturate
+from lowpcl.core.scaling import saturate
 from lowpcl.core.values import QParams
 
 _UNIT = 2.0**-24  # the largest relative error of one float32 step

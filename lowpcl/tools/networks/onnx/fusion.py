@@ -11,8 +11,8 @@ from itertools import takewhile
 import numpy as np
 
 from lowpcl.core.checks import BYTE_TYPES, FLOAT32, INT8, INT32, LIMITS, UINT8, DType
-from lowpcl.core.tensors import TensorInfo
 from lowpcl.core.values import QParams
+from lowpcl.tools.networks.tensors import TensorInfo
 
 from .file import DEQUANTIZE, QUANTIZE, Node
 from .groups import Way

@@ -11,15 +11,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lowpcl.core.checks import FLOAT32, INT8, UINT8, Array, Shape
-from lowpcl.core.operands import decode
 from lowpcl.core.steps import Step
-from lowpcl.core.tensors import TensorInfo
 from lowpcl.core.values import QParams
-from lowpcl.core.windows import Pair, patches
-from lowpcl.presets import Preset, Rulebook
+from lowpcl.presets import Preset
 from lowpcl.tools.networks.layers import Layer, arguments
+from lowpcl.tools.networks.operators.operands import decode
 from lowpcl.tools.networks.operators.resizing.interpolation import Interpolate
+from lowpcl.tools.networks.operators.rulebook import Rulebook
 from lowpcl.tools.networks.operators.steps import Formula, Lookup, elementwise
+from lowpcl.tools.networks.operators.windows import Pair, patches
+from lowpcl.tools.networks.tensors import TensorInfo
 
 from .float_functions import softmax, sum_in_lanes, sum_of_rows
 from .float_sums import in_order, quantized

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import onnx
 
-from lowpcl.core.tensors import TensorInfo
+from lowpcl.tools.networks.tensors import TensorInfo
 
 from .file import DEQUANTIZE, QUANTIZE, Node
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from lowpcl.core.checks import BYTE_TYPES, FLOAT32, INT32, Array
-from lowpcl.core.tensors import TensorInfo
 from lowpcl.core.values import QParams, check_fits
 from lowpcl.tools.networks.layers import Layer
+from lowpcl.tools.networks.tensors import TensorInfo
 
 from .building import Draft, Graph
 from .evaluation import evaluate

@@ -10,12 +10,12 @@ from lowpcl.core.block_arrays import BlockQArray
 from lowpcl.core.checks import BYTE_TYPES, FLOAT32, INT32, Array
 from lowpcl.core.stages import IntegerScale
 from lowpcl.core.steps import Split, Step
-from lowpcl.core.tensors import TensorInfo
 from lowpcl.core.values import QParams
-from lowpcl.presets import Rule, Rulebook
+from lowpcl.presets import Rule
 from lowpcl.presets.block_rules import plan_block_product
 from lowpcl.tools.networks.layers import Layer
 from lowpcl.tools.networks.operators.base import Operator
+from lowpcl.tools.networks.operators.rulebook import Rulebook
 from lowpcl.tools.networks.operators.steps import Formula
 from lowpcl.tools.networks.operators.weighted.layers import (
     Conv2D,
@@ -23,6 +23,7 @@ from lowpcl.tools.networks.operators.weighted.layers import (
     FullyConnected,
     WeightedLayer,
 )
+from lowpcl.tools.networks.tensors import TensorInfo
 
 from .groups import Fusable, Way
 

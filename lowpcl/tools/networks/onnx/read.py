@@ -12,12 +12,12 @@ from dataclasses import replace
 import numpy as np
 
 from lowpcl.core.checks import BYTE_TYPES, FLOAT32, INT8, TENSOR_TYPES, Shape
-from lowpcl.core.tensors import TensorInfo
 from lowpcl.core.values import QParams
 from lowpcl.presets.quantizing import plan_quantize
 from lowpcl.tools.networks.graph import Model
 from lowpcl.tools.networks.layers import Layer
 from lowpcl.tools.networks.operators.custom import USER_OPERATORS
+from lowpcl.tools.networks.tensors import TensorInfo
 
 from . import dynamic, kinds, pairs
 from .building import Draft, Graph

@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 
 from lowpcl.core.checks import FLOAT32, INT8, Array
-from lowpcl.core.operands import decode
 from lowpcl.core.rounding import apply_stage
 from lowpcl.core.steps import Step
-from lowpcl.core.tensors import TensorInfo
 from lowpcl.core.values import QParams, broadcastable
-from lowpcl.core.windows import Window, patches
-from lowpcl.presets import Rulebook
 from lowpcl.tools.networks.layers import Layer
+from lowpcl.tools.networks.operators.operands import decode
+from lowpcl.tools.networks.operators.rulebook import Rulebook
 from lowpcl.tools.networks.operators.steps import Formula
 from lowpcl.tools.networks.operators.weighted.layers import DynamicDense
 from lowpcl.tools.networks.operators.weighted.sums import lost_to_saturation
 from lowpcl.tools.networks.operators.weighted.transposed_and_batched import After, BatchedProduct
+from lowpcl.tools.networks.operators.windows import Window, patches
+from lowpcl.tools.networks.tensors import TensorInfo
 
 from .float_sums import ByTap, Fours, Order, Runs, product_order, quantized, quantized_product
 from .groups import Fusable, Way

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lowpcl.core.checks import check_choice
-from lowpcl.core.windows import Pair, as_pair
+from lowpcl.tools.networks.operators.windows import Pair, as_pair
 
 from .building import Draft
 from .file import Node

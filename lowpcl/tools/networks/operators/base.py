@@ -7,8 +7,9 @@ from typing import Any, ClassVar, TypeVar
 from lowpcl.core import checks
 from lowpcl.core.scaling import clamp_limits
 from lowpcl.core.steps import Step
-from lowpcl.core.tensors import TensorInfo
-from lowpcl.presets import Rulebook
+from lowpcl.tools.networks.tensors import TensorInfo
+
+from .rulebook import Rulebook
 
 T = TypeVar("T")
 OPERATORS: dict[str, type["Operator"]] = {}

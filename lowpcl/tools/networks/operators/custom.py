@@ -10,12 +10,12 @@ import numpy as np
 from lowpcl.core import checks
 from lowpcl.core.checks import Array
 from lowpcl.core.steps import Step
-from lowpcl.core.tensors import TensorInfo, plain
-from lowpcl.core.values import QArray, QParams
-from lowpcl.presets import Rulebook
+from lowpcl.core.values import QArray, QParams, plain
+from lowpcl.tools.networks.tensors import TensorInfo
 from lowpcl.tools.networks.tflite.schema import add_opcode
 
 from .base import OPERATORS, Operator, broadcasts_samples, several
+from .rulebook import Rulebook
 from .steps import Formula, elementwise
 
 F = TypeVar("F", bound=Callable[..., Any])

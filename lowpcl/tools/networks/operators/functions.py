@@ -10,11 +10,9 @@ import numpy as np
 from lowpcl.core import checks
 from lowpcl.core.block_arrays import BlockQArray
 from lowpcl.core.checks import FLOAT32, INT32, INT64, QUANTIZED_TYPES, Array, DType, Shape, Tensor
-from lowpcl.core.operands import LAYOUTS, check_image, check_to
 from lowpcl.core.steps import Step
-from lowpcl.core.tensors import TensorInfo, plain
-from lowpcl.core.values import QArray, QParams, as_qarray, with_params
-from lowpcl.presets import Like, Preset, Rulebook, as_preset
+from lowpcl.core.values import QArray, QParams, as_qarray, plain, with_params
+from lowpcl.presets import Like, Preset, as_preset
 from lowpcl.tools.networks.operators.elementwise.addition import Add
 from lowpcl.tools.networks.operators.elementwise.multiplication import Multiply, Prelu
 from lowpcl.tools.networks.operators.elementwise.sigmoids import Logistic, Tanh
@@ -27,10 +25,13 @@ from lowpcl.tools.networks.operators.weighted.layers import (
     FullyConnected,
 )
 from lowpcl.tools.networks.operators.weighted.sums import WeightedSum
+from lowpcl.tools.networks.tensors import TensorInfo
 
 from .base import Operator
 from .elementwise import acl, activations
 from .moving import image_layouts, movement
+from .operands import LAYOUTS, as_real, check_image, check_to
+from .rulebook import Rulebook
 
 
 def _plan(
@@ -302,7 +303,7 @@ class Functions:
         [64, 64, 64, 64]
         """
         x = as_qarray("x", x)
-        if float(checks.as_real("beta", beta)) * float(np.max(x.params.scale)) <= 2**-26:
+        if float(as_real("beta", beta)) * float(np.max(x.params.scale)) <= 2**-26:
             raise ValueError(f"beta is {beta}; pass one number above 2**-26 / {x.params.scale}")
         return self._apply(Softmax(beta), None, like, x=x)
 

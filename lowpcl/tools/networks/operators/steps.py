@@ -13,7 +13,7 @@ import numpy as np
 
 from lowpcl.core.checks import Array, DType, Shape
 from lowpcl.core.steps import Function, Split, Step
-from lowpcl.core.tensors import TensorInfo
+from lowpcl.tools.networks.tensors import TensorInfo
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from lowpcl.core.checks import FLOAT32, INT32, Array
-from lowpcl.core.tensors import TensorInfo
+from lowpcl.tools.networks.tensors import TensorInfo
 
 from .schema import INT4, ROWS, TYPES, VERSION
 

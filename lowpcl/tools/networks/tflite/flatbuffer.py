@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from lowpcl.core.checks import FLOAT32, QUANTIZED_TYPES, Array, DType, Shape
-from lowpcl.core.tensors import TensorInfo
 from lowpcl.core.values import QParams, check_fits
 from lowpcl.tools.networks.layers import check_shape
+from lowpcl.tools.networks.tensors import TensorInfo
 
 from .schema import FLOAT16, INT4, TYPES, VERSION
 

@@ -5,7 +5,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from lowpcl.core.checks import FLOAT32, DType
-from lowpcl.core.tensors import TensorInfo
+from lowpcl.tools.networks.tensors import TensorInfo
 
 VERSION = 3
 FLOAT16 = 1  # only constants, which are read as float32

@@ -5,16 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from lowpcl.core import checks
 from lowpcl.core.checks import FLOAT32, INT16, INT32, Shape
-from lowpcl.core.tensors import TensorInfo
 from lowpcl.core.values import broadcastable
 from lowpcl.tools.networks.graph import Model
 from lowpcl.tools.networks.layers import Layer, check_layer_tensors, infer, usual_step
 from lowpcl.tools.networks.loading import InputShapes, resized_inputs
 from lowpcl.tools.networks.operators.base import OPERATORS, several, with_defaults
+from lowpcl.tools.networks.operators.operands import as_sizes
 from lowpcl.tools.networks.operators.weighted.layers import WeightedLayer
 from lowpcl.tools.networks.soundness import tflite_likes
+from lowpcl.tools.networks.tensors import TensorInfo
 
 from .flatbuffer import Guarded, TfliteFile
 from .options import custom_options, table_options
@@ -150,7 +150,7 @@ class SubgraphReader:
         stored = self.tensors[result].shape
         trusted = stored and not self.shapes_changed and not self.is_open(result, 1)
         trusted = trusted and self.tensors[result].size == self.tensors[source].size
-        return stored if trusted or not asked else checks.as_sizes("shape", asked)
+        return stored if trusted or not asked else as_sizes("shape", asked)
 
     def check(self, layer: Layer) -> None:
         """Fills in the shapes that the file leaves open, and then checks the layer."""

@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from lowpcl.core.tensors import TensorInfo
 from lowpcl.tools.networks.graph import State
 from lowpcl.tools.networks.layers import Layer
+from lowpcl.tools.networks.tensors import TensorInfo
 
 VARIABLE_OPCODES = ("VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE", "CALL_ONCE")
 

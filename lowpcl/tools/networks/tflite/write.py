@@ -9,11 +9,11 @@ import numpy as np
 from lowpcl.core import checks
 from lowpcl.core.checks import FLOAT32, INT16, INT32, INT64
 from lowpcl.core.files import PathLike, write_file
-from lowpcl.core.tensors import TensorInfo
 from lowpcl.core.values import QParams
 from lowpcl.tools.networks.graph import Model, State
 from lowpcl.tools.networks.layers import Layer
 from lowpcl.tools.networks.operators.weighted.layers import WeightedLayer
+from lowpcl.tools.networks.tensors import TensorInfo
 
 from .builder import Builder
 from .options import custom_bytes, table_fields

@@ -9,14 +9,14 @@ import numpy as np
 from lowpcl.core import checks
 from lowpcl.core.checks import FLOAT32, QUANTIZED_TYPES, Array
 from lowpcl.core.fixed_point import round_away
-from lowpcl.core.operands import check_quantized, check_to, decode, nearest, saturate
-from lowpcl.core.scaling import clamp_limits
+from lowpcl.core.scaling import clamp_limits, nearest, saturate
 from lowpcl.core.steps import Step
-from lowpcl.core.tensors import TensorInfo
 from lowpcl.core.values import QParams
-from lowpcl.presets import Rulebook
 from lowpcl.tools.networks.operators.base import Operator
+from lowpcl.tools.networks.operators.operands import as_real, check_quantized, check_to, decode
+from lowpcl.tools.networks.operators.rulebook import Rulebook
 from lowpcl.tools.networks.operators.steps import elementwise
+from lowpcl.tools.networks.tensors import TensorInfo
 
 from .sigmoids import Logistic, Tanh
 
@@ -71,7 +71,7 @@ class Activation(Operator):
             value = usual if given[name] is None else given[name]
             if value is None:
                 raise ValueError(f"{name} is None, but {self.function} needs it; pass a number")
-            self._set(**{name: float(checks.as_real(name, value))})
+            self._set(**{name: float(as_real(name, value))})
         if self.function == "lu_bounded_relu" and np.float32(self.alpha) < np.float32(self.beta):
             raise ValueError(
                 f"alpha is {given['alpha']} and beta is {given['beta']}; alpha is the upper bound"
@@ -130,7 +130,7 @@ class AclMultiply(Operator):
     scale: float = 1.0
 
     def __post_init__(self) -> None:
-        if (factor := checks.as_real("scale", self.scale)) < 0:
+        if (factor := as_real("scale", self.scale)) < 0:
             raise ValueError(f"scale is {self.scale}; it cannot be negative")
         self._set(scale=float(factor))
 

@@ -5,19 +5,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lowpcl.core import checks
 from lowpcl.core.checks import BYTE_TYPES, Array
 from lowpcl.core.fixed_point import rounding_shift, shift_ties_up
-from lowpcl.core.operands import nearest, saturate
 from lowpcl.core.scaling import (
+    nearest,
     real_multiplier,
+    saturate,
     short_multiplier,
 )
 from lowpcl.core.steps import Function, Split
-from lowpcl.core.tensors import TensorInfo
 from lowpcl.core.ties import divide
-from lowpcl.presets import NoRule, Rulebook, split_by
+from lowpcl.presets import NoRule
 from lowpcl.tools.networks.operators.base import holding
+from lowpcl.tools.networks.operators.operands import as_real
+from lowpcl.tools.networks.operators.rulebook import Rulebook, split_by
+from lowpcl.tools.networks.tensors import TensorInfo
 
 from .exponentials import Series
 from .pointwise import Unary, centred, rescaling, through_reals
@@ -74,7 +76,7 @@ class LeakyRelu(Unary):
     alpha: float
 
     def __post_init__(self) -> None:
-        self._set(alpha=float(checks.as_real("alpha", self.alpha)))
+        self._set(alpha=float(as_real("alpha", self.alpha)))
 
     def plain(self, x: Array) -> Array:
         return np.where(x > 0, x, x * np.float32(self.alpha))
@@ -105,7 +107,7 @@ class HardSigmoid(Unary):
     beta: float = 0.5
 
     def __post_init__(self) -> None:
-        self._set(**{name: float(checks.as_real(name, v)) for name, v in vars(self).items()})
+        self._set(**{name: float(as_real(name, v)) for name, v in vars(self).items()})
 
     def plain(self, x: Array) -> Array:
         return np.asarray(np.clip(x * np.float32(self.alpha) + np.float32(self.beta), 0, 1))

@@ -9,13 +9,14 @@ import numpy as np
 
 from lowpcl.core import checks
 from lowpcl.core.checks import BYTE_TYPES, INT16, UINT8, Array, Shape
-from lowpcl.core.operands import check_quantized, check_to
 from lowpcl.core.scaling import clamp_limits, real_multiplier
 from lowpcl.core.steps import Function, Split
-from lowpcl.core.tensors import TensorInfo
 from lowpcl.core.values import QParams
-from lowpcl.presets import NoRule, Rule, Rulebook, split_by
+from lowpcl.presets import NoRule, Rule
 from lowpcl.tools.networks.operators.base import holding
+from lowpcl.tools.networks.operators.operands import check_quantized, check_to
+from lowpcl.tools.networks.operators.rulebook import Rulebook, split_by
+from lowpcl.tools.networks.tensors import TensorInfo
 
 from .addition_formulas import (
     TFLITE_SUMS,

@@ -8,13 +8,13 @@ import numpy as np
 
 from lowpcl.core.checks import INT16, INT32, Array
 from lowpcl.core.fixed_point import fma, high_mul, rounding_shift, shift_ties_up
-from lowpcl.core.operands import decode
 from lowpcl.core.rounding import apply_stage
 from lowpcl.core.scaling import make_stage, real_multiplier
 from lowpcl.core.stages import Stage, bounds, quantize_multiplier
 from lowpcl.core.steps import Function
-from lowpcl.core.tensors import TensorInfo
 from lowpcl.core.values import QParams
+from lowpcl.tools.networks.operators.operands import decode
+from lowpcl.tools.networks.tensors import TensorInfo
 
 TFLITE_SUMS = ("double", "single", "all_single", "floor")
 # LiteRT's vector code, where a result passes the 16 bits in which it adds the zero point.

@@ -8,16 +8,17 @@ import numpy as np
 from lowpcl.core import checks
 from lowpcl.core.checks import FLOAT32, INT32, QUANTIZED_TYPES, Array
 from lowpcl.core.fixed_point import fma
-from lowpcl.core.operands import check_quantized, check_to, decode, saturate
 from lowpcl.core.rounding import apply_stage
-from lowpcl.core.scaling import make_stage, real_multiplier
+from lowpcl.core.scaling import make_stage, real_multiplier, saturate
 from lowpcl.core.steps import Function, Step
-from lowpcl.core.tensors import TensorInfo
 from lowpcl.core.values import QParams
-from lowpcl.presets import NoRule, Rulebook, split_by
+from lowpcl.presets import NoRule
 from lowpcl.presets.quantizing import Rounded
 from lowpcl.tools.networks.operators.base import Operator, holding
+from lowpcl.tools.networks.operators.operands import check_quantized, check_to, decode
+from lowpcl.tools.networks.operators.rulebook import Rulebook, split_by
 from lowpcl.tools.networks.operators.steps import Formula, elementwise
+from lowpcl.tools.networks.tensors import TensorInfo
 
 from .pointwise import through_reals
 

@@ -4,17 +4,18 @@ import numpy as np
 
 from lowpcl.core.checks import BYTE_TYPES, FLOAT32, INT16, LIMITS, UINT8, Array
 from lowpcl.core.fixed_point import fma
-from lowpcl.core.operands import decode, saturate
 from lowpcl.core.scaling import (
     REAL_ROUNDINGS,
     clamp_limits,
     real_multiplier,
+    saturate,
 )
 from lowpcl.core.steps import Function, Split
-from lowpcl.core.tensors import TensorInfo
 from lowpcl.core.values import QParams
-from lowpcl.presets import Rulebook, split_by
 from lowpcl.tools.networks.operators.base import holding
+from lowpcl.tools.networks.operators.operands import decode
+from lowpcl.tools.networks.operators.rulebook import Rulebook, split_by
+from lowpcl.tools.networks.tensors import TensorInfo
 
 from .addition import vector_loop
 from .pointwise import Activated, Binary, Pointwise, centred, rescaling

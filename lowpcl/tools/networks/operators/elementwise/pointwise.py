@@ -12,16 +12,16 @@ import numpy as np
 
 from lowpcl.core import checks
 from lowpcl.core.checks import FLOAT32, INT32, INT64, LIMITS, QUANTIZED_TYPES, Array, DType
-from lowpcl.core.operands import check_quantized, check_to, decode, saturate
 from lowpcl.core.rounding import apply_stage
-from lowpcl.core.scaling import ACTIVATIONS, check_activation, make_stage
+from lowpcl.core.scaling import ACTIVATIONS, check_activation, make_stage, saturate
 from lowpcl.core.stages import FixedPoint, Stage, quantize_multiplier
 from lowpcl.core.steps import Function, Split, Step
-from lowpcl.core.tensors import TensorInfo
 from lowpcl.core.values import QParams
-from lowpcl.presets import Rulebook
 from lowpcl.tools.networks.operators.base import Operator, broadcasts_samples
+from lowpcl.tools.networks.operators.operands import check_quantized, check_to, decode
+from lowpcl.tools.networks.operators.rulebook import Rulebook
 from lowpcl.tools.networks.operators.steps import Formula, elementwise
+from lowpcl.tools.networks.tensors import TensorInfo
 
 NUMBERS = (FLOAT32, INT32, INT64)
 

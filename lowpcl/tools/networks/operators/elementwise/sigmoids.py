@@ -6,11 +6,13 @@ import numpy as np
 
 from lowpcl.core.checks import FLOAT32, INT16, LIMITS, Array
 from lowpcl.core.fixed_point import fma, round_away, rounding_shift
-from lowpcl.core.operands import decode, saturate
+from lowpcl.core.scaling import saturate
 from lowpcl.core.steps import Function
-from lowpcl.core.tensors import TensorInfo
 from lowpcl.core.values import QParams
-from lowpcl.presets import NoRule, Rulebook
+from lowpcl.presets import NoRule
+from lowpcl.tools.networks.operators.operands import decode
+from lowpcl.tools.networks.operators.rulebook import Rulebook
+from lowpcl.tools.networks.tensors import TensorInfo
 
 from .exponentials import Series, logistic_by_table, tanh_by_table
 from .pointwise import Unary, in_float32, through_reals

@@ -5,9 +5,9 @@ import numpy as np
 from lowpcl.core.checks import INT8, INT16, Array
 from lowpcl.core.scaling import real_multiplier
 from lowpcl.core.steps import Function
-from lowpcl.core.tensors import TensorInfo
 from lowpcl.core.values import QParams
-from lowpcl.presets import Rulebook
+from lowpcl.tools.networks.operators.rulebook import Rulebook
+from lowpcl.tools.networks.tensors import TensorInfo
 
 from .pointwise import NUMBERS, Unary, centred, rescaling
 

@@ -8,10 +8,11 @@ import numpy as np
 
 from lowpcl.core.checks import BYTE_TYPES, FLOAT32, INT8, Array, DType
 from lowpcl.core.fixed_point import round_away
-from lowpcl.core.operands import decode, saturate
+from lowpcl.core.scaling import saturate
 from lowpcl.core.steps import Function
-from lowpcl.core.tensors import TensorInfo
-from lowpcl.presets import Rulebook
+from lowpcl.tools.networks.operators.operands import decode
+from lowpcl.tools.networks.operators.rulebook import Rulebook
+from lowpcl.tools.networks.tensors import TensorInfo
 
 from .pointwise import Unary, in_float32
 

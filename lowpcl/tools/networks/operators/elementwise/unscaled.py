@@ -8,12 +8,12 @@ import numpy as np
 from lowpcl.core import checks
 from lowpcl.core.checks import FLOAT32, INT32, INT64, TENSOR_TYPES, Array
 from lowpcl.core.steps import Step
-from lowpcl.core.tensors import TensorInfo
 from lowpcl.core.values import QParams
-from lowpcl.presets import Rulebook
 from lowpcl.tools.networks.operators.base import Operator
 from lowpcl.tools.networks.operators.reducing.reductions import Reduction
+from lowpcl.tools.networks.operators.rulebook import Rulebook
 from lowpcl.tools.networks.operators.steps import Formula, elementwise
+from lowpcl.tools.networks.tensors import TensorInfo
 
 from .pointwise import Activated, Binary, Unary, in_float32
 

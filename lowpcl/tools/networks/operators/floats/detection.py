@@ -6,13 +6,13 @@ import numpy as np
 
 from lowpcl.core import checks
 from lowpcl.core.checks import FLOAT32, UINT8, Array
-from lowpcl.core.operands import check_quantized, decode
 from lowpcl.core.steps import Step
-from lowpcl.core.tensors import TensorInfo
 from lowpcl.core.values import QParams
-from lowpcl.presets import Rulebook
 from lowpcl.tools.networks.operators.base import Operator
+from lowpcl.tools.networks.operators.operands import as_real, check_quantized, decode
+from lowpcl.tools.networks.operators.rulebook import Rulebook
 from lowpcl.tools.networks.operators.steps import Formula
+from lowpcl.tools.networks.tensors import TensorInfo
 
 
 def _area(sides: Array) -> Array:
@@ -63,8 +63,8 @@ class Detection(Operator):
         for name in ("max_detections", "num_classes", "detections_per_class"):
             checks.as_integer(name, getattr(self, name), 1)
         for name in ("nms_score_threshold", "y_scale", "x_scale", "h_scale", "w_scale"):
-            checks.as_real(name, getattr(self, name))
-        if not 0 < checks.as_real("nms_iou_threshold", self.nms_iou_threshold) <= 1:
+            as_real(name, getattr(self, name))
+        if not 0 < as_real("nms_iou_threshold", self.nms_iou_threshold) <= 1:
             raise ValueError(f"nms_iou_threshold is {self.nms_iou_threshold}; keep it in (0, 1]")
         if self.max_classes_per_detection != 1:
             raise ValueError(

@@ -13,8 +13,8 @@ import numpy as np
 from lowpcl.core.checks import FLOAT32, INT8, Array
 from lowpcl.core.fixed_point import fma, round_away
 from lowpcl.core.steps import Function
-from lowpcl.core.tensors import TensorInfo
-from lowpcl.presets import Rulebook
+from lowpcl.tools.networks.operators.rulebook import Rulebook
+from lowpcl.tools.networks.tensors import TensorInfo
 
 
 class Quantized(NamedTuple):

@@ -11,14 +11,12 @@ import numpy as np
 
 from lowpcl.core import checks
 from lowpcl.core.checks import FLOAT32, Array
-from lowpcl.core.operands import check_rank
 from lowpcl.core.scaling import ACTIVATIONS
 from lowpcl.core.steps import Function, Step
-from lowpcl.core.tensors import TensorInfo
 from lowpcl.core.values import QParams
-from lowpcl.core.windows import Window, as_pair, patches
-from lowpcl.presets import Rulebook
 from lowpcl.tools.networks.operators.base import holding
+from lowpcl.tools.networks.operators.operands import check_rank
+from lowpcl.tools.networks.operators.rulebook import Rulebook
 from lowpcl.tools.networks.operators.steps import Formula
 from lowpcl.tools.networks.operators.weighted.layers import (
     Conv2D,
@@ -30,6 +28,8 @@ from lowpcl.tools.networks.operators.weighted.transposed_and_batched import (
     BatchMatmul,
     TransposeConv2D,
 )
+from lowpcl.tools.networks.operators.windows import Window, as_pair, patches
+from lowpcl.tools.networks.tensors import TensorInfo
 
 from .dynamic_range import DynamicRange, plan_dynamic_range
 

@@ -5,13 +5,13 @@ import numpy as np
 from lowpcl.core import checks
 from lowpcl.core.checks import FLOAT32, INT8, INT32, Array
 from lowpcl.core.steps import Step
-from lowpcl.core.tensors import TensorInfo
 from lowpcl.core.values import QParams, broadcastable
-from lowpcl.presets import Rulebook
 from lowpcl.tools.networks.operators.base import Operator
 from lowpcl.tools.networks.operators.moving.movement import moved
+from lowpcl.tools.networks.operators.rulebook import Rulebook
 from lowpcl.tools.networks.operators.steps import Formula
 from lowpcl.tools.networks.operators.weighted.recurrent import MOST_STEPS, Lstm, Results
+from lowpcl.tools.networks.tensors import TensorInfo
 
 
 def _logistic(x: Array) -> Array:

@@ -8,12 +8,12 @@ import numpy as np
 from lowpcl.core import checks
 from lowpcl.core.checks import INT16, INT32, INT64, Array, Shape
 from lowpcl.core.steps import Step
-from lowpcl.core.tensors import TensorInfo
 from lowpcl.core.values import QParams, check_axis
-from lowpcl.presets import Rulebook
 from lowpcl.tools.networks.operators.base import Operator
 from lowpcl.tools.networks.operators.resizing.resize import Resample, Taps
+from lowpcl.tools.networks.operators.rulebook import Rulebook
 from lowpcl.tools.networks.operators.steps import Formula, on_bytes
+from lowpcl.tools.networks.tensors import TensorInfo
 
 from .movement import moved
 

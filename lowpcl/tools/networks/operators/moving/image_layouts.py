@@ -6,13 +6,13 @@ from typing import ClassVar
 
 from lowpcl.core import checks
 from lowpcl.core.checks import Shape
-from lowpcl.core.operands import LAYOUTS, check_image
 from lowpcl.core.steps import Step
-from lowpcl.core.tensors import TensorInfo
 from lowpcl.core.values import QParams
-from lowpcl.core.windows import Padding, Pair, as_padding, as_pair
-from lowpcl.presets import Rulebook
 from lowpcl.tools.networks.operators.base import Operator
+from lowpcl.tools.networks.operators.operands import LAYOUTS, as_sizes, check_image
+from lowpcl.tools.networks.operators.rulebook import Rulebook
+from lowpcl.tools.networks.operators.windows import Padding, Pair, as_padding, as_pair
+from lowpcl.tools.networks.tensors import TensorInfo
 
 from .movement import moved, shuffle, spread
 
@@ -104,7 +104,7 @@ class ConvertFcWeights(Operator):
 
     def __post_init__(self) -> None:
         checks.check_choice("trained_layout", self.trained_layout, LAYOUTS)
-        self._set(chw=checks.as_sizes("chw", self.chw, 0))
+        self._set(chw=as_sizes("chw", self.chw, 0))
 
     def infer(self, w: TensorInfo, *, to: QParams | None) -> TensorInfo:
         if len(self.chw) != 3 or len(w.shape) != 2 or w.shape[0] != math.prod(self.chw):

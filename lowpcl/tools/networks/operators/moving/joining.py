@@ -9,14 +9,15 @@ import numpy as np
 from lowpcl.core import checks
 from lowpcl.core.checks import FLOAT32, UINT8, Array, Shape
 from lowpcl.core.fixed_point import fma, round_away
-from lowpcl.core.operands import saturate
+from lowpcl.core.scaling import saturate
 from lowpcl.core.steps import Step
-from lowpcl.core.tensors import TensorInfo
 from lowpcl.core.values import QParams, check_axis
-from lowpcl.presets import Rulebook
 from lowpcl.tools.networks.operators.base import Operator, several
 from lowpcl.tools.networks.operators.elementwise.pointwise import through_reals
+from lowpcl.tools.networks.operators.operands import as_one_integer, as_sizes
+from lowpcl.tools.networks.operators.rulebook import Rulebook
 from lowpcl.tools.networks.operators.steps import Copies, Copy, Strided, elementwise
+from lowpcl.tools.networks.tensors import TensorInfo
 
 from .movement import moved
 
@@ -158,7 +159,7 @@ class EqualSplit(_Cut):
 
     def __post_init__(self) -> None:
         count = checks.as_integer("count", self.count, 1, MOST_PARTS)
-        self._set(count=count, axis=checks.as_one_integer("axis", self.axis))
+        self._set(count=count, axis=as_one_integer("axis", self.axis))
 
     def lengths(self, whole: int) -> Sequence[int]:
         return [whole // self.count] * self.count
@@ -173,9 +174,9 @@ class SplitV(_Cut):
     axis: int = -1
 
     def __post_init__(self) -> None:
-        sizes = checks.as_sizes("sizes", self.sizes, -1)
+        sizes = as_sizes("sizes", self.sizes, -1)
         checks.as_integer("the number of sizes", len(sizes), 1, MOST_PARTS)
-        self._set(sizes=sizes, axis=checks.as_one_integer("axis", self.axis))
+        self._set(sizes=sizes, axis=as_one_integer("axis", self.axis))
 
     def lengths(self, whole: int) -> Sequence[int]:
         rest = whole - sum(size for size in self.sizes if size != -1)

@@ -9,14 +9,20 @@ import numpy as np
 
 from lowpcl.core import checks
 from lowpcl.core.checks import INT32_MAX, QUANTIZED_TYPES, Array, Shape
-from lowpcl.core.operands import check_quantized, check_rank, check_to
 from lowpcl.core.steps import Step
-from lowpcl.core.tensors import TensorInfo
 from lowpcl.core.values import QParams, check_axis
-from lowpcl.core.windows import Pair
-from lowpcl.presets import Rulebook
 from lowpcl.tools.networks.operators.base import Operator, broadcasts_samples
+from lowpcl.tools.networks.operators.operands import (
+    as_one_integer,
+    as_sizes,
+    check_quantized,
+    check_rank,
+    check_to,
+)
+from lowpcl.tools.networks.operators.rulebook import Rulebook
 from lowpcl.tools.networks.operators.steps import Copies, Copy, Reshaped, Strided
+from lowpcl.tools.networks.operators.windows import Pair
+from lowpcl.tools.networks.tensors import TensorInfo
 
 
 def moved(x: TensorInfo, shape: Sequence[int], to: QParams | None) -> TensorInfo:
@@ -65,7 +71,7 @@ class Reshape(_Reshaping):
     shape: Shape
 
     def __post_init__(self) -> None:
-        self._set(shape=checks.as_sizes("shape", self.shape, -1))
+        self._set(shape=as_sizes("shape", self.shape, -1))
 
     def infer(self, x: TensorInfo, *, to: QParams | None) -> TensorInfo:
         rest = x.size // max(math.prod(size for size in self.shape if size != -1), 1)
@@ -85,7 +91,7 @@ class Squeeze(_Reshaping):
     axes: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
-        self._set(axes=checks.as_sizes("axes", self.axes))
+        self._set(axes=as_sizes("axes", self.axes))
 
     def infer(self, x: TensorInfo, *, to: QParams | None) -> TensorInfo:
         ones = {axis for axis, size in enumerate(x.shape) if size == 1}
@@ -101,7 +107,7 @@ class ExpandDims(_Reshaping):
     axis: int
 
     def __post_init__(self) -> None:
-        self._set(axis=checks.as_one_integer("axis", self.axis))
+        self._set(axis=as_one_integer("axis", self.axis))
 
     def infer(self, x: TensorInfo, *, to: QParams | None) -> TensorInfo:
         axis = check_axis(self.axis, (*x.shape, 1))
@@ -114,7 +120,7 @@ class Transpose(Operator):
     order: tuple[int, ...]
 
     def __post_init__(self) -> None:
-        order = checks.as_sizes("order", self.order)
+        order = as_sizes("order", self.order)
         self._set(order=tuple(axis + len(order) if axis < 0 else axis for axis in order))
 
     def infer(self, x: TensorInfo, *, to: QParams | None) -> TensorInfo:
@@ -135,7 +141,7 @@ class Tile(Operator):
     multiples: tuple[int, ...]
 
     def __post_init__(self) -> None:
-        self._set(multiples=checks.as_sizes("multiples", self.multiples, 1))
+        self._set(multiples=as_sizes("multiples", self.multiples, 1))
 
     def infer(self, x: TensorInfo, *, to: QParams | None) -> TensorInfo:
         if len(self.multiples) != len(x.shape):
@@ -158,7 +164,7 @@ class BroadcastTo(Operator):
     shape: Shape
 
     def __post_init__(self) -> None:
-        self._set(shape=checks.as_sizes("shape", self.shape, 1))
+        self._set(shape=as_sizes("shape", self.shape, 1))
 
     def infer(self, x: TensorInfo, *, to: QParams | None) -> TensorInfo:
         if checks.broadcast(x=x.shape, shape=self.shape) != self.shape:

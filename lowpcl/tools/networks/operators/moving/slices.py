@@ -4,13 +4,13 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from lowpcl.core import checks
 from lowpcl.core.steps import Step
-from lowpcl.core.tensors import TensorInfo
 from lowpcl.core.values import QParams
-from lowpcl.presets import Rulebook
 from lowpcl.tools.networks.operators.base import Operator
+from lowpcl.tools.networks.operators.operands import as_sizes
+from lowpcl.tools.networks.operators.rulebook import Rulebook
 from lowpcl.tools.networks.operators.steps import Copies, Copy, Strided
+from lowpcl.tools.networks.tensors import TensorInfo
 
 from .movement import moved
 
@@ -52,8 +52,8 @@ class Slice(_Selection):
 
     def __post_init__(self) -> None:
         begin, size = (
-            checks.as_sizes("begin", self.begin, 0),
-            checks.as_sizes("size", self.size, -1),
+            as_sizes("begin", self.begin, 0),
+            as_sizes("size", self.size, -1),
         )
         self._set(begin=begin, size=size)
 
@@ -88,9 +88,7 @@ class StridedSlice(_Selection):
     offset: bool = False  # `end` counts from `begin`
 
     def __post_init__(self) -> None:
-        begin, end, strides = (
-            checks.as_sizes(n, getattr(self, n)) for n in ("begin", "end", "strides")
-        )
+        begin, end, strides = (as_sizes(n, getattr(self, n)) for n in ("begin", "end", "strides"))
         strides *= len(begin) if isinstance(self.strides, int) else 1
         if not 0 < len(begin) == len(end) == len(strides) <= 16 or 0 in strides:
             raise ValueError(
@@ -111,7 +109,7 @@ class StridedSlice(_Selection):
             shape.extend(sizes := x.shape[len(taken) : len(taken) + count])
             taken.extend(map(range, sizes))
 
-        for i, stride in zip(entries, checks.as_sizes("strides", self.strides), strict=True):
+        for i, stride in zip(entries, as_sizes("strides", self.strides), strict=True):
             if self.ellipsis_mask >> i & 1:
                 take_whole(len(x.shape) - axes_named)
             elif self.new_axis_mask >> i & 1:

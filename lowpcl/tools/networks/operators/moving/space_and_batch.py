@@ -5,16 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lowpcl.core import checks
 from lowpcl.core.checks import Shape
 from lowpcl.core.steps import Step
-from lowpcl.core.tensors import TensorInfo
 from lowpcl.core.values import QParams
-from lowpcl.core.windows import Pair
-from lowpcl.presets import Rulebook
 from lowpcl.tools.networks.operators.base import Operator, holding
+from lowpcl.tools.networks.operators.operands import as_sizes
+from lowpcl.tools.networks.operators.rulebook import Rulebook
 from lowpcl.tools.networks.operators.steps import Copies, Copy
 from lowpcl.tools.networks.operators.weighted.transposed_and_batched import After
+from lowpcl.tools.networks.operators.windows import Pair
+from lowpcl.tools.networks.tensors import TensorInfo
 
 from .movement import moved, shuffle, spread
 
@@ -31,8 +31,8 @@ class SpaceToBatch(Operator):
     widths: tuple[Pair, ...]
 
     def __post_init__(self) -> None:
-        block = checks.as_sizes("block", self.block, 1)
-        ends = checks.as_sizes("widths", self.widths, 0)
+        block = as_sizes("block", self.block, 1)
+        ends = as_sizes("widths", self.widths, 0)
         if len(block) not in (1, 2) or len(ends) != 2 * len(block):
             raise ValueError(
                 f"block is {block} and widths {self.widths}; pass a size and (before, after) "

@@ -8,12 +8,13 @@ import numpy as np
 from lowpcl.core import checks
 from lowpcl.core.checks import INT32, INT64, Array
 from lowpcl.core.steps import Step
-from lowpcl.core.tensors import TensorInfo
 from lowpcl.core.values import QParams, check_axis
-from lowpcl.presets import Rulebook
 from lowpcl.tools.networks.operators.base import Operator
 from lowpcl.tools.networks.operators.moving.movement import moved
+from lowpcl.tools.networks.operators.operands import as_sizes
+from lowpcl.tools.networks.operators.rulebook import Rulebook
 from lowpcl.tools.networks.operators.steps import on_bytes
+from lowpcl.tools.networks.tensors import TensorInfo
 
 from .reductions import Reduction
 
@@ -59,7 +60,7 @@ class ArgMax(Operator):
     dtype: str = "int32"
 
     def __post_init__(self) -> None:
-        axes = checks.as_sizes("axis", self.axis)  # a file may hold it as a vector
+        axes = as_sizes("axis", self.axis)  # a file may hold it as a vector
         if len(axes) != 1:
             raise ValueError(f"axis is {self.axis}; pass one axis")
         self._set(axis=axes[0], dtype=checks.as_dtype("dtype", self.dtype, (INT32, INT64)).name)

@@ -6,16 +6,17 @@ import numpy as np
 
 from lowpcl.core.checks import BYTE_TYPES, FLOAT32, INT32_MAX, LIMITS, UINT8, Array
 from lowpcl.core.fixed_point import high_mul, rounding_shift
-from lowpcl.core.operands import check_quantized, check_rank, saturate
+from lowpcl.core.scaling import saturate
 from lowpcl.core.stages import quantize_multiplier
 from lowpcl.core.steps import Step
-from lowpcl.core.tensors import TensorInfo
 from lowpcl.core.values import QParams
-from lowpcl.presets import Rulebook
 from lowpcl.tools.networks.operators.base import Operator
 from lowpcl.tools.networks.operators.elementwise.exponentials import Series
 from lowpcl.tools.networks.operators.elementwise.pointwise import in_float32
+from lowpcl.tools.networks.operators.operands import check_quantized, check_rank
+from lowpcl.tools.networks.operators.rulebook import Rulebook
 from lowpcl.tools.networks.operators.steps import Formula
+from lowpcl.tools.networks.tensors import TensorInfo
 
 _Q = Series(32)  # Qm has m bits before the point
 

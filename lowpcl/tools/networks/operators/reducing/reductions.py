@@ -10,9 +10,8 @@ import numpy as np
 from lowpcl.core import checks
 from lowpcl.core.checks import BYTE_TYPES, FLOAT32, INT16, INT32, QUANTIZED_TYPES, Array, Shape
 from lowpcl.core.fixed_point import fma, round_away, wrap
-from lowpcl.core.operands import check_image, check_quantized, check_to, decode, saturate
 from lowpcl.core.rounding import Intermediate, apply_stage
-from lowpcl.core.scaling import check_activation, clamp_limits
+from lowpcl.core.scaling import check_activation, clamp_limits, saturate
 from lowpcl.core.stages import (
     RECIPES,
     FixedPoint,
@@ -21,13 +20,28 @@ from lowpcl.core.stages import (
     quantize_multiplier,
 )
 from lowpcl.core.steps import Split, Step
-from lowpcl.core.tensors import TensorInfo
 from lowpcl.core.ties import WAYS, to_whole
 from lowpcl.core.values import QParams, check_axis
-from lowpcl.core.windows import Padding, Pair, Window, as_pair, as_window_padding, check_window
-from lowpcl.presets import Rule, Rulebook, split_by
+from lowpcl.presets import Rule
 from lowpcl.tools.networks.operators.base import Operator, applied_activation, holding
+from lowpcl.tools.networks.operators.operands import (
+    as_sizes,
+    check_image,
+    check_quantized,
+    check_to,
+    decode,
+)
+from lowpcl.tools.networks.operators.rulebook import Rulebook, split_by
 from lowpcl.tools.networks.operators.steps import Formula, on_bytes
+from lowpcl.tools.networks.operators.windows import (
+    Padding,
+    Pair,
+    Window,
+    as_pair,
+    as_window_padding,
+    check_window,
+)
+from lowpcl.tools.networks.tensors import TensorInfo
 
 MOST_TERMS = 2**23  # so many bytes, less a zero point, add up within int32; int16 may wrap
 _FUSED = ("affine_fused", "affine_away_fused")  # the kernels have no such multiply-add
@@ -254,7 +268,7 @@ class Reduction(Operator):
     def __post_init__(self) -> None:
         self._set(keepdims=bool(self.keepdims))
         if self.axis is not None:
-            self._set(axis=checks.as_sizes("axis", self.axis))
+            self._set(axis=as_sizes("axis", self.axis))
 
     def axes(self, x: TensorInfo) -> tuple[int, ...]:
         given = range(len(x.shape)) if self.axis is None else np.ravel(self.axis)

@@ -6,19 +6,20 @@ from functools import cached_property
 
 import numpy as np
 
-from lowpcl.core import checks
 from lowpcl.core.checks import FLOAT32, INT16, INT32_MAX, LIMITS, QUANTIZED_TYPES, Array, DType
 from lowpcl.core.fixed_point import high_mul, round_away, rounding_shift
-from lowpcl.core.operands import check_quantized, check_rank, check_to, saturate
+from lowpcl.core.scaling import saturate
 from lowpcl.core.stages import quantize_multiplier
 from lowpcl.core.steps import Function, Step
-from lowpcl.core.tensors import TensorInfo
 from lowpcl.core.values import QParams
-from lowpcl.presets import NoRule, Rulebook
+from lowpcl.presets import NoRule
 from lowpcl.tools.networks.operators.base import Operator
 from lowpcl.tools.networks.operators.elementwise.exponentials import Series
 from lowpcl.tools.networks.operators.elementwise.pointwise import in_float32, rescaling
+from lowpcl.tools.networks.operators.operands import as_real, check_quantized, check_rank, check_to
+from lowpcl.tools.networks.operators.rulebook import Rulebook
 from lowpcl.tools.networks.operators.steps import Formula
+from lowpcl.tools.networks.tensors import TensorInfo
 
 
 def _distances(x: Array) -> Array:
@@ -152,7 +153,7 @@ class Softmax(Operator):
     beta: float = 1.0
 
     def __post_init__(self) -> None:
-        self._set(beta=float(checks.as_real("beta", self.beta)))
+        self._set(beta=float(as_real("beta", self.beta)))
         if self.beta < 0:
             raise ValueError(f"beta is {self.beta}; it cannot be negative")
 

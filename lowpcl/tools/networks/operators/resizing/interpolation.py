@@ -8,15 +8,16 @@ import numpy as np
 from lowpcl.core import checks
 from lowpcl.core.checks import FLOAT32, Array
 from lowpcl.core.fixed_point import fma
-from lowpcl.core.operands import check_image, check_quantized, check_to, decode, saturate
+from lowpcl.core.scaling import saturate
 from lowpcl.core.steps import Step
-from lowpcl.core.tensors import TensorInfo
 from lowpcl.core.values import QParams
-from lowpcl.core.windows import Pair, as_pair
-from lowpcl.presets import Rulebook
 from lowpcl.tools.networks.operators.base import Operator
 from lowpcl.tools.networks.operators.moving.movement import moved
+from lowpcl.tools.networks.operators.operands import check_image, check_quantized, check_to, decode
+from lowpcl.tools.networks.operators.rulebook import Rulebook
 from lowpcl.tools.networks.operators.steps import Formula, on_bytes
+from lowpcl.tools.networks.operators.windows import Pair, as_pair
+from lowpcl.tools.networks.tensors import TensorInfo
 
 from .resize import Resample, Taps
 

@@ -8,15 +8,15 @@ import numpy as np
 from lowpcl.core import checks
 from lowpcl.core.checks import FLOAT32, QUANTIZED_TYPES, Array, Shape
 from lowpcl.core.fixed_point import fma, round_away, rounding_shift
-from lowpcl.core.operands import check_image, check_quantized
 from lowpcl.core.steps import Step
-from lowpcl.core.tensors import TensorInfo
 from lowpcl.core.values import QParams
-from lowpcl.core.windows import Pair, as_pair
-from lowpcl.presets import Rulebook
 from lowpcl.tools.networks.operators.base import Operator, holding
 from lowpcl.tools.networks.operators.moving.movement import moved
+from lowpcl.tools.networks.operators.operands import as_sizes, check_image, check_quantized
+from lowpcl.tools.networks.operators.rulebook import Rulebook
 from lowpcl.tools.networks.operators.steps import Formula, on_bytes
+from lowpcl.tools.networks.operators.windows import Pair, as_pair
+from lowpcl.tools.networks.tensors import TensorInfo
 
 LONGEST_SIDE = 2**15  # the runtimes hold positions in int32, with up to 16 fractional bits
 HALF = np.float32(0.5)
@@ -82,7 +82,7 @@ class Resize(Operator):
 
     def __post_init__(self) -> None:
         size = as_pair("size", self.size)
-        self._set(size=checks.as_sizes("size", checks.as_integers("size", size, 1, LONGEST_SIDE)))
+        self._set(size=as_sizes("size", checks.as_integers("size", size, 1, LONGEST_SIDE)))
 
     def infer(self, x: TensorInfo, *, to: QParams | None) -> TensorInfo:
         check_image(x)

@@ -6,8 +6,8 @@ Each is a case for which a preset may have a rule.
 import math
 
 from lowpcl.core.checks import INT8
-from lowpcl.core.tensors import TensorInfo
-from lowpcl.core.windows import Window
+from lowpcl.tools.networks.operators.windows import Window
+from lowpcl.tools.networks.tensors import TensorInfo
 
 
 def has_minus_128_twice(w: TensorInfo, terms: tuple[int, ...]) -> bool:

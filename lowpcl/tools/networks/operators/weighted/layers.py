@@ -17,17 +17,30 @@ from lowpcl.core.checks import (
     UINT8,
     Shape,
 )
-from lowpcl.core.operands import check_image, check_quantized, check_rank, check_to
 from lowpcl.core.scaling import check_activation
 from lowpcl.core.stages import FloatBias, Stage
 from lowpcl.core.steps import Split, Step
-from lowpcl.core.tensors import TensorInfo, zero_points_along
-from lowpcl.core.values import QParams, broadcastable
-from lowpcl.core.windows import Padding, Pair, Window, as_pair, as_window_padding, check_window
-from lowpcl.presets import Rule, Rulebook, split_by
-from lowpcl.presets.weighted import integer_bias, weighted_rule, weighted_stage
+from lowpcl.core.values import QParams, broadcastable, zero_points_along
+from lowpcl.presets import Rule
+from lowpcl.presets.weighted import weighted_rule, weighted_stage
 from lowpcl.tools.networks.operators.base import Operator, applied_activation, holding
+from lowpcl.tools.networks.operators.operands import (
+    check_image,
+    check_quantized,
+    check_rank,
+    check_to,
+)
+from lowpcl.tools.networks.operators.rulebook import Rulebook, split_by
 from lowpcl.tools.networks.operators.steps import Formula
+from lowpcl.tools.networks.operators.windows import (
+    Padding,
+    Pair,
+    Window,
+    as_pair,
+    as_window_padding,
+    check_window,
+)
+from lowpcl.tools.networks.tensors import TensorInfo
 
 from .kernel_choice import (
     has_minus_128_twice,
@@ -36,6 +49,7 @@ from .kernel_choice import (
     is_one_row,
     is_small_window,
 )
+from .stages import integer_bias
 from .sums import WeightedSum
 
 _PLANAR = "It looks to be in PyTorch's NCHW order: pass"
@@ -155,7 +169,10 @@ class WeightedLayer(Operator):
         stages: Split[Stage],
     ) -> WeightedSum:
         axis, depthwise = self.channel_axis - len(w.shape), self.channel_axis != 0
-        w_zero_point = zero_points_along("w", w, axis, "one, or one per output channel")
+        assert w.params
+        w_zero_point = zero_points_along(
+            "w", w.params, len(w.shape), axis, "one, or one per output channel"
+        )
         window, groups = self.geometry(x, w)[1], self.groups(x, w)
         # A depthwise layer is a product, for each channel, only if that has several outputs.
         is_product = not depthwise or y.shape[3] > x.shape[3]

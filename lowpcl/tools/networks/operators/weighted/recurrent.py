@@ -10,15 +10,13 @@ import numpy as np
 
 from lowpcl.core import checks
 from lowpcl.core.checks import INT8, INT16, INT32, INT64, Array, DType, Shape
-from lowpcl.core.operands import check_quantized, check_to, saturate
 from lowpcl.core.products import exact_product
-from lowpcl.core.rounding import apply_stage, apply_wide_stage
-from lowpcl.core.scaling import make_stage, real_multiplier
+from lowpcl.core.rounding import apply_stage
+from lowpcl.core.scaling import make_stage, real_multiplier, saturate
 from lowpcl.core.stages import Stage
 from lowpcl.core.steps import Step
-from lowpcl.core.tensors import TensorInfo
 from lowpcl.core.values import QParams
-from lowpcl.presets import NoRule, Rule, Rulebook
+from lowpcl.presets import NoRule, Rule
 from lowpcl.presets.weighted import weighted_multiplier
 from lowpcl.tools.networks.operators.base import Operator, holding
 from lowpcl.tools.networks.operators.elementwise.exponentials import (
@@ -26,9 +24,13 @@ from lowpcl.tools.networks.operators.elementwise.exponentials import (
     logistic_by_table,
     tanh_by_table,
 )
+from lowpcl.tools.networks.operators.operands import as_real, check_quantized, check_to
+from lowpcl.tools.networks.operators.rulebook import Rulebook
 from lowpcl.tools.networks.operators.steps import Formula
+from lowpcl.tools.networks.tensors import TensorInfo
 
 from .kernel_choice import has_minus_128_twice
+from .stages import apply_wide_stage
 
 Results: TypeAlias = tuple[TensorInfo, ...]
 MOST_STEPS = 2**16  # in one call of an LSTM, which takes them one at a time
@@ -91,7 +93,7 @@ class Lstm(Operator):
 
     def __post_init__(self) -> None:
         checks.check_choice("activation", self.activation, ("tanh",))
-        self._set(cell_clip=float(checks.as_real("cell_clip", self.cell_clip)))
+        self._set(cell_clip=float(as_real("cell_clip", self.cell_clip)))
 
     def infer(self, x: TensorInfo, *operands: TensorInfo, to: QParams | None) -> Results:
         check_quantized("x", x, (INT8, INT16))

@@ -19,12 +19,13 @@ from lowpcl.core.checks import (
     Tensor,
 )
 from lowpcl.core.products import check_accumulators
-from lowpcl.core.rounding import add_bias, apply_stage, apply_wide_stage, held_to, takes_wide_sums
-from lowpcl.core.stages import Stage, stage_at
+from lowpcl.core.rounding import add_bias, apply_stage, held_to
+from lowpcl.core.stages import Stage
 from lowpcl.core.steps import Split, Step
-from lowpcl.core.tensors import TensorInfo
-from lowpcl.core.windows import Window
+from lowpcl.tools.networks.operators.windows import Window
+from lowpcl.tools.networks.tensors import TensorInfo
 
+from .stages import apply_wide_stage, stage_at, takes_wide_sums
 from .tiles import Tile, patches_of, tiles
 
 # The reference works through so many terms at a time, which keeps them in the cache. A sum counts

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
 from lowpcl.core.checks import Array
-from lowpcl.core.windows import Pair, Window, patches
+from lowpcl.tools.networks.operators.windows import Pair, Window, patches
 
 Tile: TypeAlias = tuple[slice, ...]
 

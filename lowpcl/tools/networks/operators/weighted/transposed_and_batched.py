@@ -7,19 +7,32 @@ import numpy as np
 
 from lowpcl.core import checks
 from lowpcl.core.checks import INT16, INT32_MAX, QUANTIZED_TYPES, UINT8, Array, Shape
-from lowpcl.core.operands import check_image, check_quantized, check_rank, check_to
 from lowpcl.core.products import exact_product, safe_terms
 from lowpcl.core.scaling import check_activation
 from lowpcl.core.stages import Stage
 from lowpcl.core.steps import Step
-from lowpcl.core.tensors import TensorInfo
 from lowpcl.core.values import QParams
-from lowpcl.core.windows import Padding, Pair, Window, as_pair, as_window_padding, check_window
-from lowpcl.presets import Rulebook
 from lowpcl.presets.weighted import weighted_rule, weighted_stage
 from lowpcl.tools.networks.operators.base import Operator, broadcasts_samples, holding
 from lowpcl.tools.networks.operators.moving.movement import shuffle, spread
+from lowpcl.tools.networks.operators.operands import (
+    as_sizes,
+    check_image,
+    check_quantized,
+    check_rank,
+    check_to,
+)
+from lowpcl.tools.networks.operators.rulebook import Rulebook
 from lowpcl.tools.networks.operators.steps import Copies, Copy, Formula
+from lowpcl.tools.networks.operators.windows import (
+    Padding,
+    Pair,
+    Window,
+    as_pair,
+    as_window_padding,
+    check_window,
+)
+from lowpcl.tools.networks.tensors import TensorInfo
 
 from .layers import WeightedLayer
 from .sums import scale_sums
@@ -62,7 +75,7 @@ class TransposeConv2D(WeightedLayer):
         check_activation(self.activation)
         self._set(stride=as_pair("stride", self.stride), padding=as_window_padding(self.padding))
         if self.shape is not None:
-            self._set(shape=checks.as_sizes("shape", self.shape, 1))
+            self._set(shape=as_sizes("shape", self.shape, 1))
 
     def cases(self, y: TensorInfo, x: TensorInfo, w: TensorInfo) -> dict[str, bool]:
         has_gaps = bool(np.any(np.asarray(self.stride) > w.shape[1:3]))

@@ -4,26 +4,23 @@ from typing import Any
 
 import numpy as np
 
-from . import checks
-from .checks import BYTE_TYPES, FLOAT32, LIMITS, Array, DType
-from .fixed_point import round_away
-from .tensors import TensorInfo
-from .values import QParams
+from lowpcl.core import checks
+from lowpcl.core.checks import (
+    BYTE_TYPES,
+    FLOAT32,
+    INT32_MAX,
+    INT32_MIN,
+    Array,
+    DType,
+    as_integer,
+    as_integers,
+    as_reals,
+)
+from lowpcl.core.scaling import check_per_tensor
+from lowpcl.core.values import QParams
+from lowpcl.tools.networks.tensors import TensorInfo
 
 LAYOUTS = ("NHWC", "NCHW")
-
-
-def check_per_tensor(name: str, params: Any) -> QParams:
-    """Parameters with one scale and one zero point, as plain numbers."""
-    checks.check_instance(name, params, QParams)
-    if params.axis is not None:
-        if np.size(params.scale) != 1 or np.size(params.zero_point) != 1:
-            raise ValueError(
-                f"{name} has parameters per channel, on axis {params.axis}; "
-                "give it one scale and one zero point"
-            )
-        return QParams(params.scale, params.zero_point, params.dtype)
-    return params  # type: ignore[no-any-return]
 
 
 def check_quantized(name: str, x: TensorInfo, allowed: tuple[DType, ...] = BYTE_TYPES) -> QParams:
@@ -51,17 +48,24 @@ def check_to(to: Any, default: QParams | None, allowed: tuple[DType, ...] = BYTE
     return params
 
 
-def saturate(steps: Array, dtype: DType) -> Array:
-    return np.asarray(np.clip(steps, *LIMITS[dtype]), dtype, order="C")
-
-
 def decode(q: Array, params: QParams) -> Array:
     """The float32 values that stored integers stand for."""
     with np.errstate(over="ignore"):
         return np.asarray((q.astype(np.int32) - params.zero_point).astype(FLOAT32) * params.scale)
 
 
-def nearest(real: Array | np.float32, params: QParams) -> Array:
-    """The stored integers for float32 values, with ties away from zero."""
-    with np.errstate(over="ignore"):
-        return saturate(round_away(real / params.scale) + params.zero_point, params.dtype)
+def as_real(name: str, value: Any) -> np.float32:
+    number = as_reals(name, value)
+    if number.ndim:
+        raise ValueError(f"{name} has shape {number.shape}; pass one number")
+    return np.float32(number[()])
+
+
+def as_sizes(name: str, value: Any, low: int = INT32_MIN) -> tuple[int, ...]:
+    """One integer or several, such as a shape or some axes, as a tuple."""
+    return tuple(as_integers(name, value, low, INT32_MAX).ravel().tolist())
+
+
+def as_one_integer(name: str, value: Any) -> int:
+    """Files often store one number, such as an axis, as a list of one."""
+    return as_integer(name, np.ravel(value)[0] if np.size(value) == 1 else value)

@@ -5,8 +5,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from . import checks
-from .checks import INT32_MAX, Array
+from lowpcl.core import checks
+from lowpcl.core.checks import INT32_MAX, Array
 
 Pair: TypeAlias = tuple[int, int]
 Padding: TypeAlias = str | int | tuple[Pair, Pair]

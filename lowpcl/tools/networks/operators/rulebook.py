@@ -6,9 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from lowpcl.core.steps import Split
-
-from .preset import Like, Preset, as_preset
-from .rule import TYPES, Rule
+from lowpcl.presets.preset import Like, Preset, as_preset
+from lowpcl.presets.rule import TYPES, Rule
 
 T = TypeVar("T")
 
@@ -58,11 +57,7 @@ class Rulebook:
 
 
 def split_by(book: Rulebook, rule: Rule, run: int, make: Callable[[str], T]) -> Split[T]:
-    """make(rounding) for the whole groups in each run of results, and for the leftovers."""
-    if rule.leftover is None:
-        return Split(make(rule.rounding))
-    book.keep_together(rule.group)  # a run may cover the whole batch
-    grouped = run - run % rule.group
-    if grouped in (0, run):
-        return Split(make(rule.rounding if grouped == run else rule.leftover))
-    return Split(make(rule.rounding), make(rule.leftover), run, grouped)
+    """`rule.split`, for a layer of a model."""
+    if rule.leftover is not None:
+        book.keep_together(rule.group)  # a run may cover the whole batch
+    return rule.split(run, make)

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .checks import Array, DType, Shape, Tensor
-from .values import QArray, QParams, with_params
+from lowpcl.core.checks import Array, DType, Shape, Tensor
+from lowpcl.core.values import QParams, with_params
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,21 +65,3 @@ class TensorInfo:
     def holding(self, values: Tensor) -> Any:
         """`values` as users get them: a QArray, if this tensor has parameters."""
         return values if self.params is None else with_params(values, self.params)
-
-
-def plain(x: QArray | Tensor) -> Tensor:
-    """The stored values, with no parameters."""
-    return x.values if isinstance(x, QArray) else x
-
-
-def zero_points_along(name: str, q: QArray | TensorInfo, axis: int | None, what: str) -> Any:
-    """The zero point of `q`: an int, or a vector if it varies along `axis`, which is negative."""
-    assert q.params
-    zero_point, rank = q.params.zero_point, len(q.shape)
-    if isinstance(zero_point, int):
-        return zero_point
-    if not np.any(zero_point != zero_point[:1]):
-        return int(zero_point[0]) if zero_point.size else 0
-    if axis is None or q.params.axis not in (axis, axis + rank):
-        raise ValueError(f"the zero points of {name} vary along axis {q.params.axis}; use {what}")
-    return zero_point
