@@ -9,9 +9,10 @@
 
 // A vector that is not needed is a null pointer. Its scalar then stands for every element, and a
 // missing sum or bias is 0. So no zero point, scale or bias needs a build of its own.
+// Keep it free of padding, with which NVIDIA's compiler copies it to slow memory.
 typedef struct {
-    long row_sums_offset, row_sums_batch, column_sums_offset, column_sums_batch, bias_offset;
-    int k, a_zero_point, b_zero_point, multiplier, shift;
+    long row_sums_offset, row_sums_batch, column_sums_offset, column_sums_batch;
+    int bias_offset, k, a_zero_point, b_zero_point, multiplier, shift;
     Output output;
 } EpilogueScalars;
 

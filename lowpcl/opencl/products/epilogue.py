@@ -22,7 +22,7 @@ from lowpcl.opencl.runtime.calls import Call
 from lowpcl.opencl.runtime.devices import describe
 from lowpcl.opencl.runtime.views import View
 
-_pack_scalars = struct.Struct("5q9i2f4x").pack
+_pack_scalars = struct.Struct("4q10i2f").pack
 # kernels/composed_roundings.h puts the others together from their recipes.
 _OWN_CODE = (*ROUNDINGS, "bias_first", "bias_last", "real_result", "real_rows_first")
 # Stands in for sums that are not needed, and broadcasts to any batch.
