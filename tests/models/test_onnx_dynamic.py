@@ -175,3 +175,21 @@ def test_parameters_that_are_computed(rng, tmp_path):
     y = g.node("Conv", real, g.stored(4, 4, 1, 1), bias)
     y = g.node("Clip", y, g.node("ReduceMin", "x", keepdims=0))
     assert_live(g.save(tmp_path, y), g.sample(), tolerance=CLOSE)
+
+
+@pytest.mark.parametrize("has_bias", [False, True])
+@pytest.mark.parametrize(
+    ("weights", "attributes"),
+    [
+        ((4, 2, 3, 3), {"group": 2}),
+        ((4, 3, 2, 3), {"group": 2, "dilations": [2, 1]}),
+        ((4, 1, 3, 3), {"group": 2, "strides": [2, 2], "auto_pad": "SAME_UPPER"}),
+        ((4, 1, 4, 4), {"group": 4, "strides": [2, 2], "pads": [1] * 4}),
+        ((4, 2, 3), {"group": 4, "strides": [2], "output_padding": [1]}),
+    ],
+)
+def test_a_transposed_convolution_in_groups(rng, tmp_path, weights, attributes, has_bias):
+    g = Graph(rng, ("batch", 4, 3, 4)[: len(weights)])
+    bias = g.weights(weights[1] * attributes["group"]) if has_bias else ""
+    y = g.node("ConvTranspose", "x", g.weights(*weights), bias, **attributes)
+    assert_live(g.save(tmp_path, y), g.sample(2), likes=["onnxruntime"], tolerance=CLOSE)

@@ -1,7 +1,8 @@
-"""One node through onnx.reference, mended where that is wrong for old files."""
+"""One node through onnx.reference, mended where that is wrong."""
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
 import onnx
 from onnx import helper
 from onnx.reference import ReferenceEvaluator
@@ -23,6 +24,21 @@ def _over_later_axes(run: Run, axis: int) -> Run:
     return flattened
 
 
+def _group_by_group(node: onnx.NodeProto, opset: int, groups: int) -> Run:
+    """The reference's ConvTranspose gives a group the wrong slices of weights and bias."""
+    names = ["x", "w", "bias"][: len([name for name in node.input if name])]
+    single = helper.make_node(node.op_type, names, ["y"])
+    single.attribute.extend(a for a in node.attribute if a.name != "group")
+    run = runner(single, opset, names)
+
+    def joined(x: Array, *weights_and_bias: Array) -> Sequence[Array]:
+        parts = [np.split(x, groups, axis=1), *(np.split(a, groups) for a in weights_and_bias)]
+        results = [run(*operands)[0] for operands in zip(*parts, strict=True)]
+        return [np.concatenate(results, axis=1)]
+
+    return joined
+
+
 def runner(node: onnx.NodeProto, opset: int, names: Sequence[str]) -> Run:
     """A function from the operands with these names to the node's results."""
     if node.op_type in ("Softmax", "LogSoftmax", "Hardmax") and opset < 13:
@@ -33,6 +49,9 @@ def runner(node: onnx.NodeProto, opset: int, names: Sequence[str]) -> Run:
         # The reference would mix the batch's own statistics in, as in training.
         kept = {a.name: a.f for a in node.attribute if a.name == "epsilon"}
         return runner(helper.make_node(node.op_type, node.input, node.output, **kept), 14, names)
+    groups = next((a.i for a in node.attribute if a.name == "group"), 1)
+    if node.op_type == "ConvTranspose" and groups > 1:
+        return _group_by_group(node, opset, groups)
     ends = [
         [helper.make_empty_tensor_value_info(name) for name in dict.fromkeys(part) if name]
         for part in (names, node.output)
