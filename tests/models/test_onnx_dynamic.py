@@ -193,3 +193,53 @@ def test_a_transposed_convolution_in_groups(rng, tmp_path, weights, attributes, 
     bias = g.weights(weights[1] * attributes["group"]) if has_bias else ""
     y = g.node("ConvTranspose", "x", g.weights(*weights), bias, **attributes)
     assert_live(g.save(tmp_path, y), g.sample(2), likes=["onnxruntime"], tolerance=CLOSE)
+
+
+GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
+
+
+def recurrent(g, op, lengths="", directions=1, **attributes):
+    """Of 4 units, on an x of shape (steps, batch, 8)."""
+    rows = 4 * GATES[op]
+    weights = [g.weights(directions, *shape) for shape in ((rows, 8), (rows, 4), (2 * rows,))]
+    return g.node(op, "x", *weights, lengths, hidden_size=4, **attributes)
+
+
+@pytest.mark.parametrize(
+    ("op", "options"),
+    [
+        *((op, {"lengths": np.int32([5, 5])}) for op in GATES),
+        ("RNN", {"activations": ["Tanh"]}),
+        ("LSTM", {"activations": ["Sigmoid", "Tanh", "Tanh"], "input_forget": 0}),
+        (
+            "GRU",
+            {"activations": ["Sigmoid", "Tanh"] * 2, "directions": 2, "direction": "bidirectional"},
+        ),
+    ],
+)
+def test_a_recurrent_layer_may_state_its_defaults(rng, tmp_path, op, options):
+    g = Graph(rng, (5, 2, 8))
+    path = g.save(tmp_path, recurrent(g, op, **options))
+    assert_live(path, g.sample(), likes=["onnxruntime"], tolerance=CLOSE)
+
+
+@pytest.mark.parametrize(
+    ("op", "options", "cause"),
+    [
+        *((op, {"lengths": np.int32([5, 2])}, "sequence_lens are not all 5") for op in GATES),
+        *((op, {"clip": 0.1}, "has a clip") for op in GATES),
+        ("RNN", {"activations": ["Relu"]}, "its activations"),
+        ("GRU", {"activations": ["Sigmoid", "Relu"]}, "its activations"),
+        ("LSTM", {"activations": ["HardSigmoid", "Tanh", "Tanh"]}, "its activations"),
+        ("LSTM", {"input_forget": 1}, "has input_forget"),
+    ],
+)
+def test_no_option_of_a_recurrent_layer_is_ignored(tmp_path, op, options, cause):
+    results = []
+    for given in ({}, options):
+        g = Graph(np.random.default_rng(0), (5, 2, 8))
+        path = g.save(tmp_path, recurrent(g, op, **given))
+        results += session(path).run(None, {"x": g.sample()})
+    assert not np.allclose(*results, atol=1e-3)
+    with pytest.raises(ValueError, match=cause):
+        lowpcl.load_onnx(path)

@@ -51,6 +51,11 @@ _OF_IMAGES = (
     *("MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool"),
 )
 _ALONG_AN_AXIS = ("Softmax", "LogSoftmax", "LayerNormalization", "LpNormalization")
+_USUAL_ACTIVATIONS = {
+    "RNN": ["tanh"],
+    "GRU": ["sigmoid", "tanh"],
+    "LSTM": ["sigmoid", "tanh", "tanh"],
+}
 
 
 class Missing(ValueError):
@@ -81,6 +86,21 @@ def is_by_rows(node: Node, x: TensorInfo, *others: TensorInfo) -> bool:
     return bool(np.size(axes) and np.all(np.ravel(axes) % rank))
 
 
+def _check_recurrent(node: Node, x: TensorInfo) -> None:
+    """The reference takes these options, and then ignores them."""
+    if "clip" in node.attributes:
+        raise Missing("it has a clip, which lowpcl does not apply")
+    if node.get("input_forget", 0):
+        raise Missing("it has input_forget, where lowpcl keeps the two gates apart")
+    usual = _USUAL_ACTIVATIONS[node.op]
+    given = [name.decode(errors="replace").lower() for name in node.get("activations", [])]
+    if given and given not in (usual, usual + usual):  # for one direction, or for both
+        raise Missing(f"its activations are {given}, where lowpcl takes {usual}")
+    steps = x.shape[1] if node.get("layout", 0) else x.shape[0]
+    if any(length != steps for length in node.get("sequence_lens", [], 4)):
+        raise ValueError(f"its sequence_lens are not all {steps}; lowpcl runs whole sequences")
+
+
 def check_meaning(node: Node, operands: Sequence[TensorInfo]) -> None:
     """Refuses a node on which the reference and the runtime would not agree."""
     is_narrow = any(x.dtype.name in ("float16", "bfloat16") for x in operands)
@@ -88,6 +108,8 @@ def check_meaning(node: Node, operands: Sequence[TensorInfo]) -> None:
         raise Missing("it computes in 16-bit floats, which runtimes round at different places")
     if node.get("precision", 0) not in (0, onnx.TensorProto.FLOAT):
         raise Missing("its precision is not float32")
+    if node.op in _USUAL_ACTIVATIONS:
+        _check_recurrent(node, operands[0])
     if node.op in ("Conv", "ConvInteger", "MaxPool", "AveragePool", "LpPool"):
         window = operands[1].shape[2:] if "Conv" in node.op else node.get("kernel_shape")
         if "SAME" in node.get("auto_pad", "") and np.any(
