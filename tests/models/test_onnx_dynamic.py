@@ -243,3 +243,11 @@ def test_no_option_of_a_recurrent_layer_is_ignored(tmp_path, op, options, cause)
     assert not np.allclose(*results, atol=1e-3)
     with pytest.raises(ValueError, match=cause):
         lowpcl.load_onnx(path)
+
+
+def test_a_cubic_resize_takes_only_floats(rng, tmp_path):
+    g = Graph(rng, (1, 4, 3, 4))
+    y = g.node("Resize", g.conv("x"), "", np.float32([1, 1, 2, 2]), mode="cubic")
+    with pytest.raises(ValueError, match="cubic, which lowpcl takes only on floats"):
+        lowpcl.load_onnx(g.quantize(tmp_path, y, form="QOperator"))
+    assert "close" in repr(assert_verifies(g.quantize(tmp_path, y), {"x": g.sample()}))

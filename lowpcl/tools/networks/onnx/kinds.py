@@ -108,6 +108,8 @@ def check_meaning(node: Node, operands: Sequence[TensorInfo]) -> None:
         raise Missing("it computes in 16-bit floats, which runtimes round at different places")
     if node.get("precision", 0) not in (0, onnx.TensorProto.FLOAT):
         raise Missing("its precision is not float32")
+    if node.attributes.get("mode") == "cubic" and operands[0].dtype.kind in "iu":
+        raise Missing("it is cubic, which lowpcl takes only on floats; use the QDQ format")
     if node.op in _USUAL_ACTIVATIONS:
         _check_recurrent(node, operands[0])
     if node.op in ("Conv", "ConvInteger", "MaxPool", "AveragePool", "LpPool"):
