@@ -251,3 +251,13 @@ def test_a_cubic_resize_takes_only_floats(rng, tmp_path):
     with pytest.raises(ValueError, match="cubic, which lowpcl takes only on floats"):
         lowpcl.load_onnx(g.quantize(tmp_path, y, form="QOperator"))
     assert "close" in repr(assert_verifies(g.quantize(tmp_path, y), {"x": g.sample()}))
+
+
+def test_g_idx_is_refused_by_name(rng, tmp_path):
+    g = Graph(rng, (1, 64))
+    y = n_bits(g, 64, 4, has_zero_points=True)
+    g.nodes[-1].input.append(g.constant(np.int32([0, 1] * 32)))
+    path = g.save(tmp_path, y)
+    assert session(path).run(None, {"x": g.sample()})[0].shape == (1, 5)
+    with pytest.raises(ValueError, match="it has a g_idx"):
+        lowpcl.load_onnx(path)

@@ -87,6 +87,8 @@ def packed_weights(node: Node) -> BlockQArray:
     """Those of a MatMulNBits."""
     outputs, terms, block, bits = (*map(node.get, ("N", "K", "block_size")), node.get("bits", 4))
     checks.check_choice("bits", bits, (2, 4, 8))
+    if node.input(4):
+        raise ValueError("it has a g_idx, where lowpcl takes blocks of consecutive terms")
     integers = _unpacked(_constant(node, "weights", 1), outputs, bits)[:, :terms]
     scale, zero_point = _constant(node, "scales", 2).reshape(outputs, -1), np.array(2 ** (bits - 1))
     if node.input(3):
