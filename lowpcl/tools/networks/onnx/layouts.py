@@ -67,7 +67,10 @@ class Layouts:
 
     def _rank(self, name: str) -> int:
         batch, *sizes = self._optimizer.describe(name).shape or [1]
-        return sum(size != 1 for size in sizes) + int(batch != 1 or self._open_batch)
+        rank = len([size for size in sizes if size != 1])
+        if batch != 1 or self._open_batch:
+            rank += 1
+        return rank
 
     def _on_integers(self, node: Node) -> bool:
         """Whether no DequantizeLinear is left before it."""
