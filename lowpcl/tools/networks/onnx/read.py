@@ -52,7 +52,7 @@ def _can_run_as_written(node: Node) -> bool:
     return node.op != "MatMulNBits"
 
 
-class Reader:
+class OnnxReader:
     """Reads a file for one shape of each input. It `merges` rows of pairs, or leaves them."""
 
     def __init__(self, file: OnnxFile, shapes: Mapping[int, Shape], merges: bool) -> None:

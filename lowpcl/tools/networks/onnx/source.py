@@ -12,7 +12,7 @@ from lowpcl.tools.networks.layers import check_shape
 
 from .file import OnnxFile
 from .groups import RULE
-from .read import Reader
+from .read import OnnxReader
 
 _MODELS_KEPT = 4
 
@@ -35,7 +35,7 @@ class Readings:
     def _read(self, shapes: Mapping[int, Shape], merges: bool) -> Model:
         for index, shape in shapes.items():
             check_shape(f"input {self.file.inputs[index].name!r}", shape)
-        reader = Reader(self.file, shapes, merges)
+        reader = OnnxReader(self.file, shapes, merges)
         model = reader.model()
         self.missing |= reader.missing
         if self.open_sizes or reader.rows:
