@@ -122,6 +122,23 @@ def test_a_folder_and_a_file_of_labels_give_what_arrays_give(folder, name):
     assert reference.what_if(DIGITS, str(folder), weight_bits=(2,), labels=path) == expected
 
 
+def test_a_label_belongs_to_one_picture(tmp_path):
+    names = ["cat/0.png", "cat/1.png", "dog/0.png", "dog/1.png"]
+    for name, pixels in zip(names, PIXELS, strict=False):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        Image.fromarray(pixels).save(tmp_path / name)
+
+    def accuracy(text):
+        (path := tmp_path / "labels.txt").write_text(text)
+        return reference.what_if(DIGITS, tmp_path, weight_bits=8, labels=path).accuracy
+
+    assert accuracy("dog/1.png 3\ncat/1.png 1\ncat/0.png 0\ndog/0.png 2") == 1
+    with pytest.raises(ValueError, match=r"gives 0\.png two labels"):
+        accuracy("0.png 0\n1.png 1\n0.png 2\n1.png 3")
+    with pytest.raises(ValueError, match=r"for both cat/0\.png and dog/0\.png"):
+        accuracy("0.png 0\n1.png 1")
+
+
 def test_mistakes(folder):
     (folder / "words.txt").write_text("zero\none\n")
     (folder / "few.txt").write_text("0.png 0\n")

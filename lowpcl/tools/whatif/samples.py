@@ -95,16 +95,40 @@ def read_part(model: Model, samples: Samples, positions: Array) -> Batch:
     return check_inputs(model, samples.read(positions))
 
 
+def _labels_by_name(
+    path: Path, entries: Sequence[tuple[str, float]], names: Sequence[str]
+) -> list[float]:
+    """A line may leave out a picture's subfolder, if it then still fits only one picture."""
+    by_name: dict[str, float] = {}
+    for key, label in entries:
+        if by_name.setdefault(key, label) != label:
+            raise ValueError(
+                f"{path} gives {key} two labels; name each picture once, with its subfolder"
+            )
+    pictures: dict[str, str] = {}
+    for name in names:
+        key = name if name in by_name else Path(name).name
+        if key not in by_name:
+            raise ValueError(f"{path} has no label for {name}; add one")
+        if key in pictures:
+            raise ValueError(
+                f"{path} has one label, of {key}, for both {pictures[key]} and {name}; "
+                "name each picture with its subfolder"
+            )
+        pictures[key] = name
+    return [by_name[key] for key in pictures]
+
+
 def _labels_in_text(path: Path, names: Sequence[str]) -> list[float]:
     """Numbers in the samples' order, or on each line a picture's name and then its number."""
     lines = [line.strip() for line in path.read_text("utf-8-sig").splitlines()]
     numbers: list[float] = []
-    by_name: dict[str, float] = {}
+    entries: list[tuple[str, float]] = []
     for place, line in enumerate(lines, 1):
         try:
             named = re.fullmatch(r'"?(.+\.(?:png|jpe?g))"?[\s,;]+(\S+)', line, re.IGNORECASE)
             if named:
-                by_name[named[1].replace("\\", "/").removeprefix("./")] = float(named[2])
+                entries.append((named[1].replace("\\", "/").removeprefix("./"), float(named[2])))
             else:
                 numbers += [float(word) for word in re.findall(r"[^\s,;]+", line)]
         except ValueError:
@@ -112,14 +136,11 @@ def _labels_in_text(path: Path, names: Sequence[str]) -> list[float]:
                 raise ValueError(
                     f"{path}, line {place}, is {line!r}; give a class's number"
                 ) from None
-    if not by_name:
+    if not entries:
         return numbers
     if not names:
         raise ValueError(f"{path} names pictures, but x is no folder; give the numbers alone")
-    keys = [name if name in by_name else Path(name).name for name in names]
-    if missing := [key for key in keys if key not in by_name]:
-        raise ValueError(f"{path} has no label for {missing[0]}; add one")
-    return [by_name[key] for key in keys]
+    return _labels_by_name(path, entries, names)
 
 
 def as_labels(labels: Any, samples: Samples) -> Array:
