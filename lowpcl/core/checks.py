@@ -62,7 +62,8 @@ def as_flag(name: str, value: object) -> bool:
 def check_instance(name: str, value: object, *kinds: type) -> None:
     if not isinstance(value, kinds):
         wanted = " or ".join(kind.__name__ for kind in kinds)
-        raise TypeError(f"{name} is of type {type(value).__name__}; pass a {wanted}")
+        article = "an" if wanted[0].lower() in "aeiou" else "a"
+        raise TypeError(f"{name} is of type {type(value).__name__}; pass {article} {wanted}")
 
 
 def as_dtype(name: str, value: Any, allowed: Collection[DType]) -> DType:

@@ -104,3 +104,17 @@ def test_mistakes():
             narrow(DIGITS, **options)
     with pytest.raises(TypeError, match="model is of type str"):
         narrow("model.tflite")
+
+
+def test_one_layer_needs_no_list():
+    small = narrow(DIGITS, weight_bits=4, layers=2)
+    largest = [np.abs(small.tensors[small.layers[n].inputs[1]].data).max() for n in (0, 2)]
+    assert largest == [127, 7]
+    with pytest.raises(TypeError, match="layer"):
+        narrow(DIGITS, weight_bits=4, layers=2.5)
+
+
+def test_weights_are_rounded_a_second_time():
+    """An odd weight is just under half of a step of 127/63 from its lower neighbour."""
+    small = narrow(dense(QArray(np.int8([[127, 1, 3, -5]]))), weight_bits=7)
+    assert small.tensors[1].data.tolist() == [[63, 0, 1, -2]]

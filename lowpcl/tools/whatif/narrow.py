@@ -204,12 +204,12 @@ def narrow(
     *,
     weight_bits: int = 8,
     activation_bits: int = 8,
-    layers: Iterable[int] | None = None,
+    layers: int | Iterable[int] | None = None,
 ) -> Model:
     """The same model, with its weights or activations quantized again to 2 to 8 bits.
 
     Each keeps its real range, in fewer steps. A layer's activations are its results. `layers`
-    holds the numbers of the layers to change; by default, all do. The model's inputs and outputs
+    is one number or several; by default, all layers change. The model's inputs and outputs
     keep their parameters, and its tensors their indices. Layers may be added, to clamp a result.
 
     >>> from lowpcl import QArray
@@ -222,7 +222,8 @@ def narrow(
     weight_bits = checks.as_integer("weight_bits", weight_bits, 2, 8)
     activation_bits = checks.as_integer("activation_bits", activation_bits, 2, 8)
     numbers = range(len(model.layers)) if layers is None else layers
-    checks.check_instance("layers", numbers, Iterable)
+    if not isinstance(numbers, Iterable):
+        numbers = [numbers]
     chosen = {check_layer(model, number) for number in numbers}
     model = model.under()
     if weight_bits < 8 and not any(has_weights(model.layers[n], model.tensors) for n in chosen):
