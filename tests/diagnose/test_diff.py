@@ -237,3 +237,11 @@ def test_the_named_layer_is_the_one_whose_noise_reaches_the_output(padding):
     assert min(result.own_noise, key=lambda noise: noise.snr).layer == padding + 2
     assert result.effects[0] == (1, pytest.approx(20 * np.log10(64), abs=0.01))
     assert repr(result).startswith("Layer 1, FULLY_CONNECTED, costs the most")
+
+
+@pytest.mark.parametrize(
+    ("shape", "changed"), [((1, 6), False), ((1, 1, 1, 6), False), ((1, 4, 6), None)]
+)
+def test_only_class_scores_make_predictions(shape, changed):
+    model, x = Model.start(shape, QParams(1.0)).then("relu"), np.ones(shape, np.int8)
+    assert lowpcl.diff(model, x).prediction_changed is changed

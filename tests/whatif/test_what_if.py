@@ -222,3 +222,10 @@ def test_an_onnx_file(rng, tmp_path, dtype):
         assert few.snr + 10 < many.snr and many.snr > 15
     assert all(row.snr < np.inf for row in rows[:20]) and rows[20].snr == np.inf
     assert len(lowpcl.accumulators(model, x).layers) == 3
+
+
+def test_boxes_have_no_top_class_unless_labels_say_so():
+    w, x = QArray(np.int8([[1, 0], [0, 1]])), np.int8([[[5, 1], [2, 7], [9, 3]]])
+    model = Model.start((1, 3, 2), QParams(1.0)).then("fully_connected", w, keepdims=True)
+    assert reference.what_if(model, x, weight_bits=4).rows[0].agreement is None
+    assert reference.what_if(model, x, weight_bits=4, labels=[[0, 1, 1]]).accuracy == 2 / 3

@@ -15,7 +15,7 @@ from lowpcl.core import checks
 from lowpcl.core.checks import Array
 from lowpcl.presets import Like, Preset
 from lowpcl.presets.weighted import adds_float_bias
-from lowpcl.tools.diagnose.comparing.accuracy import decibels, top_classes
+from lowpcl.tools.diagnose.comparing.accuracy import classifies, decibels, top_classes
 from lowpcl.tools.diagnose.real_values import as_real
 from lowpcl.tools.diagnose.studied_layer import channel_axis, in_integers
 from lowpcl.tools.networks.graph import Model
@@ -67,6 +67,8 @@ class _Tally:
     def add(self, model: Model, y: Array, unchanged: Array, labels: Array | None) -> None:
         self.signal += float(np.sum(unchanged**2))
         self.noise += float(np.sum((y - unchanged) ** 2))
+        if labels is None and not classifies(model, _scores(model)):
+            return  # only labels can tell that each pixel or token has a class
         ours, theirs = (top_classes(model, _scores(model), scores) for scores in (y, unchanged))
         if labels is not None:
             _check_labels(labels, ours, y.shape[channel_axis(model, y.ndim)] if y.ndim else 1)

@@ -21,6 +21,17 @@ def scores_of(model: Model, known: Collection[int]) -> int | None:
     return index if index in known else None
 
 
+def classifies(model: Model, index: int) -> bool:
+    """Whether a tensor has one row of scores for each sample, or classes that are chosen already.
+
+    A detector's boxes, or a picture, have a largest value along some axis too, but it is no class.
+    """
+    tensor = model.tensors[index]
+    if tensor.params is None and tensor.dtype.kind != "f":
+        return True
+    return sum(size > 1 for size in tensor.shape[1:]) <= 1
+
+
 def top_classes(model: Model, index: int, values: Array) -> Array | None:
     """The predictions in a tensor: one for each sample or pixel. None if it holds no classes."""
     if model.tensors[index].params is None and values.dtype.kind != "f":

@@ -16,7 +16,7 @@ from lowpcl.tools.networks.graph import OWN, RIVAL, Model
 from lowpcl.tools.networks.inputs import Batch, fitted
 from lowpcl.tools.networks.progress import with_progress
 
-from .accuracy import scores_of, top_classes
+from .accuracy import classifies, scores_of, top_classes
 from .effects import Effect, effects_on_the_output
 from .noise import Noise, float_results, noise_by_layer, own_results
 from .reasons import reasons
@@ -181,7 +181,7 @@ def _rows(model: Model, start: Batch, first: PresetRun, other: PresetRun) -> tup
 def _predictions(model: Model, first: PresetRun, other: PresetRun) -> tuple[int | None, list[str]]:
     """How many differ, and a sentence on them."""
     index = scores_of(model, first.known.values.keys() & other.known.values.keys())
-    if index is None:
+    if index is None or not classifies(model, index):
         return None, []
     a, b = (top_classes(model, index, run.known.values[index]) for run in (first, other))
     if a is None or b is None:
