@@ -10,6 +10,7 @@ from support import random_values
 import lowpcl
 from lowpcl import Model, Preset, QArray, QParams, Rule, reference
 from lowpcl.tools.cli import main
+from lowpcl.tools.diagnose.studied_layer import layer_of_model, starting_point
 
 DIGITS, DATA = lowpcl.digits_model(), load_digits()
 PIXELS, LABELS = np.rint(DATA.images[:60] / 16 * 255).astype(np.uint8), DATA.target[:60]
@@ -229,3 +230,10 @@ def test_boxes_have_no_top_class_unless_labels_say_so():
     model = Model.start((1, 3, 2), QParams(1.0)).then("fully_connected", w, keepdims=True)
     assert reference.what_if(model, x, weight_bits=4).rows[0].agreement is None
     assert reference.what_if(model, x, weight_bits=4, labels=[[0, 1, 1]]).accuracy == 2 / 3
+
+
+def test_a_chip_is_studied_whatever_its_name():
+    mine = replace(chip(accumulator=15), name="tflite-micro")
+    subject = layer_of_model(DIGITS, starting_point(DIGITS, X[:1]), 0, mine)
+    widths = [other.rules()[-1].accumulator for other in subject.under_each_preset()]
+    assert widths.count(15) == 1

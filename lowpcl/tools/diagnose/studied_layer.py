@@ -95,7 +95,7 @@ class Subject(NamedTuple):
 
     def under_each_preset(self) -> Iterator["Subject"]:
         """The built-in ones, and its own. Those that lack a rule here are left out."""
-        own = [] if self.plan.preset.name in PRESETS else [self.plan.preset]
+        own = [] if self.plan.preset in PRESETS.values() else [self.plan.preset]
         for preset in (*PRESETS.values(), *own):
             with contextlib.suppress(ValueError):
                 if (other := self.under(preset)).plan.steps:

@@ -130,6 +130,7 @@ def likes_after(
     likes: tuple[str, str], layers: Sequence[Layer], tensors: Mapping[int, TensorInfo]
 ) -> tuple[str, str]:
     """Those of a model that has just gained its last layer."""
-    if likes[0] in _RUNTIMES and any(objections(layers[-1:], tensors, PRESETS[likes[0]])):
+    own = PRESETS[likes[0]]
+    if "tflite" in own.formats and any(objections(layers[-1:], tensors, own)):
         return tflite_likes(layers, tensors)
     return likes

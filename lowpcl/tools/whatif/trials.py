@@ -31,6 +31,7 @@ from .ranges import accumulates, has_weights
 from .samples import Samples, as_labels, as_samples, parts_of, read_part
 
 MOST_BITS = {"weight_bits": 8, "activation_bits": 8, "accumulator_bits": 64, "multiplier_bits": 32}
+_OF_THE_CHIP = ("accumulator_bits", "multiplier_bits")  # the other settings change the model
 _GROUP = 6  # trials whose programs and packed weights are alive together
 _PART_ELEMENTS = 2**24  # in the largest tensor of the samples that run together
 
@@ -119,7 +120,7 @@ class _Trial:
             batch = Batch({index: values[index] for index in given}, unchanged.size)
             return backend.compute(self.model, batch, results, like)
 
-        if number is None or self.chip is self.plan.preset:
+        if number is None or self.change.setting not in _OF_THE_CHIP:
             values |= compute(self.needs, [wanted], self.chip)
         else:  # a preset has no rules for single layers, so that layer runs on its own
             values |= compute(self.needs, self.model.layers[number].outputs, self.chip)
@@ -215,7 +216,7 @@ def try_widths(
     model, samples = as_samples(model, x)
     preset = model.preset(like)
     widths = {setting: _checked(setting, given) for setting, given in widths.items()}
-    if widths["accumulator_bits"] or widths["multiplier_bits"]:
+    if any(widths[setting] for setting in _OF_THE_CHIP):
         preset = in_integers(preset)
     model = replace(model.under(preset))  # a copy, which no other preset rewrites
     given = [*model.inputs, *(state.tensor for state in model.state)]

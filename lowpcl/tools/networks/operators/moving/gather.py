@@ -62,7 +62,9 @@ class Gather(Gathering):
 
     def _places(self, x: TensorInfo, rank: int) -> tuple[int, int]:
         shared = checks.as_integer("batch_dims", self.batch_dims, -rank, rank)
-        return check_axis(self.axis, x.shape), shared + rank * (shared < 0)
+        if shared < 0:
+            shared += rank
+        return check_axis(self.axis, x.shape), shared
 
     def infer(self, x: TensorInfo, indices: TensorInfo, *, to: QParams | None) -> TensorInfo:
         _check_indices(indices)

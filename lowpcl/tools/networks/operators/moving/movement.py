@@ -237,7 +237,8 @@ class MirrorPad(Pad):
     def infer(self, x: TensorInfo, *, to: QParams | None) -> TensorInfo:  # type: ignore[override]
         check_rank("x", x)
         sides = zip(x.shape, self.pairs(x), strict=True)
-        if any(max(ends) >= size + bool(self.symmetric) for size, ends in sides):
+        skip = 0 if self.symmetric else 1
+        if any(max(ends) > size - skip for size, ends in sides):
             raise ValueError(f"widths is {self.widths}, more than shape {x.shape} can mirror")
         return super().infer(x, to=to)
 

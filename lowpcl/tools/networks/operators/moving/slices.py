@@ -116,7 +116,9 @@ class StridedSlice(_Selection):
                 shape.append(1)
             else:
                 begin = None if self.begin_mask >> i & 1 else self.begin[i]
-                end = None if self.end_mask >> i & 1 else self.end[i] + self.offset * self.begin[i]
+                end = None if self.end_mask >> i & 1 else self.end[i]
+                if end is not None and self.offset:
+                    end += self.begin[i]
                 indices = range(x.shape[len(taken)])
                 if self.shrink_axis_mask >> i & 1:
                     taken.append(indices[begin:][:1])
