@@ -200,3 +200,31 @@ def test_each_preset_has_the_same_layers(rng, tmp_path):
     model = lowpcl.load_onnx(path)
     assert len({tuple(reference.trace(model, x, like=like)) for like in SESSIONS}) == 1
     assert_same(reference.run(model, x, like=here()), session(path).run(None, {"x": x})[0])
+
+
+@pytest.mark.parametrize("scale", [2, 1.7, 0.5, 1])
+@pytest.mark.parametrize("form", ["float", "pairs", "QDQ", "QOperator"])
+def test_a_linear_resize_of_sequences(rng, tmp_path, form, scale):
+    """The last channel and the last sample each round in a way of their own."""
+    g = Graph(rng, ("batch", 4, 200))
+
+    def resized(x):
+        return g.node("Resize", x, "", np.float32([1, 1, scale]), mode="linear")
+
+    if form == "float":
+        path = g.save(tmp_path, resized("x"))
+    elif form == "pairs":
+        path = g.save(tmp_path, g.pair(resized(g.pair("x"))))
+    else:
+        path = g.quantize(tmp_path, g.conv(resized(g.conv("x", 4, 4, 3)), 4, 4, 3), form=form)
+    for batch in (1, 3):
+        assert_live(path, g.sample(batch))
+
+
+def test_more_sequences_than_the_file_takes_at_once(rng, tmp_path):
+    g = Graph(rng, (1, 4, 200))
+    y = g.node("Resize", g.pair("x"), "", np.float32([1, 1, 2]), mode="linear")
+    path, parts = g.save(tmp_path, g.pair(y)), [g.sample() for _ in range(3)]
+    wanted = [session(path).run(None, {"x": x})[0] for x in parts]
+    found = reference.run(lowpcl.load_onnx(path), np.concatenate(parts), like=here())
+    assert_same(found, np.concatenate(wanted))

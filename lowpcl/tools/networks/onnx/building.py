@@ -19,6 +19,7 @@ _CHANNELS_LAST: dict[int, Axes] = {3: (0, None, 2, 1), 4: (0, 2, 3, 1)}
 @dataclass
 class Graph:
     opset: int
+    open_batch: bool
     tensors: dict[int, TensorInfo] = field(default_factory=dict)
     layers: list[Layer] = field(default_factory=list)
     in_memory: dict[int, Axes] = field(default_factory=dict)  # how results lie there

@@ -59,6 +59,8 @@ class Layouts:
             return [node.inputs[0]] if node in self._fused else []
         if node.op == "Softmax" and node in self._fused:
             return []
+        if node.op == "Resize" and len(self._optimizer.describe(node.inputs[0]).shape) != 4:
+            return []
         if node.op in _OF_FIRST_OPERAND:
             return [node.inputs[0]]
         if node.op in (*ELEMENTWISE, "Concat"):

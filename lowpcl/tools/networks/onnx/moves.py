@@ -56,14 +56,19 @@ def resize(g: Draft) -> None:
     if scales[:2] != [1, 1]:
         raise ValueError(f"its scales are {scales}; lowpcl resizes only height and width")
     mode, nearest = g.node.get("mode", "nearest"), g.node.get("nearest_mode", "round_prefer_floor")
+    sequences = None
     if mode == "nearest":
         mode = "simple" if is_old else nearest
     elif mode == "linear":
         g.spelling = LinearResize()
         mode = "linear" if g.to or g.x.dtype == FLOAT32 else "linear_truncated"
+        if len(new) == 3 and tuple(new) != g.x.shape:
+            sequences = 0 if g.graph.open_batch else new[0]
     origin = g.node.get("coordinate_transformation_mode", "asymmetric" if is_old else "half_pixel")
     size, scale = pair(new[2:]), (1.0, *scales[2:])[-2:]
-    g.add("interpolate", axes, size=size, scale=scale, origin=origin, mode=mode)
+    g.add(
+        "interpolate", axes, size=size, scale=scale, origin=origin, mode=mode, sequences=sequences
+    )
 
 
 def reshape(g: Draft) -> None:

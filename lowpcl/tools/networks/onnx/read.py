@@ -56,7 +56,8 @@ class OnnxReader:
     """Reads a file for one shape of each input. It `merges` rows of pairs, or leaves them."""
 
     def __init__(self, file: OnnxFile, shapes: Mapping[int, Shape], merges: bool) -> None:
-        self.file, self.graph = file, Graph(file.opset)
+        open_batch = any(tensor.shape[:1] == (0,) for tensor in file.inputs)
+        self.file, self.graph = file, Graph(file.opset, open_batch)
         self.constants = dict(file.constants)
         self.nodes = list(simplified(file, self.constants))
         self.nodes.sort(key=lambda node: not _is_weights(node))
@@ -300,9 +301,8 @@ class OnnxReader:
                 ways[node] = self.optimizer.way(node, rounding)
         if rounding == "as_written":
             return ways
-        open_batch = any(tensor.shape[:1] == (0,) for tensor in self.file.inputs)
         fused = {node for node in nodes if ways[node].fused}
-        for node in Layouts(self.optimizer, nodes, fused, open_batch).last:
+        for node in Layouts(self.optimizer, nodes, fused, self.graph.open_batch).last:
             ways[node] = ways[node]._replace(channels_last=True)
         return ways
 

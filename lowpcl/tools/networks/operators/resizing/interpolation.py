@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import cycle
 
 import numpy as np
 
@@ -31,20 +32,30 @@ _NEAREST: dict[str, Callable[[Array], Array]] = {
 _LINEAR = ("linear", "linear_truncated", "linear_fixed_point")
 
 
+def _kept_shares(size: int) -> Array:
+    """On an axis that keeps its size, the last line is blended with itself, half and half."""
+    shares = np.zeros(size, FLOAT32)
+    shares[-1] = 0.5
+    return shares
+
+
 @dataclass(frozen=True)
 class Interpolate(Operator):
     """`mode` is how the nearest pixel is found, or how four are blended.
 
     "simple" rounds down where it enlarges, and else up. "linear" blends real numbers. The other two
     blend stored integers, and drop the fraction.
+
+    The runtime blends a batch of sequences as one volume, from eight values. `sequences` is how
+    many it takes at once, or 0 for any number. It is None for images.
     """
 
     name = "interpolate"
-    by_sample = True
     size: Pair
     scale: tuple[float, float]  # of new to old, which `size` may have rounded down
     origin: str = "half_pixel"
     mode: str = "round_prefer_floor"
+    sequences: int | None = None
 
     def __post_init__(self) -> None:
         checks.check_choice("origin", self.origin, _ORIGINS)
@@ -57,6 +68,9 @@ class Interpolate(Operator):
         if self.mode != "linear" or x.dtype == FLOAT32:
             return moved(x, shape, to)
         return TensorInfo.of(shape, check_to(to, check_quantized("x", x)))
+
+    def mixes_samples(self, y: TensorInfo, x: TensorInfo) -> bool:
+        return self.sequences == 0  # the last one rounds otherwise
 
     def _taps(self, old: int, new: int, scale: float) -> Taps:
         at = np.arange(new, dtype=FLOAT32)
@@ -74,22 +88,35 @@ class Interpolate(Operator):
         share = np.where(first == old - 1, np.float32(0.5), at % 1)
         return Taps(first, np.minimum(first + 1, old - 1), share)
 
+    def _weights(self, x: TensorInfo, rows: Taps, columns: Taps) -> list[Array]:
+        """Of the four corners. A volume has those twice."""
+        v, u = rows.share[:, None, None], columns.share[:, None]
+        if self.mode == "linear_fixed_point":
+            v, u = (np.floor(share * 1024).astype(float) / 1024 for share in (v, u))
+        if self.sequences is None:
+            return [across * down for down in (1 - v, v) for across in (1 - u, u)]
+        v = _kept_shares(x.shape[3])
+        t = np.resize(_kept_shares(self.sequences or x.shape[0]), (x.shape[0], 1, 1, 1))
+        corners = [across * down for down in (1 - v, v) for across in (1 - u, u)]
+        return [corner * deep for deep in (1 - t, t) for corner in corners]
+
     def plan(self, book: Rulebook, y: TensorInfo, x: TensorInfo) -> Step:
         rows, columns = map(self._taps, x.shape[1:3], self.size, self.scale)
         if self.mode not in _LINEAR:
             return on_bytes(Resample(y, x.shape, rows, columns), x)
         is_fused = book.rule("interpolate", x.dtype.name).rounding == "fused"
-        v, u = rows.share[:, None, None], columns.share[:, None]
-        if self.mode == "linear_fixed_point":
-            v, u = (np.floor(share * 1024).astype(float) / 1024 for share in (v, u))
-        weights = (1 - u) * (1 - v), u * (1 - v), (1 - u) * v, u * v
+        weights = self._weights(x, rows, columns)
 
         def blend(image: Array) -> Array:
-            a, b, c, d = (image.take(i, 1).take(j, 2) for i in rows[:2] for j in columns[:2])
-            if is_fused and self.mode != "linear_fixed_point":
-                top = fma(weights[0], a, weights[1] * b)
-                return fma(weights[3], d, fma(weights[2], c, top))
-            return np.asarray(weights[0] * a + weights[1] * b + weights[2] * c + weights[3] * d)
+            corners = [image.take(i, 1).take(j, 2) for i in rows[:2] for j in columns[:2]]
+            first, second, *others = zip(weights, cycle(corners))
+            total: Array = second[0] * second[1]
+            for weight, corner in (first, *others):
+                if is_fused and self.mode != "linear_fixed_point":
+                    total = fma(weight, corner, total)
+                else:
+                    total = total + weight * corner
+            return total
 
         def of_reals(q: Array) -> Array:
             steps = blend(decode(q, x.per_tensor)) / y.scale
