@@ -331,3 +331,17 @@ def test_a_healthy_session_with_float_layers_passes_and_a_bad_float_does_not(rng
     dumps[tensors[number]] = dumps[tensors[number]] + np.float32(0.001)
     assert verify(model, x, dumps, like="xnnpack").first == number
     assert verify(model, x, lowpcl.export(model, x, tmp_path / "v.npz")[0]).ok
+
+
+def test_few_digits_do_not_hide_a_dead_float_layer(tmp_path):
+    model, log = Model.start((1, 3), QParams(0.001)).then("dequantize"), tmp_path / "board.log"
+    x, zeros = np.int8([[4, -3, 1]]), np.zeros((1, 3), np.int8)
+    for dead in ("[0. 0. 0.]", "[-0. 0. 0.]", "0.0e+00 " * 3, "0.000000 " * 3, "0 0 0"):
+        log.write_text(f"layer 0\n{dead}\n")
+        assert verify(model, x, log).first == 0 and verify(model, zeros, log).ok
+    log.write_text("layer 0\n[1. 0. 0.]\n")
+    coarse = Model.start((1, 3), QParams(0.25)).then("dequantize")
+    assert verify(coarse, x, log).first == verify(coarse, np.int8([[5, 1, 0]]), log).first == 0
+    log.write_text("layer 0\n0.00 -0.00 0.00\n")
+    with pytest.raises(ValueError, match="line 1, has only zeros, with too few digits"):
+        verify(model, x, log)

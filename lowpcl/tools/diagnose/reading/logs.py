@@ -17,6 +17,8 @@ from .headings import HOW, Headings
 from .printouts import Printout
 from .tagged import TaggedLog, sized_by
 
+_NEGLIGIBLE = 1e-6  # floats that differ by less count as equal anyway
+
 
 def _settle_hex(texts: list[tuple[str, Printout, DType]]) -> None:
     """Whether "80 17" is hex is decided once, by all the values."""
@@ -108,6 +110,13 @@ class Dumps:
             else:
                 yield index, place, content
 
+    def _check_digits(self, index: int, place: str) -> None:
+        """A dead layer and a sound one with small results both print 0.00."""
+        is_result = any(index in layer.outputs for layer in self.model.layers)
+        if is_result and not self.values[index].any() and self.slack[index].max() > _NEGLIGIBLE:
+            problem = f"{place} has only zeros, with too few digits to tell them from small values"
+            raise ValueError(f"{problem}; print them with %g or %f")
+
     def _keep(self, index: int, place: str, content: Array | Printout) -> bool:
         """Returns whether the values had the other signedness."""
         dtype, size = self.model.tensors[index].dtype, self._size(index)
@@ -126,4 +135,5 @@ class Dumps:
             self.values[index], self._places[index] = values, place
             if text and dtype == FLOAT32 and text.has_reals():
                 self.slack[index] = text.slack(values)
+                self._check_digits(index, place)
         return dtype.itemsize == 1 and bool(np.any(values != numbers.ravel()))

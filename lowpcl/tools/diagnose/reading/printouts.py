@@ -39,6 +39,7 @@ _LINE = re.compile(
 )
 _MEANS_VALUES = re.compile(r"(?i)(value|data|out|output|input|result|byte|first|hex|u?int\d*)s?")
 _DECIMAL = re.compile(r"(?i)[+-]?([0-9]{1,60}\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]{1,2})?f?")
+_EXACT = re.compile(r"[+-]?(\d+\.|0\.?0*[eE][+-]?0+)")  # numpy's whole numbers, and zero under %e
 _DECIMAL_COMMA = re.compile(r'(?<![^\s;"])-?[0-9]+,[0-9]+(?![^\s;"])')
 _SHAPE = re.compile(r"[\s\[(]*\d{1,9}(?:[, ]+\d{1,9}){1,4}[\s\])]*")
 _HEX = re.compile(r"(?i)([+-]?)(0x)?([0-9a-f]{1,16})")
@@ -223,6 +224,8 @@ class Printout:
 
     def slack(self, values: Array) -> Array:
         """How far printing may have moved each float32: half of its last digit."""
+        if all(_EXACT.fullmatch(token) for token in self.distinct):
+            return np.zeros(values.shape)
         printed = [Decimal(token.rstrip("fF")).as_tuple() for token in self.distinct]
         finest = min(int(number.exponent) for number in printed)  # under %f
         digits = max(len(number.digits) for number in printed)  # under %g or %e
