@@ -149,6 +149,7 @@ def test_the_first_values_in_any_form_are_read_or_refused_by_line(read, name, co
         ["layer 0 (first 4) 7 -2 3 4"],
         ["layer 0 first 4 7 -2 3 4 ..."],
         ["layer 0 [4] 7 -2 3 4"],
+        ["int8_t layer0_out[4] = {7, -2, 3, 4};"],
         ["layer 0 (CONV_2D) n=4 7 -2 3 4"],
         ["layer 0 CONV_2D: 7 -2 3 4 (first 4 of 40)"],
         ["layer 0 min/max: -3 99", "7 -2 3 4"],
@@ -249,3 +250,50 @@ def test_a_file_that_is_too_large(read, monkeypatch):
     monkeypatch.setattr(dumps, "MOST_BYTES", 100)
     with pytest.raises(ValueError, match="or split it"):
         read(decimal(0, A))
+
+
+@pytest.mark.parametrize(
+    "label",
+    ["[16:24]", "[-4:]", "[:, 0]", "[16..19]", "offset 16", "channel 0", "(channel 0)", "(last 4)"],
+)
+@pytest.mark.parametrize("gap", [": ", ":\n", "\n"])
+def test_a_part_of_a_tensor_is_not_taken_for_its_start(read, label, gap):
+    with pytest.raises(ValueError, match="line 1: "):
+        read([f"layer 0 {label}{gap}7 -2 3 4"])
+
+
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [
+        ("layer 0\nstats: -128 99 -80 40", 2),
+        ("layer 0\nquartiles: -128 99 -80 40", 2),
+        ("layer 0 stats: -128 99 -80 40", 1),
+        ("layer 0 offset 16\nb'abcd'", 1),
+        ("layer 0 filter 3: 7 -2 3 4", 1),
+        ("layer 0\n16: 7 -2 3 4", 2),
+        ("layer 0\n0: 7 -2 3 4\n4: 7 -2 3 4\n12: 7 -2 3 4", 4),
+        ("layer 0\n0: 7 -2 3 4\n1: 7 -2 3 4\n3: 7 -2 3 4", 4),
+        ("layer 0\nout[0]: 7 -2 3 4\nout[8]: 7 -2 3 4", 3),
+        ("layer 0\n0: 7\n1: -2\n3: 3\n4: 4", 4),
+        ("layer 0\n0x20000100: 7 -2 3 4\n0x20000108: 7 -2 3 4", 3),
+    ],
+)
+def test_a_label_that_casts_doubt_on_a_short_dump_is_refused(read, text, line):
+    with pytest.raises(ValueError, match=f"line {line}: "):
+        read([text])
+
+
+@pytest.mark.parametrize("labels", ["0 12 24", "00 0c 18", "0x0 0xc 0x18", "0 1 2"])
+def test_labelled_rows_with_no_gap_are_read(read, labels):
+    lines = map("{}: {}".format, labels.split(), rows(A, str, width=12))
+    assert as_lists(read(["layer 0 [0:36]:", *lines])) == {1: A[:36].tolist()}
+
+
+@pytest.mark.parametrize("form", [str, byte, lambda value: f"0x{byte(value)}"])
+def test_a_capture_that_stops_anywhere_gives_only_true_values(tmp_path, form):
+    text = " ".join(rows(A, form))
+    for stop in range(30, 45):
+        (tmp_path / "board.log").write_text(f"layer 0\n{text[:stop]}")
+        (tmp_path / "layer0.txt").write_text(text[:stop])
+        for source in (tmp_path / "board.log", tmp_path):
+            assert as_lists(Dumps(MODEL, source)) == {1: A[: text[:stop].count(" ")].tolist()}

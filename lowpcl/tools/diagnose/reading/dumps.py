@@ -103,7 +103,9 @@ class Dump(NamedTuple):
     content: Array | Printout
 
     @staticmethod
-    def read(path: PathLike, dtype: DType, size: int | None, format: str | None) -> "Dump":
+    def read(
+        path: PathLike, dtype: DType, size: int | None, format: str | None, may_stop: bool = False
+    ) -> "Dump":
         """Without `format`, a .npy header decides, or else the suffix, or else the content."""
         checks.check_choice("format", format, (None, *FORMATS))
         data = read_bytes(path := Path(path))
@@ -118,9 +120,9 @@ class Dump(NamedTuple):
         if format is None and data[:1024].decode(errors="replace").count("\ufffd") > 64:
             raise ValueError(f"{path} is no text; save it as .npy, or if it is raw bytes, as .bin")
         text = Printout(path, size, is_hex=format == "hex")
-        for number, line in lines_of(text_of(data)):
+        for number, line in lines_of(printed := text_of(data)):
             text.add(number, line)
-        text.close()
+        text.close(printed.count("\n") + 1 if may_stop else 0)
         return Dump(path, format or "text", text)
 
     @property

@@ -121,7 +121,8 @@ class Headings:
                 values = Printout(path, batched(tensor, batch).size if tensor else None, is_hex)
                 sections.append((number, last, values))
             values.add(number, line, last.end)
-        filled = {number: heading for number, heading, values in sections if values.close()}
+        unfinished = text.count("\n") + 1
+        filled = {n: heading for n, heading, values in sections if values.close(unfinished)}
         tensors = {*self._model.inputs, *(heading.meant for heading in filled.values())}
         has_timings = any(heading.may_be_message for heading in filled.values())
         for number, heading, values in sections:

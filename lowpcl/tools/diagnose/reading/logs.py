@@ -106,7 +106,8 @@ class Dumps:
                     self.notes.append(f"Skipped {place}, a constant; is it 'layer {key}'?")
             elif isinstance(content, Path):
                 dtype = self.model.tensors[index].dtype
-                yield index, place, Dump.read(content, dtype, self._size(index), None).content
+                dump = Dump.read(content, dtype, self._size(index), None, may_stop=True)
+                yield index, place, dump.content
             else:
                 yield index, place, content
 

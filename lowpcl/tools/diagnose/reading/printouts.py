@@ -14,6 +14,7 @@ import numpy as np
 
 from lowpcl.core.checks import FLOAT32, INT32, LIMITS, Array, DType
 
+from .labels import STATISTIC, address_in, names_a_part, rows_in_order
 from .listings import MOST_REPEATS, Listing, from_bytes
 
 FORMAT, VERSION = "lowpcl-vectors", 1  # of what `export` writes
@@ -37,7 +38,9 @@ _LINE = re.compile(
     (?P<loose>(?:[\s,;"]*(?!{_NUMERIC})[A-Za-z_][^\s,;\[{{(]*)*))(?P<rest>.*)""",
     re.VERBOSE,
 )
-_MEANS_VALUES = re.compile(r"(?i)(value|data|out|output|input|result|byte|first|hex|u?int\d*)s?")
+_MEANS_VALUES = re.compile(
+    r"(?i)(val|value|tensor|data|out|output|input|result|byte|first|hex|u?int\d*)s?"
+)
 _DECIMAL = re.compile(r"(?i)[+-]?([0-9]{1,60}\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]{1,2})?f?")
 _EXACT = re.compile(r"[+-]?(\d+\.|0\.?0*[eE][+-]?0+)")  # numpy's whole numbers, and zero under %e
 _DECIMAL_COMMA = re.compile(r'(?<![^\s;"])-?[0-9]+,[0-9]+(?![^\s;"])')
@@ -85,12 +88,17 @@ class Printout:
         self.order: Array = np.zeros(0, INT32)  # of each value, its place in `distinct`
         self.listing, self._in_comment, self._indexed = Listing(), False, 0
         self._doubted: dict[int, tuple[str, ...]] = {}  # lines that may be messages, with labels
+        self._heading_words: set[str] | None = None  # which a label of values may repeat
+        self._parts: list[int] = []  # lines that speak of a part of the tensor
+        self._addresses: dict[int, str] = {}  # with which lines start
 
     def _error(self, number: int, message: object) -> ValueError:
         return ValueError(f"{self.path}, line {number}: {message}")
 
     def add(self, number: int, line: str, heading: int = 0) -> None:
         """`heading` is where the words end that name the tensor, if this line has them."""
+        if heading:
+            self._heading_words = {w for w in _other_words(line) if not STATISTIC.fullmatch(w)}
         if self._in_comment:
             comment, closed, line = line.partition("*/")
             line, self._in_comment = " " * len(comment + closed) + line, not closed
@@ -108,6 +116,7 @@ class Printout:
         if (mark := re.match(rf"// {FORMAT} (\S+)", line)) and mark[1] != str(VERSION):
             raise ValueError(f"it is of version {mark[1]}, not {VERSION}; upgrade lowpcl")
         self._in_comment |= bool(re.match(r"(?:(?!//).)*/\*(?!.*\*/)", line))
+        as_printed = line[heading:]
         line = " " * heading + _NO_VALUES.sub(lambda found: " " * len(found[0]), line)[heading:]
         if sum(int(count) for _, count in _REPEATS.findall(line)) > MOST_REPEATS:
             raise ValueError("it repeats values too often")
@@ -116,6 +125,10 @@ class Printout:
         label, loose, rest = _LINE.findall(line)[0]
         if re.search(r"(?:(?<!\w)-?\d\w*[\s,;]+){6}", label):
             raise ValueError("text interrupts its values; give each a line of its own")
+        if names_a_part(as_printed, label):
+            self._parts.append(number)
+        if (address := address_in(label)) and "{" not in rest:  # C declares a size there
+            self._addresses[number] = address
         tokens, is_labelled = _TOKEN.findall(rest), bool(heading or label.strip())
         numbers = sum(self.is_hex or bool(re.match(_NUMERIC, token)) for token in tokens)
         if numbers and numbers >= (min(len(tokens), 8) if is_labelled else len(tokens) / 2):
@@ -135,6 +148,12 @@ class Printout:
         if ellipses and (number in self.lines or not line.strip(" [,")):
             self.cut = number
 
+    def _may_label_values(self, label: tuple[str, ...]) -> bool:
+        """A log's prefix may, and an operator's name. A new word, such as "stats", may not."""
+        if not label:
+            return False
+        return self._heading_words is None or set(label) <= {*self._heading_words, ":"}
+
     def _messages(self) -> list[int]:
         """Those of the doubted lines that hold no values, such as "min/max: -3 99"."""
         counts = {number: len(_TOKEN.findall(line)) for number, line in self.lines.items()}
@@ -150,19 +169,22 @@ class Printout:
             return [number for number, label in self._doubted.items() if label != fitting[0]]
         long = [label for label, size in sizes.items() if size > max(3, len(label) - 1)]
         long += [label for label in fitting if sizes[label] >= len(label)]
-        if long and (sure or len(long) > 1 or not long[0]):
+        if long and (sure or len(long) > 1 or not self._may_label_values(long[0])):
             raise self._error(lists[long[0]][0], _DOUBT)
         return [number for number, label in self._doubted.items() if label not in long]
 
     def has_begun(self) -> bool:
         return bool(self.listing.data) or len(self.lines) > len(self._doubted)
 
-    def close(self) -> bool:
-        """Returns whether there are values."""
+    def close(self, unfinished: int = 0) -> bool:
+        """Returns whether there are values. A capture may have stopped in the line `unfinished`."""
         for number in self._messages() if self._doubted else ():
             self.skipped.append(number)
             del self.lines[number]
         tokens = _TOKEN.findall("\n".join(self.lines.values()))
+        is_short = 0 < len(tokens) < (self.size or 0) and not self.cut
+        if is_short and self.lines.get(unfinished, "").endswith(tokens[-1]):  # -12, or -128?
+            self.lines[unfinished] = self.lines[unfinished].removesuffix(tokens.pop())
         if self.listing.data and tokens:
             raise self._error(min(self.lines), "it has a list and bytes too; keep one")
         if any("@" in line for line in self.lines.values()):
@@ -199,11 +221,31 @@ class Printout:
         if (is_header and re.search("[,;\t]", self.lines[first])) or column == "0 1 2 3":
             raise self._error(first, "it numbers the columns or the rows; remove those numbers")
 
+    def _check_start(self, size: int, itemsize: int) -> None:
+        """Values that stop short are taken for the first ones, so no label may say otherwise."""
+        if self._parts and (self.listing.data or self._parts[0] <= max(self.lines)):
+            remedy = "print the whole tensor, or its first values with no such label"
+            raise self._error(self._parts[0], f"it names a part of the tensor; {remedy}")
+        places, count = {}, 0
+        for number, line in self.lines.items():
+            if number in self._addresses:
+                places[number] = count
+            count += len(_TOKEN.findall(line))
+        if places:
+            addresses = [self._addresses[number] for number in places]
+            good = rows_in_order(addresses, list(places.values()), size, itemsize)
+            if good < len(places):
+                problem = f"its label, {addresses[good]}, is not the place of the next value"
+                raise self._error(list(places)[good], f"{problem}; is a line lost?")
+
     def has_reals(self) -> bool:
         return any(re.search(r"\.|\d[eE][-+]\d", token) for token in self.distinct)
 
     def values(self, dtype: DType, lenient: bool = False) -> Array:
         """If `lenient`, bytes may be printed with the other signedness."""
+        count = len(self.listing.data) // dtype.itemsize or self.order.size
+        if self.size and 0 < count < self.size:
+            self._check_start(self.size, dtype.itemsize)
         if self.listing.data:
             return from_bytes(self.path, self.listing.data, dtype)
         is_unproved = dtype == FLOAT32 or self.size not in (None, self.order.size)
