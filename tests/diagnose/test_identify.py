@@ -9,6 +9,7 @@ from support import assert_same, data_path, random_values
 
 from lowpcl import (
     Model,
+    Preset,
     QArray,
     QParams,
     Rule,
@@ -360,3 +361,21 @@ def test_there_is_no_preset_for_what_no_rule_can_say(rng):
         _ = identify_layer(x, w, observed, operator="conv2d", **options).preset
     with pytest.raises(ValueError, match="no rule fits"):
         _ = identify([4, 8], [1, 9], **QUARTER).preset
+
+
+@pytest.mark.parametrize("name", ["mine", "tflite-micro"])
+@pytest.mark.parametrize(
+    ("rule", "fault"),
+    [
+        (Rule("single", "6_bits", accumulator=15), "wrapping_accumulator and short_multiplier"),
+        (Rule("single", "6_bits"), "short_multiplier"),
+        (Rule("double", clamp=(-100, 20)), "narrow_clamp"),
+    ],
+)
+def test_a_chips_own_rule_is_not_called_a_plain_rounding(rng, name, rule, fault):
+    model, x = digits_model(), random_values(rng, (4, 8, 8, 1), "int8")
+    chip = Preset(name, {"conv2d": rule}, fallback="tflite-micro")
+    y = reference.trace(model, x, like=chip)[3].values
+    found = identify_layer(model, x, y, layer=0, like=chip)
+    assert found.faults == (fault,) and found.verdict.startswith("No plain rule fits")
+    assert_same(reference.trace(model, x, like=found.preset)[3].values, y)

@@ -30,11 +30,16 @@ _ADVICE = "Check the operands, their parameters and the order of the values."
 _CLOSEST = 2  # of the mistakes around a layer, which are tried together with each fault in it
 
 
+def _is_a_runtimes(rule: Rule) -> bool:
+    return any(rule in preset.rules.values() for preset in PRESETS.values())
+
+
 def _by_presets(subject: Subject, searched: bool = False) -> Iterator[tuple[Candidate, Array]]:
     """Each rule that presets have for the subject, and its result; less those `searched`."""
     users: dict[tuple[Rule, ...], list[Subject]] = {}
     for other in subject.under_each_preset():
         users.setdefault(other.rules(), []).append(other)
+    users.setdefault(subject.rules(), [subject])
     for taken, group in users.items():
         rule = taken[-1] if taken else Rule("exact")
         defects = group[0].planned.book.defects
@@ -45,7 +50,8 @@ def _by_presets(subject: Subject, searched: bool = False) -> Iterator[tuple[Cand
         except (ValueError, OverflowError):
             continue
         # A runtime's own short multiplier is no fault, and its other conditions are not the chip's.
-        c = candidate_of(replace(rule, multiplier="float64"))._replace(multiplier="")
+        judged = replace(rule, multiplier="float64") if _is_a_runtimes(rule) else rule
+        c = candidate_of(judged)._replace(multiplier="")
         c = c._replace(rule=replace(rule, types=None, ratios=None) if taken else None)
         if rule.leftover and not c.fault:
             detail = f"{rule.leftover} after groups of {rule.group}"
@@ -89,7 +95,8 @@ class Inquiry:
         whole, seen = (layer.to_step(layer.output, x) for x in (self.whole, self.seen))
         evidence = Evidence(whole, seen=seen)
         own, rule, name = [], subject.rules()[-1], subject.plan.preset.name
-        if name not in PRESETS and not (is_plain(rule) or rule.leftover or adds_float_bias(rule)):
+        is_tried_anyway = is_plain(rule) or rule.leftover or _is_a_runtimes(rule)
+        if not (is_tried_anyway or adds_float_bias(rule)):
             stage = weighted.step.stages.main
             own = [Candidate(rule.name, rule.multiplier, stage, presets=(name,), rule=rule)]
         return LayerSearch(
@@ -196,7 +203,7 @@ class Inquiry:
     def _scope(self) -> Scope:
         key, own = rule_key(self.subject), in_integers(self.subject.plan.preset)
         has_weights = self.search is not None or (key != "" and choices()[key].weights)
-        is_built_in = PRESETS.get(own.name) is own  # then a saved file need only name it
+        is_built_in = own in PRESETS.values()  # then a saved file need only name it
         return Scope(None if has_weights else (key,), own.name if is_built_in else own)
 
     def run(self, earlier: Iterable[Subject] = ()) -> Identification:

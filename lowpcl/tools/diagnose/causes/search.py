@@ -29,7 +29,7 @@ from . import faults
 from .evidence import Evidence
 from .faults import Faults
 from .findings import Candidate, Identification, rules
-from .fitting import Scaling, beyond, faulty_candidates, simplest, sound_candidates
+from .fitting import Scaling, beyond, candidate_of, faulty_candidates, simplest, sound_candidates
 from .overreads import overreads
 
 _GROUPS = (2, 4, 8, 16, 32, 64)  # how many channels vector code may take at a time
@@ -56,7 +56,7 @@ class LayerSearch:
     """Plain rules first. If none fits, rarer roundings, and each known fault under each rule.
 
     `among` limits the candidates to those with these keys. `scaled` is False when the
-    observed values are accumulators. A chip's `own` rule counts as plain.
+    observed values are accumulators. Faults are tried under a chip's `own` rule too.
     """
 
     def __init__(
@@ -216,7 +216,10 @@ class LayerSearch:
             advice = "An accumulator does not fit int32, so no plain rule applies."
             return self.evidence.conclude(self.single_faults(), advice)
         for c in filter(self._wanted, self.plain):
-            scored.append(self.evidence.score(c, self.predicted[c.stage]))
+            named = c
+            if c.rule and c in self.own:  # its rounding alone would not give these values
+                named = candidate_of(c.rule, c.stage)._replace(presets=c.presets)
+            scored.append(self.evidence.score(named, self.predicted[c.stage]))
         solved = any(not c.wrong for c in scored)
         scored += self._leftovers(presets_only=solved)
         if all(c.wrong for c in scored):
