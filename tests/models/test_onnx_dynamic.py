@@ -261,3 +261,24 @@ def test_g_idx_is_refused_by_name(rng, tmp_path):
     assert session(path).run(None, {"x": g.sample()})[0].shape == (1, 5)
     with pytest.raises(ValueError, match="it has a g_idx"):
         lowpcl.load_onnx(path)
+
+
+@pytest.mark.parametrize("is_stored", [False, True], ids=["float weights", "int8 weights"])
+@pytest.mark.parametrize(
+    ("op", "image", "weights", "attributes"),
+    [
+        ("ConvTranspose", (1, 4, 5, 5), (4, 1, 3, 3), {"group": 4}),
+        ("ConvTranspose", (1, 4, 5, 5), (4, 4, 2, 2), {"dilations": [2, 2]}),
+        ("Conv", (1, 2, 4, 4, 4), (4, 2, 2, 2, 2), {}),
+        ("Gemm", (6, 50), (6, 4), {"transA": 1}),
+    ],
+)
+def test_constants_are_rounded_in_numpy_too(
+    rng, tmp_path, op, image, weights, attributes, is_stored
+):
+    """An optimizing session quantizes a group's float weights and bias."""
+    g = Graph(rng, image)
+    w = g.stored(*weights) if is_stored else g.weights(*weights)
+    y = g.node(op, g.pair("x", 0.3), w, g.weights(4), **attributes)
+    path = g.save(tmp_path, g.pair(y, 0.0173))
+    assert_live(path, g.sample())

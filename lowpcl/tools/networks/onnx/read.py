@@ -32,6 +32,7 @@ from .nodes import ROWS
 from .parameters import CLAMPS, is_needless, stated_params
 from .products import WeightsOnly
 from .simplify import is_qoperator, simplified
+from .weighted_groups import RoundedConstants, dequantized
 from .wiring import NOBODY, Wiring
 
 _ROUNDINGS = ("as_written", "unsigned", "signed")
@@ -217,6 +218,24 @@ class OnnxReader:
         )
         self.names.take_results(node)
 
+    def _rounded_constants(
+        self, node: Node, w: TensorInfo, *bias: TensorInfo
+    ) -> RoundedConstants | None:
+        """The real weights and bias of a group, after the runtime has quantized them."""
+        x = self.graph.tensors[self.names.carrier(node.inputs[0])]
+        biases = [b.data for b in bias if b.data is not None]
+        if x.params is None or w.data is None or len(biases) < len(bias):
+            return None
+        if self.wiring.writer(node.inputs[1]).op == DEQUANTIZE:
+            weights, params = w.data, self.graph.tensors[self.names.carrier(node.inputs[1])].params
+        else:
+            _, rounded = plan_quantize(w.data, None, INT8, False, None, "even", "onnxruntime")
+            weights, params = dequantized(rounded.compute(w.data), rounded.to), rounded.to
+        if params is None:
+            return None
+        step = x.scale * params.scale
+        return RoundedConstants((weights, *(np.rint(b / step) * step for b in biases)))
+
     def as_written(self, node: Node) -> None:
         written = WrittenNode.of(node, self.file.opset)
         g = Draft(self.graph, node, [self.names.tensor(name) for name in node.inputs if name])
@@ -226,6 +245,8 @@ class OnnxReader:
         if len(constants) == len(operands):
             return evaluate(node, self.file.opset, constants)
         results = tuple((y.shape, y.dtype) for y in results_of(written, operands))
+        if self.optimizer.rounds_constants(node):
+            g.spelling = self._rounded_constants(node, *operands[1:])
         g.add("onnx_node", node=written, results=results, by_rows=kinds.is_by_rows(node, *operands))
         self.names.take_results(node)
 

@@ -10,6 +10,7 @@ from lowpcl.core.checks import FLOAT32, INT8, Array
 from lowpcl.core.rounding import apply_stage
 from lowpcl.core.steps import Step
 from lowpcl.core.values import QParams, broadcastable
+from lowpcl.presets import Preset
 from lowpcl.tools.networks.layers import Layer
 from lowpcl.tools.networks.operators.operands import decode
 from lowpcl.tools.networks.operators.rulebook import Rulebook
@@ -76,6 +77,22 @@ class WithWeights(Fusable):
             return np.zeros(y.shape[-1], FLOAT32)
         step = x.scale * w.params.scale
         return np.rint(self.bias / step) * step if way.rounds_constants else self.bias
+
+
+@dataclass(frozen=True, eq=False)
+class RoundedConstants(Fusable):
+    """A node that runs in numpy, with these weights and bias if the runtime has rounded them."""
+
+    constants: tuple[Array, ...]
+
+    def is_float(self, preset: Preset) -> bool:
+        return False
+
+    def fused(self, book: Rulebook, layer: Layer, way: Way, *tensors: TensorInfo) -> Step:
+        step = super().fused(book, layer, way, *tensors)
+        if not way.rounds_constants:
+            return step
+        return Formula(lambda x, *stored: step.compute(x, *self.constants))
 
 
 class ConvolutionGroup(WithWeights):
