@@ -67,7 +67,7 @@ def race(
     right = [contender for contender in contenders if contender.check(contender.run())]
     calls = {}
     for contender in right:
-        once = _burst(contender, 1)
+        once = min(_burst(contender, 1) for _ in range(3))  # a repeated call may build kernels
         once = min(once, _burst(contender, 3)) if once < _BURST_SECONDS else once
         calls[contender.name] = max(1, round(_BURST_SECONDS / once))
     times: dict[str, list[float]] = {contender.name: [] for contender in contenders}
