@@ -75,8 +75,8 @@ class Subject(NamedTuple):
     @property
     def runs_as_written(self) -> bool:
         """Whether the preset leaves in float32 a group of nodes that others fuse."""
-        spelling = self.planned.layer.spelling
-        return spelling is not None and spelling.is_float(self.plan.preset)
+        layer = self.planned.layer
+        return layer.spelling is not None and layer.spelling.is_float(layer, self.plan.preset)
 
     def stored(self, index: int) -> Array:
         return np.asarray(self.values.get(index, self.plan.tensors[index].data))
@@ -175,7 +175,7 @@ def layer_of_model(model: Model, start: Batch, number: int, like: Like) -> Subje
 class _DirectCall:
     """The spelling of a layer that stands for a function's call, and not for part of a file."""
 
-    def is_float(self, preset: Preset) -> bool:
+    def is_float(self, layer: Layer, preset: Preset) -> bool:
         return False
 
     def plan(self, book: Rulebook, layer: Layer, tensors: Mapping[int, TensorInfo]) -> Step:

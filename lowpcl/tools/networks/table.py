@@ -59,7 +59,7 @@ def _standing(layer: Layer, tensors: Mapping[int, TensorInfo], preset: Preset) -
         step = plan_layer(book, layer, tensors)
     except NoRule as error:
         return "refused", f": {error}"
-    notes = [", not fused"] if layer.spelling and layer.spelling.is_float(preset) else []
+    notes = [", not fused"] if layer.spelling and layer.spelling.is_float(layer, preset) else []
     if isinstance(step, Formula):
         notes.append(", in numpy")
     return "close" if is_close(book) else "exact", "".join(notes)

@@ -152,7 +152,7 @@ def _has_steps(model: Model, number: int, like: Like) -> bool:
     if layer.problem or not layer.inputs:
         return False
     x, y = model.tensors[layer.inputs[0]], model.tensors[layer.output]
-    is_unfused = layer.spelling is not None and layer.spelling.is_float(model.preset(like))
+    is_unfused = layer.spelling is not None and layer.spelling.is_float(layer, model.preset(like))
     if FLOAT32 in (x.dtype, y.dtype) or is_unfused or layer.operator in _UNSCALED:
         return True
     if layer.operator in WEIGHTED:

@@ -2,9 +2,10 @@
 
 The layer's operator is the integer one that a runtime may fuse them into. The rule "qdq_groups"
 of a preset says whether it does. If not, the layer runs as it is written, in float32.
+A chip that has its own rule for the operator runs it, whatever its fallback would do.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -42,22 +43,50 @@ class Way(NamedTuple):
 _INTEGER = Way()
 
 
+def _has_own_rule(preset: Preset, operators: Collection[str]) -> bool:
+    """Whether a rule for one of these comes before any word on groups, in the preset's lineage.
+
+    A preset that runs ONNX files itself is a variant of a runtime, and fuses as its fallback does.
+    """
+    for each in preset.lineage:
+        stated = [key for key, rule in each.rules.items() if rule.rounding != "fallback"]
+        if RULE in stated:
+            return False
+        if "onnx" not in each.formats and any(key.split("/")[0] in operators for key in stated):
+            return True
+    return False
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Fusable:
     """`ways` is by the rule's rounding. Under any other, the integer operator runs as it is."""
 
     ways: Mapping[str, Way] = field(default_factory=dict)
 
-    def _way(self, preset: Preset) -> Way:
-        rule = preset.find(RULE)
-        return self.ways.get(rule.rounding, _INTEGER) if rule else _INTEGER
+    def ruled_by(self, layer: Layer) -> Collection[str]:
+        """The operators whose rules count only if the group runs in integers."""
+        if layer.operator == "pool2d":
+            return [f"{layer.options['kind']}_pool2d"]
+        if layer.operator == "dynamic_dense":
+            return ["dynamic_dense", "fully_connected"]
+        if layer.operator == "block_dense":
+            return ["block_rows", "block_sum"]
+        return [layer.operator]
 
-    def is_float(self, preset: Preset) -> bool:
-        return not self._way(preset).fused
+    def _way(self, layer: Layer, preset: Preset) -> Way:
+        rule = preset.find(RULE)
+        way = self.ways.get(rule.rounding, _INTEGER) if rule else _INTEGER
+        skips_the_rule = way.gives_float or not way.fused
+        if skips_the_rule and _has_own_rule(preset, self.ruled_by(layer)):
+            return _INTEGER
+        return way
+
+    def is_float(self, layer: Layer, preset: Preset) -> bool:
+        return not self._way(layer, preset).fused
 
     def plan(self, book: Rulebook, layer: Layer, tensors: Mapping[int, TensorInfo]) -> Step:
         book.rule_if_any(RULE)
-        way = self._way(book.preset)
+        way = book.decide(lambda preset: self._way(layer, preset))
         if way is not _INTEGER:  # the layer's own `signed` is that of a default session
             cases = [case for case in book.cases if case != "signed"]
             book.cases = (*cases,) if way.unsigned[0] else (*cases, "signed")
@@ -213,7 +242,10 @@ class SoftmaxGroup(Fusable):
 class LinearResize(Fusable):
     """Fused or not, it is the same operator. But the runtime has a kernel for each layout."""
 
-    def is_float(self, preset: Preset) -> bool:
+    def ruled_by(self, layer: Layer) -> Collection[str]:
+        return []
+
+    def is_float(self, layer: Layer, preset: Preset) -> bool:
         return False
 
     def fused(self, book: Rulebook, layer: Layer, way: Way, *tensors: TensorInfo) -> Step:

@@ -23,6 +23,7 @@ class Rulebook:
         self.refusals: list[str] = []  # why it would refuse the layer, though its rules apply
         self.together = 1  # cutting a batch changes no byte at multiples of so many samples
         self._asked: list[tuple[tuple[str, ...], Sequence[float], Rule | None]] = []
+        self._decided: list[tuple[Callable[[Preset], object], object]] = []
 
     def _find(self, operator: str, *cases: str, ratios: Sequence[float] = ()) -> Rule | None:
         question = (operator, *self.cases, *cases)
@@ -30,8 +31,16 @@ class Rulebook:
         self._asked.append((question, ratios, offer))
         return offer
 
+    def decide(self, question: Callable[[Preset], T]) -> T:
+        """For what depends on more of the preset than one rule."""
+        answer = question(self.preset)
+        self._decided.append((question, answer))
+        return answer
+
     def holds_for(self, preset: Preset) -> bool:
         """Whether another preset answers all that was asked alike, and so gives the same step."""
+        if any(question(preset) != answer for question, answer in self._decided):
+            return False
         return all(preset.find(*q, ratios=ratios) == offer for q, ratios, offer in self._asked)
 
     def rule(self, operator: str, *cases: str, ratios: Sequence[float] = ()) -> Rule:
