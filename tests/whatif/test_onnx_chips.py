@@ -56,3 +56,55 @@ def test_a_step_in_float_is_not_reused_for_a_chip(residual):
     plan = make_plan(model, model.inputs, model.outputs, model.preset(), 1)
     changed = [step.layer.operator for step in plan.steps if not step.book.holds_for(chip())]
     assert changed == ["conv2d", "conv2d"]
+
+
+@pytest.mark.parametrize(
+    ("op", "x_shape", "w_shape"),
+    [("MatMulInteger", (1, 2), (2, 1)), ("ConvInteger", (1, 2, 1, 1), (1, 2, 1, 1))],
+)
+def test_integer_products_sum_in_the_chips_accumulator(tmp_path, op, x_shape, w_shape):
+    g, x = Graph(None, x_shape), np.uint8([15, 12]).reshape(x_shape)
+    y = g.node(op, "x", np.int8([50, -25]).reshape(w_shape), np.uint8(10))
+    model = lowpcl.load_onnx(g.save(tmp_path, y, dtype=np.uint8))
+    likes = [chip(), chip(accumulator=8), chip(accumulator=8, overflow="saturate")]
+    # 5 * 50 - 2 * 25
+    assert [reference.run(model, x, like=like).item() for like in likes] == [200, -56, 127]
+    [row] = lowpcl.accumulators(model, x).layers
+    assert (row.seen, row.possible) == ((200, 200), (-255 * 50, 255 * 50))
+    with pytest.raises(ValueError, match="no layer that `weight_bits` can change"):
+        reference.what_if(model, x, weight_bits=4)
+    with pytest.raises(ValueError, match="narrow accumulator"):
+        lowpcl.explain(model, x, (0,) * x.ndim, layer=row.layer, like=likes[1])
+
+
+def test_the_bits_seen_are_the_fewest_that_leave_a_dynamic_model_alone(rng, tmp_path):
+    g = Graph(rng)
+    q, _, zero_point = g.node("DynamicQuantizeLinear", "x", results=3)
+    w = rng.integers(-60, 60, (4, 1, 3, 3), np.int8)
+    y = g.node("Cast", g.node("ConvInteger", q, w, zero_point, group=4, pads=[1] * 4), to=1)
+    model, x = lowpcl.load_onnx(g.save(tmp_path, y)), g.sample()
+    bits = lowpcl.accumulators(model, x).bits_seen
+    rows = reference.what_if(model, x, accumulator_bits=(bits - 1, bits), by_layer=True).rows
+    assert [row.snr == np.inf for row in rows] == [False, False, True, True]
+
+
+def test_a_dense_layer_that_gives_floats_sums_in_the_chips_accumulator():
+    x, w = np.int8([[5, 2]]), lowpcl.QArray(np.int8([[50, -25]]), 0.5)
+    model = lowpcl.Model.start((1, 2), lowpcl.QParams(1.0)).then("dynamic_dense", w)
+    assert reference.run(model, x, like=chip(accumulator=8)).item() == -56 / 2
+    assert lowpcl.accumulators(model, x).layers[0].seen == (200, 200)
+
+
+def test_an_accumulator_that_cannot_be_applied_is_refused(tmp_path):
+    g, w = Graph(None, (2, 2)), lowpcl.QArray(np.int8([[50, -25]]))
+    computed = lowpcl.load_onnx(g.save(tmp_path, g.node("MatMulInteger", "x", "x"), dtype=np.uint8))
+    dynamic_range = lowpcl.Model.start((2, 2)).then("float_fully_connected", w)
+    g = Graph(None, (2, 2))
+    operands = np.zeros((1, 1, 16), np.uint8), np.float32([1])
+    options = {"K": 2, "N": 1, "block_size": 32, "accuracy_level": 4, "domain": "com.microsoft"}
+    blocks = lowpcl.load_onnx(g.save(tmp_path, g.node("MatMulNBits", "x", *operands, **options)))
+    for model, dtype in (computed, np.uint8), (dynamic_range, np.float32), (blocks, np.float32):
+        x, own = np.ones((2, 2), dtype), model.preset()
+        assert np.array_equal(reference.run(model, x, like=chip(own)), reference.run(model, x))
+        with pytest.raises(ValueError, match="accumulator of 8 bits, which lowpcl cannot apply"):
+            reference.run(model, x, like=chip(own, accumulator=8))

@@ -159,7 +159,7 @@ def test_mistakes(folder):
         with pytest.raises(ValueError, match=message):
             reference.what_if(DIGITS, x, **{"weight_bits": (4,)} | options)
     no_weights = Model.start((1, 8, 8, 1), QParams(1.0)).then("relu")
-    with pytest.raises(ValueError, match="accumulator_bits would change nothing"):
+    with pytest.raises(ValueError, match="no layer that `accumulator_bits` can change"):
         reference.what_if(no_weights, X, accumulator_bits=(8,))
 
 

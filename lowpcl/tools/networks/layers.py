@@ -208,9 +208,20 @@ def rulebook(layer: Layer, tensors: Mapping[int, TensorInfo], like: Like) -> Rul
     return Rulebook(like, *(case for case, holds in applies.items() if holds))
 
 
+# In forms that no operator of lowpcl takes, these run as ONNX defines them, and not by a rule.
+_INTEGER_PRODUCTS = {
+    "ConvInteger": "conv2d",
+    "QLinearConv": "conv2d",
+    "MatMulInteger": "fully_connected",
+    "QLinearMatMul": "fully_connected",
+}
+
+
 def plan_layer(book: Rulebook, layer: Layer, tensors: Mapping[int, TensorInfo]) -> Step:
     for trait in layer.traits:
         book.rule_if_any(*trait.split("/"))
+    if layer.operator == "onnx_node" and layer.opcode in _INTEGER_PRODUCTS:
+        book.refuse_narrow_accumulator(_INTEGER_PRODUCTS[layer.opcode], "this form of the node")
     if layer.spelling:
         return layer.spelling.plan(book, layer, tensors)
     return layer.definition.plan(book, *arguments(layer, tensors))

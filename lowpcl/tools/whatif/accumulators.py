@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lowpcl.core.checks import FLOAT32, Array
+from lowpcl.core.checks import FLOAT32, INT32, UINT8, Array
 from lowpcl.core.tables import Table, Tabular
 from lowpcl.core.values import broadcastable
 from lowpcl.presets import Like, Rule
@@ -17,12 +17,13 @@ from lowpcl.tools.networks.layers import Layer, arguments
 from lowpcl.tools.networks.on_reference import BACKEND
 from lowpcl.tools.networks.operators.weighted.layers import WeightedLayer
 from lowpcl.tools.networks.operators.weighted.stages import integer_bias
+from lowpcl.tools.networks.operators.weighted.sums import WeightedSum
 from lowpcl.tools.networks.plans import make_plan
 from lowpcl.tools.networks.progress import with_progress
 from lowpcl.viz.wording import counted
 
 from .chips import with_changed_rules
-from .ranges import Range, accumulates, has_weights, stored_ranges
+from .ranges import Range, accumulates, has_weights, is_dynamic, stored_ranges
 from .samples import as_samples, parts_of, read_part
 
 _PART_ELEMENTS = 2**21  # every layer's operands are kept for a part, so it is a small one
@@ -98,6 +99,20 @@ def _possible(model: Model, layer: Layer, ranges: dict[int, Range]) -> Range:
     return int(np.min(lowest + added)), int(np.max(highest + added))
 
 
+def _dynamic_sums(subject: Subject) -> tuple[Range, Range]:
+    """Those seen and those possible, in a layer of dynamic quantization."""
+    layer, step = subject.planned.layer, subject.step
+    assert isinstance(step, WeightedSum)
+    x, w, *bias = (layer.to_step(index, subject.stored(index)) for index in layer.inputs)
+    sums = step.accumulators(x, w, *bias)
+    if subject.y.dtype == INT32:  # x's zero point may be any, so x is within 255 steps of it
+        most = np.abs(step.extremes(UINT8, w, None)).max()
+        possible = np.array([-most, most])
+    else:
+        possible = step.extremes(x.dtype, w, bias[0] if bias else None)
+    return (int(sums.min()), int(sums.max())), (int(possible.min()), int(possible.max()))
+
+
 def accumulators(model: Model, x: Any, *, like: Like | None = None) -> Accumulators:
     """Each layer's largest accumulator on x, and on any input, with the bits that they need.
 
@@ -115,9 +130,12 @@ def accumulators(model: Model, x: Any, *, like: Like | None = None) -> Accumulat
     preset = in_integers(model.preset(like))
     model = replace(model.under(preset))  # a copy, which no other preset rewrites
     given = [*model.inputs, *(state.tensor for state in model.state)]
-    results = [layer.output for layer in model.layers if accumulates(layer, model.tensors)]
+    results = [a.output for a in model.layers if accumulates(a, model.tensors) or is_dynamic(a)]
     if not results:
-        raise ValueError(f"like {preset.name}, the model has no integer layer with weights")
+        raise ValueError(
+            f"like {preset.name}, the model has no layer whose accumulator lowpcl can measure; "
+            "that takes a convolution or a dense layer of integer inputs and weights"
+        )
     plan = make_plan(model, given, results, preset, 1)
     layers = {number: layer for number, layer in plan.layers.items() if layer.output in results}
     operands = {i for a in layers.values() for i in a.inputs if model.tensors[i].data is None}
@@ -131,16 +149,22 @@ def accumulators(model: Model, x: Any, *, like: Like | None = None) -> Accumulat
 
     watched = with_changed_rules(preset, rounding=watch, leftover=None, accumulator=64)
     seen: dict[int, list[int]] = {number: [] for number in layers}
+    ranges = stored_ranges(model)
+    possible = {n: _possible(model, a, ranges) for n, a in layers.items() if not is_dynamic(a)}
     for positions in with_progress(parts_of(plan, samples, _PART_ELEMENTS), "summing", "parts"):
         batch = read_part(model, samples, positions)
         known = Batch(BACKEND.compute(model, batch, sorted(operands), preset), batch.size)
-        for number in layers:
+        for number, layer in layers.items():
             extremes[:] = seen[number]
-            Subject.of(model, number, known, watched).result()
+            subject = Subject.of(model, number, known, watched)
+            if is_dynamic(layer):
+                ends, possible[number] = _dynamic_sums(subject)
+                extremes.extend(ends)
+            else:
+                subject.result()
             seen[number] = [min(extremes), max(extremes)]
-    ranges = stored_ranges(model)
     rows = [
-        LayerAccumulator(n, layer.opcode, (seen[n][0], seen[n][1]), _possible(model, layer, ranges))
+        LayerAccumulator(n, layer.opcode, (seen[n][0], seen[n][1]), possible[n])
         for n, layer in layers.items()
     ]
     return Accumulators(tuple(rows), samples.size)

@@ -229,7 +229,7 @@ def narrow(
     if weight_bits < 8 and not any(has_weights(model.layers[n], model.tensors) for n in chosen):
         raise ValueError(
             f"weight_bits is {weight_bits}, but no chosen layer is a convolution or a dense layer "
-            "with quantized weights; the model's table shows which are"
+            "with quantized weights and their scales; ConvInteger and MatMulInteger have none"
         )
     if activation_bits < 8 and not any(_gives_any_scale(model.layers[n], model) for n in chosen):
         raise ValueError(

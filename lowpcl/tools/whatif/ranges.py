@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 
-from lowpcl.core.checks import BYTE_TYPES, LIMITS
+from lowpcl.core.checks import BYTE_TYPES, INT32, LIMITS
 from lowpcl.core.scaling import clamp_limits
 from lowpcl.presets.rule import choices
 from lowpcl.tools.networks.graph import Model
 from lowpcl.tools.networks.layers import Layer
-from lowpcl.tools.networks.operators.weighted.layers import WeightedLayer
+from lowpcl.tools.networks.operators.weighted.layers import DynamicLayer, WeightedLayer
 from lowpcl.tools.networks.tensors import TensorInfo
 
 Range = tuple[int, int]
@@ -21,10 +21,17 @@ def accumulates(layer: Layer, tensors: Mapping[int, TensorInfo]) -> bool:
     return takes_a_chip and not layer.problem and tensors[layer.output].params is not None
 
 
+def is_dynamic(layer: Layer) -> bool:
+    """Whether it sums products of integers in a chip's accumulator, but does not scale them."""
+    return not layer.problem and isinstance(layer.definition, DynamicLayer)
+
+
 def has_weights(layer: Layer, tensors: Mapping[int, TensorInfo]) -> bool:
     """Whether its second operand is constant bytes, and any bias is constant too."""
     if layer.problem:
         return False
+    if is_dynamic(layer) and tensors[layer.output].dtype == INT32:
+        return False  # the weights' scale is in a later layer, which would not follow a change
     if not (accumulates(layer, tensors) or isinstance(layer.definition, WeightedLayer)):
         return False
     w, *bias = (tensors[index] for index in layer.inputs[1:])

@@ -27,7 +27,7 @@ from lowpcl.tools.networks.runners import Backend
 from .chips import with_changed_rules
 from .narrow import narrow
 from .outcomes import WhatIf, WidthOutcome
-from .ranges import accumulates, has_weights
+from .ranges import accumulates, has_weights, is_dynamic
 from .samples import Samples, as_labels, as_samples, parts_of, read_part
 
 MOST_BITS = {"weight_bits": 8, "activation_bits": 8, "accumulator_bits": 64, "multiplier_bits": 32}
@@ -151,14 +151,14 @@ def _layers_to_change(plan: Plan, setting: str) -> list[int]:
         elif setting == "multiplier_bits":
             obeys = is_integer and not adds_float_bias(book.taken[-1])
         else:
-            obeys = is_integer
+            obeys = is_integer or is_dynamic(layer)
         if obeys:
             numbers.append(number)
     if not numbers:
-        raise ValueError(
-            f"{setting} would change nothing: like {plan.preset.name}, the model has no layer "
-            f"with weights that has such {setting.removesuffix('_bits')}s"
-        )
+        problem = f"like {plan.preset.name}, the model has no layer that `{setting}` can change"
+        if any(map(is_dynamic, plan.layers.values())):
+            problem += "; it is quantized dynamically, so try `accumulator_bits`"
+        raise ValueError(problem)
     return numbers
 
 

@@ -144,6 +144,11 @@ def _of_layer(
     at = layer.step_index(layer.output, index)
     if weighted := subject.weighted((*WEIGHTED, *_UNSCALED)):
         return _of_weighted(weighted, at, title, scaled and layer.operator in WEIGHTED)
+    if layer.operator in _UNSCALED:
+        raise ValueError(
+            f"like {subject.plan.preset.name}, {layer.opcode} has a narrow accumulator, whose "
+            "steps explain cannot show; leave out `like` to see the exact sum"
+        )
     return _of_element(Element(subject, at), title)
 
 

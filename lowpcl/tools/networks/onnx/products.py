@@ -20,15 +20,15 @@ from lowpcl.tools.networks.operators.steps import Formula
 from lowpcl.tools.networks.operators.weighted.layers import (
     Conv2D,
     DepthwiseConv2D,
+    DynamicLayer,
     FullyConnected,
-    WeightedLayer,
 )
 from lowpcl.tools.networks.tensors import TensorInfo
 
 from .groups import Fusable, Way
 
 
-class _IntegerSums(WeightedLayer):
+class _IntegerSums(DynamicLayer):
     """The int32 sums of x's stored values. The bias takes out x's zero point, which may vary."""
 
     def infer(
@@ -47,19 +47,23 @@ class _IntegerSums(WeightedLayer):
     ) -> Step:
         rule = book.rule_if_any(self.name) or Rule("exact")
         stored = TensorInfo.of(x.shape, QParams(1.0, 0, x.dtype))
-        return self.summing(book, rule, y, stored, w, Split(IntegerScale(1, 0, dtype=INT32)))
+        step = self.summing(book, rule, y, stored, w, Split(IntegerScale(1, 0, dtype=INT32)))
+        return self.on_the_chip(book, x, step)
 
 
 class IntegerDense(_IntegerSums, FullyConnected):
     name = "integer_dense"
+    static = "fully_connected"
 
 
 class IntegerConv2D(_IntegerSums, Conv2D):
     name = "integer_conv2d"
+    static = "conv2d"
 
 
 class IntegerDepthwise(_IntegerSums, DepthwiseConv2D):
     name = "integer_depthwise"
+    static = "depthwise_conv2d"
 
 
 class ZeroPointTerm(Operator):
@@ -97,6 +101,7 @@ class BlockDense(Operator):
 
     def plan(self, book: Rulebook, y: TensorInfo, *operands: TensorInfo) -> Step:
         if self.quantizes:
+            book.refuse_narrow_accumulator("fully_connected", "weights in blocks")
             return plan_block_product(book, self.w)
         book.rule("float_function", "float32")
         weights = cache(lambda: self.w.reals().T)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from lowpcl.core.steps import Split
-from lowpcl.presets.preset import Like, Preset, as_preset
+from lowpcl.presets.preset import Like, NoRule, Preset, as_preset
 from lowpcl.presets.rule import TYPES, Rule
 
 T = TypeVar("T")
@@ -60,6 +60,26 @@ class Rulebook:
         if self._find(operator, *cases) is None:
             return None
         return self.rule(operator, *cases)
+
+    def narrow_accumulator(self, operator: str, *cases: str) -> Rule | None:
+        """The rule of a layer with weights, if it holds sums in less than an int32."""
+
+        def narrow(preset: Preset) -> Rule | None:
+            rule = preset.find(operator, *cases)
+            return rule if rule and rule.accumulator < 32 else None
+
+        if rule := self.decide(narrow):
+            self.taken.append(rule)
+        return rule
+
+    def refuse_narrow_accumulator(self, operator: str, layers: str) -> None:
+        """For integer sums that lowpcl cannot hold to a chip's width."""
+        if rule := self.narrow_accumulator(operator):
+            raise NoRule(
+                f"like is {self.preset.name!r}, whose {operator} has an accumulator of "
+                f"{rule.accumulator} bits, which lowpcl cannot apply to {layers}; "
+                "quantize the model statically, or leave the accumulator at 32 bits"
+            )
 
     def keep_together(self, samples: int) -> None:
         self.together = math.lcm(self.together, samples)

@@ -13,6 +13,7 @@ import numpy as np
 from lowpcl.core.checks import FLOAT32, INT8, Array
 from lowpcl.core.fixed_point import fma, round_away
 from lowpcl.core.steps import Function
+from lowpcl.presets.weighted import WEIGHTED
 from lowpcl.tools.networks.operators.rulebook import Rulebook
 from lowpcl.tools.networks.tensors import TensorInfo
 
@@ -79,6 +80,8 @@ def plan_dynamic_range(
 ) -> DynamicRange:
     """A file may ask for a `symmetric` range. XNNPACK takes no notice of that."""
     assert w.params
+    for operator in WEIGHTED:
+        book.refuse_narrow_accumulator(operator, "a dynamic-range model")
     w_scale, asked = np.asarray(w.params.scale, FLOAT32), _symmetric if symmetric else _litert
     match book.rule("dynamic_range", *cases, w.dtype.name).rounding:
         case "away":

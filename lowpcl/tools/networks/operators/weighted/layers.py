@@ -15,8 +15,10 @@ from lowpcl.core.checks import (
     INT64,
     QUANTIZED_TYPES,
     UINT8,
+    Array,
     Shape,
 )
+from lowpcl.core.rounding import held_to
 from lowpcl.core.scaling import check_activation
 from lowpcl.core.stages import FloatBias, Stage
 from lowpcl.core.steps import Split, Step
@@ -244,10 +246,31 @@ class FullyConnected(WeightedLayer):
         raise self.misfit(x, w, f"(outputs, {x.shape[-1]})")
 
 
-class DynamicDense(FullyConnected):
+class DynamicLayer(WeightedLayer):
+    """A layer of dynamic quantization. Its sums become floats, and are never scaled to integers.
+
+    So of a chip's rule for the `static` operator, only the accumulator applies.
+    """
+
+    static: ClassVar[str]
+
+    def on_the_chip(self, book: Rulebook, x: TensorInfo, step: WeightedSum) -> Step:
+        rule = book.narrow_accumulator(self.static, x.dtype.name)
+        if rule is None:
+            return step
+
+        def compute(*operands: Array) -> Array:
+            sums = held_to(step.accumulators(*operands), rule.accumulator, rule.overflow)
+            return step.finish(sums)
+
+        return Formula(compute)
+
+
+class DynamicDense(DynamicLayer, FullyConnected):
     """W8A8 as language models use it: x may have parameters for each row, and y is float32."""
 
     name = "dynamic_dense"
+    static = "fully_connected"
 
     def infer(
         self, x: TensorInfo, w: TensorInfo, bias: TensorInfo | None = None, *, to: QParams | None
@@ -281,7 +304,8 @@ class DynamicDense(FullyConnected):
         stage = FloatBias(w_scale, 0, FLOAT32, None, None, rule.rounding, added, by_row)
         step = self.summing(book, rule, y, x, w, Split(stage))
         varies = zero_points.size and np.ptp(zero_points)
-        return replace(step, row_zero_points=zero_points if varies else None)
+        step = replace(step, row_zero_points=zero_points if varies else None)
+        return self.on_the_chip(book, x, step)
 
 
 @dataclass(frozen=True)
