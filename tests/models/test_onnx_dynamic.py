@@ -281,4 +281,4 @@ def test_constants_are_rounded_in_numpy_too(
     w = g.stored(*weights) if is_stored else g.weights(*weights)
     y = g.node(op, g.pair("x", 0.3), w, g.weights(4), **attributes)
     path = g.save(tmp_path, g.pair(y, 0.0173))
-    assert_live(path, g.sample())
+    assert "in numpy" in repr(assert_live(path, g.sample()))

@@ -85,7 +85,7 @@ class RoundedConstants(Fusable):
 
     constants: tuple[Array, ...]
 
-    def is_float(self, preset: Preset) -> bool:
+    def is_float(self, layer: Layer, preset: Preset) -> bool:
         return False
 
     def fused(self, book: Rulebook, layer: Layer, way: Way, *tensors: TensorInfo) -> Step:
