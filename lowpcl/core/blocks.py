@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from . import checks
-from .checks import BYTE_TYPES, FLOAT32, Shape, Tensor
+from .checks import BYTE_TYPES, FLOAT32, Array, Shape, Tensor
 from .values import QArray, adopted
 
 VECTOR_SIZES = (1, 2, 3, 4, 8, 16)
@@ -62,6 +64,31 @@ class Packing(NamedTuple):
     def shape(self, lines: int, k: int) -> tuple[int, int]:
         width = self.lines * self.group
         return cdiv(lines, width), cdiv(k, self.k0) * self.k0 * width
+
+    def _split(self, lines: int, k: int) -> tuple[tuple[int, ...], list[int]]:
+        """Split [lines, k] into five axes, and give the order in which they are stored."""
+        rows = cdiv(lines, self.group * self.lines)
+        sizes = (rows, self.group, self.lines, cdiv(k, self.k0), self.k0)
+        row, block, line, k_block, term = range(5)
+        outer, inner = (line, term) if self.k_inner else (term, line)
+        within = [outer, block, inner] if self.interleave else [block, outer, inner]
+        return sizes, [row, k_block, *within]
+
+    def pack(self, x: Array) -> Array:
+        *batch, lines, k = x.shape
+        sizes, order = self._split(lines, k)
+        filled = np.zeros((*batch, sizes[0] * sizes[1] * sizes[2], sizes[3] * sizes[4]), x.dtype)
+        filled[..., :lines, :k] = x
+        moved = np.moveaxis(filled.reshape(*batch, *sizes), [a - 5 for a in order], range(-5, 0))
+        return moved.reshape(*batch, *self.shape(lines, k))
+
+    def unpack(self, packed: Array, lines: int, k: int) -> Array:
+        batch = packed.shape[:-2]
+        sizes, order = self._split(lines, k)
+        split = packed.reshape(*batch, *(sizes[axis] for axis in order))
+        moved = np.moveaxis(split, range(-5, 0), [a - 5 for a in order])
+        filled = moved.reshape(*batch, sizes[0] * sizes[1] * sizes[2], sizes[3] * sizes[4])
+        return filled[..., :lines, :k]
 
 
 def lhs_packing(blocks: Blocks) -> Packing:

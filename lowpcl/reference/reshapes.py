@@ -5,37 +5,9 @@ from typing import Any
 import numpy as np
 
 from lowpcl.core import blocks as layouts
-from lowpcl.core.blocks import Blocks, Packing, cdiv
+from lowpcl.core.blocks import Blocks
 from lowpcl.core.checks import Array, on_host
 from lowpcl.core.products import check_accumulators, exact_product
-
-
-def _split(packing: Packing, lines: int, k: int) -> tuple[tuple[int, ...], list[int]]:
-    """Split [lines, k] into five axes, and give the order in which `packing` stores them."""
-    rows = cdiv(lines, packing.group * packing.lines)
-    sizes = (rows, packing.group, packing.lines, cdiv(k, packing.k0), packing.k0)
-    row, block, line, k_block, term = range(5)
-    outer, inner = (line, term) if packing.k_inner else (term, line)
-    within = [outer, block, inner] if packing.interleave else [block, outer, inner]
-    return sizes, [row, k_block, *within]
-
-
-def _pack(x: Array, packing: Packing) -> Array:
-    *batch, lines, k = x.shape
-    sizes, order = _split(packing, lines, k)
-    filled = np.zeros((*batch, sizes[0] * sizes[1] * sizes[2], sizes[3] * sizes[4]), x.dtype)
-    filled[..., :lines, :k] = x
-    moved = np.moveaxis(filled.reshape(*batch, *sizes), [a - 5 for a in order], range(-5, 0))
-    return moved.reshape(*batch, *packing.shape(lines, k))
-
-
-def _unpack(packed: Array, packing: Packing, lines: int, k: int) -> Array:
-    batch = packed.shape[:-2]
-    sizes, order = _split(packing, lines, k)
-    split = packed.reshape(*batch, *(sizes[axis] for axis in order))
-    moved = np.moveaxis(split, range(-5, 0), [a - 5 for a in order])
-    filled = moved.reshape(*batch, sizes[0] * sizes[1] * sizes[2], sizes[3] * sizes[4])
-    return filled[..., :lines, :k]
 
 
 def reshape_lhs(
@@ -47,7 +19,7 @@ def reshape_lhs(
     [[1, 2, 4, 5, 3, 0, 6, 0]]
     """
     a, packing = layouts.check_reshape_lhs(a, m0, k0, v0, interleave, transpose)
-    return _pack(on_host("a", a), packing)
+    return packing.pack(on_host("a", a))
 
 
 def reshape_rhs(
@@ -59,7 +31,7 @@ def reshape_rhs(
     [[1, 4, 2, 5], [3, 6, 0, 0]]
     """
     b, packing = layouts.check_reshape_rhs(b, n0, k0, h0, interleave, transpose)
-    return _pack(on_host("b", b).swapaxes(-1, -2), packing)
+    return packing.pack(on_host("b", b).swapaxes(-1, -2))
 
 
 def matmul_reshaped(
@@ -76,8 +48,8 @@ def matmul_reshaped(
     """
     lhs, rhs, (m, n, k), _ = layouts.check_reshaped(lhs, rhs, shape, blocks, overflow)
     k += -k % blocks.k0  # whole blocks are multiplied, and their zero fill adds nothing
-    a = _unpack(on_host("lhs", lhs), layouts.lhs_packing(blocks), m, k)
-    b = _unpack(on_host("rhs", rhs), layouts.rhs_packing(blocks), n, k)
+    a = layouts.lhs_packing(blocks).unpack(on_host("lhs", lhs), m, k)
+    b = layouts.rhs_packing(blocks).unpack(on_host("rhs", rhs), n, k)
     exact = exact_product(a, b.swapaxes(-1, -2))
     if overflow == "raise":
         check_accumulators(exact)

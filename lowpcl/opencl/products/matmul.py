@@ -11,7 +11,7 @@ import pyopencl as cl
 
 from lowpcl.core import products
 from lowpcl.core.block_arrays import BlockQArray
-from lowpcl.core.blocks import Blocks, cdiv, check_reshaped
+from lowpcl.core.blocks import Blocks, cdiv, check_reshaped, lhs_packing, rhs_packing
 from lowpcl.core.checks import INT32, Tensor, on_device
 from lowpcl.core.products import Epilogue, Product
 from lowpcl.core.recent import Contents, Recent
@@ -24,7 +24,6 @@ from lowpcl.opencl.runtime.recorder import Recorder
 from lowpcl.opencl.runtime.replay import REPLAYS_KEPT, Replay, form_of
 from lowpcl.opencl.runtime.transfers import to_host
 from lowpcl.opencl.runtime.views import View, matrix_batches
-from lowpcl.reference import reshapes
 
 from . import dispatch
 from .blocked import Blocked
@@ -192,7 +191,9 @@ def matmul_reshaped(
         left, right = call.matrix("lhs", lhs), call.matrix("rhs", rhs)
         result = call.output((*batch, m, n), INT32)
         if overflow == "raise" and terms > products.safe_terms(lhs.dtype, rhs.dtype):
-            reshapes.matmul_reshaped(*map(call.download, (left, right)), shape=shape, blocks=blocks)
+            rows = lhs_packing(blocks).unpack(call.download(left), m, terms)
+            columns = rhs_packing(blocks).unpack(call.download(right), n, terms)
+            products.check_accumulators(products.exact_product(rows, columns.swapaxes(-1, -2)))
         for target, a, b in matrix_batches(batch, result, left, right):
             problem = Problem(target, a, b, terms, args.defines, args())
             Blocked("reshaped", blocks).launch_packed(call, problem)
