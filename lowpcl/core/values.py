@@ -33,7 +33,8 @@ class Frozen:
 
     def _key(self) -> tuple[Any, ...]:
         values = self._fields().values()
-        return tuple(tuple(v.tolist()) if isinstance(v, np.ndarray) else v for v in values)
+        plain = (v.tolist() if isinstance(v, np.ndarray | np.generic) else v for v in values)
+        return tuple(tuple(v) if isinstance(v, list) else v for v in plain)
 
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and self._key() == other._key()

@@ -56,3 +56,8 @@ def test_notebooks_show_what_the_integers_stand_for():
     assert all(f">{real}<" in FixedPoint(2**30, [1, -2])._repr_html_() for real in (0.25, 2))
     assert ">0.75<" in IntegerScale(3, 2)._repr_html_()
     assert "uint8 from 0 to 6" in FloatScale(np.ones(99), 0, "uint8", max=6)._repr_html_()
+
+
+def test_parameters_of_a_tensor_and_of_its_channels_can_be_compared():
+    assert QParams([0.1, 0.2], axis=0) != QParams(0.1)
+    assert QParams(0.1) != QParams([0.1, 0.1], axis=0)
