@@ -113,7 +113,8 @@ class Preset(Tabular):
             problem += " with such operands"
         remedy = "make a Preset that has one"
         # Runtimes of the same files come first.
-        for other in sorted(PRESETS.values(), key=lambda p: p.formats != self.lineage[-1].formats):
+        formats = set(self.lineage[-1].formats)
+        for other in sorted(PRESETS.values(), key=lambda p: formats.isdisjoint(p.formats)):
             offer = other.find(operator, *cases, ratios=ratios)
             if offer and offer.rounding != "none" and not offer.defect:
                 remedy = f"use one that has, such as {other.name!r}"

@@ -59,6 +59,8 @@ class Rule:
         for name in ("clamp", "types", "ratios"):  # a file gives lists, which cannot be hashed
             if isinstance(value := getattr(self, name), list):
                 object.__setattr__(self, name, tuple(value))
+        for name in ("group", "accumulator"):  # TOML cannot hold numpy's integers
+            object.__setattr__(self, name, checks.as_integer(name, getattr(self, name)))
 
     def __repr__(self) -> str:
         options = [f"{name}={value!r}" for name, value in self.options().items()]

@@ -415,3 +415,8 @@ def test_every_rounding_and_case_is_explained():
             words = {rule.rounding, rule.multiplier, rule.leftover, *case} - {None, *OPERATORS}
             missing = [word for word in words if f"`{word}`" not in manual]
             assert not missing or re.search(rf"^#.*\n\[{operator}\]", choices, re.MULTILINE), key
+
+
+def test_a_rule_with_numpys_integers_is_saved(tmp_path):
+    chip = Preset("chip", {"conv2d": Rule("single", accumulator=np.int64(20))})
+    assert lowpcl.load_preset(chip.save(tmp_path / "chip.toml")).rules["conv2d"].accumulator == 20
