@@ -105,7 +105,7 @@ def check_out(rng, call, expected, device):
     whole, view = embed(rng, ~expected)
     wanted = whole.copy()
     view(wanted)[...] = expected
-    for _ in range(1 + device):
+    for _ in range(2 if device else 1):
         canvas = to_device(whole) if device else whole.copy()
         call(out=view(canvas))
         assert_same_bytes(canvas, wanted)

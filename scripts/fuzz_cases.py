@@ -62,7 +62,8 @@ def operand(rng, shape, dtype, axis=None):
 def accumulators(rng, shape):
     """Of every magnitude. Those that end in a run of zeros make ties."""
     values = random_values(rng, shape, "int32") >> rng.integers(0, 32, shape, "int32")
-    return np.asarray(values << rng.integers(0, 12, shape, "int32") * (rng.random(shape) < 0.3))
+    shifts = rng.integers(0, 12, shape, "int32")
+    return np.asarray(values << np.where(rng.random(shape) < 0.3, shifts, np.int32(0)))
 
 
 def bias(rng, columns):
@@ -90,7 +91,7 @@ def preset(fixed, operator):
         name
         for name, like in PRESETS.items()
         if (operator in like.rules or like.fallback)
-        and (features.fp64 or name != "litert-reference")
+        and (features.fp64 or all(rule.rounding != "float64" for rule in like.rules.values()))
     ]
     return pick(fixed, usable)
 

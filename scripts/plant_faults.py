@@ -92,11 +92,13 @@ def first_failure(file, sound, faulty, tests):
 
 def main():
     survivors = 0
+    prefix = sys.argv[1] if len(sys.argv) > 1 else ""
     for file, sound, faulty, tests in FAULTS:
-        if not file.startswith("".join(sys.argv[1:2])):
+        if not file.startswith(prefix):
             continue
         catcher = first_failure(file, sound, faulty, tests)
-        survivors += not catcher
+        if not catcher:
+            survivors += 1
         print(
             f"{file}: {faulty}\n    {f'caught by {catcher}' if catcher else 'SURVIVED'}", flush=True
         )

@@ -47,8 +47,9 @@ def race_onnx(path: PathLike, batch: int, rounds: int, suite: str = "model") -> 
     check, name = checker(model, x), model.tensors[model.inputs[0]].name
     contenders = [Contender("lowpcl", partial(on_opencl.run, model, x), partial(check, exact))]
     if importlib.util.find_spec("onnxruntime"):
-        for label, likes in ("onnxruntime", model.likes), ("onnxruntime exact", exact):
-            run = _in_runtime(path, name, x, exact=likes == exact)
+        for label, is_exact in ("onnxruntime", False), ("onnxruntime exact", True):
+            run = _in_runtime(path, name, x, exact=is_exact)
+            likes = exact if is_exact else model.likes
             contenders.append(Contender(label, run, partial(check, likes), peer=True))
     return race(suite, f"{Path(path).stem} x {batch}", batch, "input", contenders, rounds)
 

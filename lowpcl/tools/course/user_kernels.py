@@ -25,7 +25,7 @@ class UserLaunch(NamedTuple):
     args: Sequence[Any]
 
 
-class Outcome(NamedTuple):
+class KernelRun(NamedTuple):
     """For each array argument, its final values, and the offsets of bytes changed near it."""
 
     arrays: list[Array]
@@ -61,7 +61,7 @@ def compile_kernels(source: str) -> tuple[dict[str, dict[str, str]], str]:
 
 def run_kernel(
     source: str, name: str, launch: UserLaunch, guard: int = 0, runs: int = 1
-) -> Outcome:
+) -> KernelRun:
     """Run on the default device, with `guard` known bytes before and after each array."""
     # In a new context, Oclgrind numbers the buffers from 1, so an address tells its array.
     context = cl.Context([default_queue().device])
@@ -86,4 +86,4 @@ def run_kernel(
         arrays.append(host[guard : guard + x.nbytes].view(x.dtype).reshape(x.shape))
         outside = np.r_[-guard:0, x.nbytes : x.nbytes + guard]
         overwritten.append(outside[host[guard + outside] != _CANARY])
-    return Outcome(arrays, overwritten, np.array(seconds))
+    return KernelRun(arrays, overwritten, np.array(seconds))
