@@ -15,7 +15,13 @@ from lowpcl.tools.networks.tflite.write import to_bytes
 
 RULES = ("double", "double_up", "single", "float64", "float32")
 DOUBLES = {"double", "double_saturating", "double_up"}
+FLOAT_BIASES = ("bias_first", "bias_last")  # PyTorch's, which are float32 too
 ONE = QParams(1.0)
+
+
+def family(*prefixes):
+    """The presets of some runtimes, in all their versions and on all their processors."""
+    return tuple(name for name in PRESETS if name.startswith(prefixes))
 
 
 def by_rule(ops, acc, real, to=ONE):
@@ -64,7 +70,7 @@ def test_a_product_that_is_a_tie_only_in_float32(ops):
         assert layer.run(ops, Preset("other", {"fully_connected": Rule(rule)})) == [-119]
     found = identify([585], [-120], a_scale=x, b_scale=w, to=to)
     assert {*found.roundings} & {*RULES} == {"float32"}
-    assert found.presets == ("xnnpack", "onnxruntime", "onnxruntime-no-vnni")
+    assert found.presets == family("xnnpack", "onnxruntime")
 
 
 def test_rounding_twice_upward_can_miss_the_nearest(ops):
@@ -84,7 +90,8 @@ def test_reference_and_optimized_convolutions_disagree(ops):
     assert {*layer.identify([-3, -2]).roundings} & {*RULES} == {"double", "float64"}
     assert "litert-reference" in layer.identify([-3, -2]).presets
     assert layer.identify([-2, -1]).roundings == ("double_up", "single")
-    assert layer.identify([-2, -1]).presets == ("litert-optimized", "cmsis-nn-single", "tosa")
+    once = {"cmsis-nn-single", "cmsis-nn-single-2026-08", "tosa"}
+    assert {*layer.identify([-2, -1]).presets} == {*family("litert-optimized"), *once}
 
 
 def test_one_runtime_rounds_two_operators_differently(ops):
@@ -104,8 +111,8 @@ def test_delegated_and_built_in_operators_disagree(ops):
     assert layer.run(ops, "litert-optimized") == [2, 3]
     assert by_rule(ops, [5, 10], 0.25)["single"] == [1, 3]
     found = layer.identify([1, 2])
-    assert found.roundings == ("float32",)
-    assert found.presets == tuple(p for p in PRESETS if p.startswith(("xnnpack", "onnx", "torch")))
+    assert found.roundings == ("float32", *FLOAT_BIASES)
+    assert found.presets == family("xnnpack", "onnxruntime", "torch")
     assert {*layer.identify([2, 3]).roundings} == DOUBLES
 
 
@@ -115,7 +122,7 @@ def test_channels_left_over_from_groups_of_eight(ops):
     assert layer.run(ops, "tflite-micro") == [-2] * 12
     assert layer.run(ops, "litert-optimized") == observed
     found = layer.identify(observed)
-    assert (found.faults, found.presets) == (("leftover_channels",), ("litert-optimized",))
+    assert (found.faults, found.presets) == (("leftover_channels",), family("litert-optimized"))
     assert (found.fits[0].rounding, found.fits[0].detail) == (
         "double_up",
         "double after groups of 8",
@@ -152,7 +159,7 @@ def test_a_multiplier_above_one(ops):
         assert result == [8, -8 if "float" in rule else -7, 127]
     layer = Layer("conv2d", [3, -3, 100], b_scale=2.5)
     assert {*layer.identify([8, -7, 127]).roundings} == {*DOUBLES, "single"}
-    assert {*layer.identify([8, -8, 127]).roundings} == {"float32", "float64", "acl"}
+    assert {*layer.identify([8, -8, 127]).roundings} == {"float32", "float64", "acl", *FLOAT_BIASES}
 
 
 def test_pairs_of_products_do_not_saturate(ops):

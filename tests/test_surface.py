@@ -53,22 +53,31 @@ def test_the_public_names_and_signatures():
     assert surface() == (ROOT / "tests" / "surface.txt").read_text().splitlines()
 
 
+INPUTS = "batch given input range real seed signature"
+
+
 @pytest.mark.parametrize(
     ("command", "flags"),
     [
         ("doctor", ""),
         ("notebooks", "solutions"),
         ("grade", "csv overwrite timeout"),
-        ("info", ""),
-        ("run", "given input like out overwrite range real seed"),
-        ("verify", "given input like range real seed"),
-        ("diff", "exit-code floats given input like range real seed"),
+        ("info", "signature"),
+        ("logger", "linux overwrite"),
+        ("run", f"{INPUTS} like out overwrite"),
+        ("verify", f"{INPUTS} like"),
+        ("diff", f"{INPUTS} exit-code floats like"),
         (
             "identify",
-            "a-scale acc b-scale dtype format input layer layer-input like max min model "
-            "out-scale zero-point given range real seed",
+            f"{INPUTS} a-scale acc b-scale dtype format layer layer-input like max min model "
+            "out-scale overwrite save-preset zero-point",
         ),
-        ("export", "given input layer layer-input like overwrite range real seed testbench"),
+        ("export", f"{INPUTS} layer layer-input like overwrite testbench"),
+        (
+            "what-if",
+            f"{INPUTS} accumulator-bits activation-bits by-layer labels like multiplier-bits "
+            "overwrite plot reference weight-bits",
+        ),
         ("bench", "batch device json model overwrite rounds shape"),
     ],
 )

@@ -58,7 +58,7 @@ def test_a_resize_that_reads_past_the_edge_is_refused(rng):
     model, x = start(rng, (1, 1, 33, 1), "int8")
     model = model.then("resize_bilinear", size=(1, 513))
     with pytest.raises(ValueError, match=r"reads past the image's edge.* such as 'xnnpack'"):
-        reference.run(model, x)
+        reference.run(model, x, like="tflite-micro")
     assert_live(model, x, ["xnnpack"])
 
 
