@@ -27,7 +27,7 @@ def _speed(m: Measurement) -> str:
         return "wrong"
     if m.unit in ("OP", "B"):
         return format_rate(m.rate, m.unit)
-    return f"{m.median * 1e6:.0f} µs" if m.median < 1e-3 else f"{m.median * 1e3:.1f} ms"
+    return f"{m.median * 1e6:.3g} µs" if m.median < 1e-3 else f"{m.median * 1e3:.1f} ms"
 
 
 def _columns(name: str, run: Benchmark, suite: str) -> dict[str, dict[Row, str]]:
@@ -41,8 +41,9 @@ def _columns(name: str, run: Benchmark, suite: str) -> dict[str, dict[Row, str]]
 
     def ratios(measurements: list[Measurement]) -> dict[Row, str]:
         found = {row(m): ratio for m in measurements if (ratio := run.ratio(m))}
-        if len(found) > 3:
-            found["geometric mean", ""] = statistics.geometric_mean(found.values())
+        products = [ratio for (case, _), ratio in found.items() if "bytes of" not in case]
+        if len(products) > 3:
+            found["geometric mean", ""] = statistics.geometric_mean(products)
         return {key: f"{ratio:.2f}" for key, ratio in found.items()}
 
     columns = {_machine(name, run): {row(m): _speed(m) for m in main}}

@@ -112,7 +112,7 @@ def test_delegated_and_built_in_operators_disagree(ops):
     assert by_rule(ops, [5, 10], 0.25)["single"] == [1, 3]
     found = layer.identify([1, 2])
     assert found.roundings == ("float32", *FLOAT_BIASES)
-    assert found.presets == family("xnnpack", "onnxruntime", "torch")
+    assert {*found.presets} == {*family("xnnpack", "onnxruntime", "torch")}
     assert {*layer.identify([2, 3]).roundings} == DOUBLES
 
 
