@@ -151,6 +151,7 @@ MISTAKES = {
     "pass a QParams": lambda ops: ops.quantize(X, W.params),
     "no rule for block_rows": lambda ops: times(ops, X, W, like="tflite-micro"),
     r"activation is \['relu'\]": lambda ops: times(ops, X, W, activation=["relu"]),
+    "overflow is 'clip'": lambda ops: times(ops, X, W, overflow="clip"),
     "give x 32 columns": lambda ops: times(ops, X.T, W),
     "x is float64.*float32": lambda ops: times(ops, np.ones(32), W),
     "x is int8.*plain array": lambda ops: times(ops, reference.quantize(X), W),

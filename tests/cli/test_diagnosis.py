@@ -348,3 +348,11 @@ def test_dark_pixels_are_not_taken_for_int8(command):
         "run 'my model.tflite' --input dark.npy", 2
     )
     assert "real values" in command("run 'my model.tflite' --input dark.npy --real")
+
+
+def test_an_edited_copy_of_a_preset_goes_by_its_files_name(command):
+    path = lowpcl.PRESETS["tflite-micro"].save("mine.toml")
+    text = path.read_text("utf-8").replace('conv2d = "double"', 'conv2d = "single"')
+    path.write_text(text, "utf-8")
+    printed = command("diff 'my model.tflite' --input x.txt --like tflite-micro mine.toml")
+    assert "tflite-micro and mine.toml" in printed

@@ -3,6 +3,7 @@
 import argparse
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -80,9 +81,11 @@ def preset_or_file(word: str) -> Preset:
     path = Path(word).expanduser()
     try:
         is_file = word not in PRESETS and (path.suffix == ".toml" or path.is_file())
-        return load_preset(path) if is_file else as_preset(word)
+        preset = load_preset(path) if is_file else as_preset(word)
     except (OSError, ValueError) as error:
         raise argparse.ArgumentTypeError(str(error)) from None
+    is_edited_copy = PRESETS.get(preset.name, preset) != preset  # reports must tell the two apart
+    return replace(preset, name=path.name) if is_edited_copy else preset
 
 
 def add_like_option(parser: Any, default: str = "the first that runs the file soundly") -> None:

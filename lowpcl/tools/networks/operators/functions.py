@@ -170,6 +170,7 @@ class Functions:
         [2, 1]
         """
         if isinstance(w, BlockQArray):
+            checks.check_choice("overflow", overflow, ("raise", "wrap"))
             return self.block_product(x, w, bias, to=to, activation=activation, like=like)
         like = "tflite-micro" if like is None else like
         if not isinstance(to, QParams) and to is not None:
