@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import random_onnx
-from onnx_graphs import SESSIONS, Graph, assert_live, here, onnx, session
+from onnx_graphs import SESSIONS, Graph, assert_live, dumps_of_session, here, onnx, session
 from support import assert_same
 
 import lowpcl
@@ -24,6 +24,37 @@ def test_random_graphs(tmp_path, seeds):
     outcomes = {seed: random_onnx.compare(seed, tmp_path) for seed in seeds}
     assert {s: v for s, v in outcomes.items() if v not in random_onnx.HARMLESS} == {}
     assert list(outcomes.values()).count("exact") > 0.9 * len(seeds)
+
+
+@pytest.mark.parametrize("seed", [19457, 25142, 25149])
+def test_rare_random_graphs(tmp_path, seed):
+    assert random_onnx.compare(seed, tmp_path) == "exact"
+
+
+@pytest.mark.parametrize("seed", [24008, 25991])
+def test_random_graphs_with_close_layers(tmp_path, seed):
+    path, x = random_onnx.make(seed, tmp_path)
+    dumps = dumps_of_session(path, {"x": x})
+    report = lowpcl.verify(lowpcl.load_onnx(path), x, dumps, like=here())
+    assert report.ok, report
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+@pytest.mark.parametrize("has_relu", [False, True])
+@pytest.mark.parametrize("shape", [(9, 16), (2, 9, 16)], ids=str)
+def test_a_matmul_and_an_add_of_floats(rng, tmp_path, shape, has_relu, dtype):
+    g = Graph(rng, shape, dtype)
+    y = g.node("Add", g.node("MatMul", g.pair("x"), g.weights(16, 6)), g.weights(6))
+    y = g.node("Relu", y) if has_relu else y
+    assert_live(g.save(tmp_path, g.pair(y, 0.0173, 0)), g.sample())
+
+
+@pytest.mark.parametrize("op", ["Conv", "ConvTranspose"])
+def test_an_output_before_the_pair_does_not_keep_weights_float(rng, tmp_path, op):
+    g = Graph(rng)
+    y = g.node("Relu", g.node(op, g.pair("x"), g.weights(4, 4, 2, 2), g.weights(4)))
+    path = g.save(tmp_path, y, g.node("Neg", g.pair(y, 100.0)))
+    assert_live(path, g.sample(), tolerance=1e-5)
 
 
 @pytest.mark.sweep

@@ -119,11 +119,30 @@ class Optimizer:
             return quantize, bool(quantize.input(2))
         return quantize, self._has_one_reader(quantize.outputs[0])
 
+    def _is_quantized_next(self, node: Node) -> bool:
+        """Whether only clamps lie before a node's QuantizeLinear. Any of them may be an output."""
+        readers = [later for later in self.wiring.readers[node.outputs[0]] if later.op != "output"]
+        if len(readers) != 1:
+            return False
+        (reader,) = readers
+        return reader.op == QUANTIZE or (reader.op in CLAMPS and self._is_quantized_next(reader))
+
+    def rounds_joined_weights(self, matmul: Node, add: Node) -> bool:
+        """Whether it quantizes the float weights of the Gemm that it makes of these two."""
+        x, w = matmul.inputs
+        if w not in matmul.constants or self.source(x)[0] is NOBODY:
+            return False
+        if len(self.describe(x).shape) > 2:  # a Reshape follows, and no pair gets past a clamp
+            return len(self._followers(add)) == 1
+        return bool(self._followers(add)) or self._is_quantized_next(add)
+
     def rounds_constants(self, node: Node) -> bool:
         """Whether it quantizes a node's float weights and float bias."""
         if node.op not in ("Conv", "ConvTranspose", "Gemm") or is_qoperator(node):
             return False
-        if self.source(node.inputs[0], node)[0] is NOBODY or not self._followers(node):
+        if self.source(node.inputs[0], node)[0] is NOBODY:
+            return False
+        if not (self._followers(node) or self._is_quantized_next(node)):
             return False
         bias = node.input(2)
         is_stored = self.wiring.writer(bias).op != DEQUANTIZE

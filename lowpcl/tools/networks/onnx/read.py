@@ -253,9 +253,14 @@ class OnnxReader:
     def _take_in_add(self, node: Node) -> None:
         """MatMul and the Add of a constant become one layer, as the runtime makes them a Gemm."""
         add = self.optimizer.joined_add(node)
-        if add is NOBODY or not all(map(self.names.is_in_bytes, node.inputs)):
+        if add is NOBODY or not self.names.is_in_bytes(node.inputs[0]):
             return
         (bias,) = set(add.inputs) - {node.outputs[0]}
+        if not self.names.is_in_bytes(node.inputs[1]):
+            is_stored = self.wiring.writer(bias).op != DEQUANTIZE
+            is_row = is_stored and len(self.names.describe(bias).shape) == 1
+            if not (is_row and self.optimizer.rounds_joined_weights(node, add)):
+                return
         w, row = self.names.describe(node.inputs[1]), self.names.describe(bias)
         if w.data is not None and row.data is not None and row.size == row.shape[-1] == w.shape[1]:
             node.op, node.inputs, node.outputs = "Gemm", [*node.inputs, bias], add.outputs
