@@ -259,3 +259,48 @@ def test_more_sequences_than_the_file_takes_at_once(rng, tmp_path):
     wanted = [session(path).run(None, {"x": x})[0] for x in parts]
     found = reference.run(lowpcl.load_onnx(path), np.concatenate(parts), like=here())
     assert_same(found, np.concatenate(wanted))
+
+
+def with_branches(g, folder, then, otherwise):
+    """`then` makes the result if the input's largest value is positive."""
+    branches = {}
+    for name, build in (("then_branch", then), ("else_branch", otherwise)):
+        y = onnx.helper.make_tensor_value_info(build(g), KINDS.FLOAT, None)
+        y.name = g.nodes[-1].output[0] = name
+        branches[name], g.nodes = onnx.helper.make_graph(g.nodes, name, [], [y]), []
+    is_positive = g.node("Greater", g.node("ReduceMax", "x", keepdims=0), np.float32(0))
+    return g.save(folder, g.node("If", is_positive, **branches))
+
+
+def grouped(g):
+    return g.node("ConvTranspose", "x", g.weights(4, 2, 1, 1), g.weights(4), group=2)
+
+
+def test_nodes_in_branches_are_mended(rng, tmp_path):
+    g = Graph(rng, (1, 4, 3, 3), opset=11)
+    path = with_branches(g, tmp_path, grouped, lambda g: g.node("Softmax", "x", axis=1))
+    for x in (g.sample(), -abs(g.sample())):
+        assert_live(path, x, tolerance=1e-5)
+
+
+def clipped(g):
+    weights = g.weights(1, 4, 4), g.weights(1, 4, 4)
+    return g.node("Squeeze", g.node("RNN", "x", *weights, hidden_size=4, clip=0.1), ints(1))
+
+
+@pytest.mark.parametrize(
+    ("build", "cause"),
+    [
+        (clipped, "RNN, and it has a clip"),
+        (lambda g: g.node("RandomNormalLike", "x"), "its result is random"),
+        (lambda g: g.pair("x"), "QuantizeLinear, and .* only outside an If"),
+    ],
+)
+def test_nodes_in_branches_are_refused(rng, tmp_path, build, cause):
+    g = Graph(rng, (3, 2, 4))
+    with pytest.raises(ValueError, match=cause):
+        lowpcl.load_onnx(with_branches(g, tmp_path, build, lambda g: g.node("Neg", "x")))
+    g = Graph(rng, (3, 2, 4))
+    model = lowpcl.load_onnx(with_branches(g, tmp_path, lambda g: g.node("Neg", "x"), build))
+    with pytest.raises(ValueError, match=cause):
+        reference.run(model, -abs(g.sample()))

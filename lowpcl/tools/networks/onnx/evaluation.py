@@ -20,7 +20,7 @@ from lowpcl.tools.networks.operators.steps import Formula
 from lowpcl.tools.networks.tensors import TensorInfo
 
 from . import kinds
-from .file import DEQUANTIZE, QUANTIZE, Node, all_inputs, described
+from .file import DEQUANTIZE, QUANTIZE, Node, all_inputs, attributes_of, described
 from .kinds import Missing
 
 _MOST_MADE = 2**24  # elements that a node may make out of smaller constants
@@ -52,8 +52,7 @@ class WrittenNode:
 
     def __repr__(self) -> str:
         """The attributes that are numbers or text."""
-        values = {a.name: helper.get_attribute_value(a) for a in self.proto.attribute}
-        values = {name: v.decode() if isinstance(v, bytes) else v for name, v in values.items()}
+        values = attributes_of(self.proto)
         return ", ".join(
             f"{name} {value:g}" if isinstance(value, float) else f"{name} {value}"
             for name, value in values.items()
@@ -73,8 +72,15 @@ class WrittenNode:
 
         return runner(self.proto, self.opset, self.names)
 
+    @cached_property
+    def _branches(self) -> dict[str, "_Branch"]:
+        return {a.name: _Branch(a.g, self.opset) for a in self.proto.attribute}
+
     def __call__(self, *operands: Array) -> list[Array]:
         """Operands are made dense, since numpy's sums depend on how they lie in memory."""
+        if self.proto.op_type == "If":
+            branch = self._branches["then_branch" if operands[0].item() else "else_branch"]
+            return branch.run(dict(zip(self.names, operands, strict=True)))
         try:
             with np.errstate(all="ignore"):
                 results = self._run(*(np.asarray(x, order="C") for x in operands))
@@ -100,6 +106,30 @@ class WrittenNode:
                 cause = str(error).partition("\n")[0]
                 raise ValueError(f"it does not fit its operands: {cause}") from None
         return [_if_complete(name, found.get(name)) for name in self.proto.output if name]
+
+
+class _Branch:
+    """One side of an If. It runs node by node, so that each is checked and mended as any other."""
+
+    def __init__(self, graph: onnx.GraphProto, opset: int) -> None:
+        self.graph, self.opset = graph, opset
+        self.constants = {x.name: numpy_helper.to_array(x) for x in graph.initializer}
+        self.written: dict[int, WrittenNode] = {}  # by number, of the nodes that have run
+
+    def run(self, outer: Mapping[str, Array]) -> list[Array]:
+        values = {**outer, **self.constants}
+        for number, proto in enumerate(self.graph.node):
+            op, outputs = proto.op_type, [name for name in proto.output if name]
+            node = Node(op, all_inputs(proto), outputs, op, attributes_of(proto), values, proto)
+            operands = [values[name] for name in node.inputs if name]
+            try:
+                if number not in self.written:
+                    self.written[number] = WrittenNode.of(node, self.opset)
+                kinds.check_in_branch(node, [TensorInfo("", x.shape, x.dtype) for x in operands])
+            except Missing as error:
+                raise Missing(f"a branch of an If has a node {op}, and {error}") from None
+            values.update(zip(outputs, self.written[number](*operands), strict=True))
+        return [values[output.name] for output in self.graph.output]
 
 
 def _if_complete(name: str, kind: onnx.TypeProto | None) -> TensorInfo | None:

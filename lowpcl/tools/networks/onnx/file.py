@@ -78,6 +78,14 @@ def all_inputs(node: onnx.NodeProto) -> list[str]:
     return [*node.input, *_outer_names(node)]
 
 
+def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:
+    values = {a.name: helper.get_attribute_value(a) for a in node.attribute}
+    for name, value in values.items():
+        if isinstance(value, bytes):
+            values[name] = value.decode(errors="replace")
+    return values
+
+
 def as_dtype(name: str, code: int) -> DType:
     if code not in helper.get_all_tensor_dtypes():
         raise ValueError(f"{name!r} has the unknown type {code}")
@@ -122,12 +130,10 @@ class OnnxFile:
             raise ValueError(_DAMAGED)
 
     def _node(self, node: onnx.NodeProto) -> Node:
-        attributes = {a.name: helper.get_attribute_value(a) for a in node.attribute}
+        attributes = attributes_of(node)
         for name, value in attributes.items():
             if isinstance(value, onnx.TensorProto):
                 attributes[name] = self._array(value)
-            elif isinstance(value, bytes):
-                attributes[name] = value.decode(errors="replace")
         is_usual = node.domain in ("", "ai.onnx", "com.microsoft") or node.op_type in USER_OPERATORS
         op = str(node.op_type) if is_usual else f"{node.domain}.{node.op_type}"
         outputs = [*filter(None, node.output)]

@@ -16,7 +16,7 @@ REFUSED = {
     **dict.fromkeys(("NonZero", "NonMaxSuppression", "Unique", "Compress"), SIZED_BY_VALUES),
     **dict.fromkeys((*_RANDOM, "Multinomial", "Dropout"), "its result is random"),
     **dict.fromkeys(_SEQUENCES, "its result is no tensor"),
-    "Loop": "lowpcl has no loops; export the model with it unrolled",
+    **dict.fromkeys(("Loop", "Scan"), "lowpcl has no loops; export the model with it unrolled"),
 }
 # An operand says how large the result is, so a trial on other values would mislead.
 SIZED_BY_OPERANDS = (
@@ -128,3 +128,11 @@ def check_meaning(node: Node, operands: Sequence[TensorInfo]) -> None:
         and len(operands[2].shape) == 1 < operands[2].size
     ):
         raise Missing("x has a zero point for each row; give those the shape [rows, 1]")
+
+
+def check_in_branch(node: Node, operands: Sequence[TensorInfo]) -> None:
+    """Within an If, lowpcl fuses no groups, and has none of its own operators."""
+    is_resize = node.op in ("Resize", "Upsample") and node.attributes.get("mode") != "cubic"
+    if is_resize or node.op in (QUANTIZE, "QLinearConv", "QLinearMatMul"):
+        raise Missing("lowpcl follows the runtime in that only outside an If")
+    check_meaning(node, operands)
