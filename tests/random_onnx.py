@@ -245,7 +245,7 @@ class HandMade(RandomGraph):
         if y != "x" and self.chance(0.08):
             return y
         last = self.nodes[-1] if self.nodes else None
-        if last and last.op_type == "Transpose":  # it keeps its scale; see the limits in onnx.md
+        if last and last.op_type == "Transpose":  # it keeps its scale; see the refusals in onnx.md
             is_kept = last.input[0] in self.params and last.input[0] not in self.doubled
             return self.with_pair(y, self.params[last.input[0]]) if is_kept else y
         for _ in range(2 if self.chance(0.06) else 1):

@@ -26,7 +26,7 @@ def test_random_graphs(tmp_path, seeds):
     assert list(outcomes.values()).count("exact") > 0.9 * len(seeds)
 
 
-@pytest.mark.parametrize("seed", [19457, 25142, 25149])
+@pytest.mark.parametrize("seed", [1180, 18396, 19457, 24008, 25142, 25149, 29601])
 def test_rare_random_graphs(tmp_path, seed):
     assert random_onnx.compare(seed, tmp_path) == "exact"
 
@@ -111,6 +111,45 @@ def test_two_pairs_in_a_row(ops, tmp_path):
     ):
         np.testing.assert_allclose(ops.run(model, x, like=like), y, atol=1e-6)
         assert [layer.outputs for layer in model.under(like).layers] == [(1,), (2,), (3,)]
+
+
+def spelled(g, word):
+    """A to D are pairs. T and U are Transposes, R is a Slice, N a Neg, and K a Conv of floats."""
+    pairs = {"A": (0.031, 128), "B": (0.05, 190), "C": (0.023, 90), "D": (0.04, 30)}
+    nodes = {
+        "T": lambda x: g.node("Transpose", x, perm=[0, 1, 3, 2]),
+        "U": lambda x: g.node("Transpose", x, perm=[0, 2, 3, 1]),
+        "R": lambda x: g.node("Slice", x, ints(1), ints(99), ints(2)),
+        "N": lambda x: g.node("Neg", x),
+        "K": g.conv,
+    }
+    y = "x"
+    for letter in word:
+        y = g.pair(y, *pairs[letter]) if letter in pairs else nodes[letter](y)
+    return y
+
+
+@pytest.mark.parametrize(
+    "word",
+    ["ATTB", "ATBTC", "AATDTD", "AUBUCUD", "ABCD", "BBBBBBA", "ABCRN", "ABCRRD", "NRABC", "DRRABC"],
+)
+def test_longer_rows_of_pairs(rng, tmp_path, word):
+    g = Graph(rng, (2, 4, 5, 6))
+    model = assert_live(g.save(tmp_path, spelled(g, word)), g.sample())
+    assert len({tuple(a.outputs for a in model.under(like).layers) for like in SESSIONS}) == 1
+
+
+@pytest.mark.parametrize("word", ["ATBNT", "BTUA", "TATB", "ABCKD"])
+def test_pairs_that_may_merge_otherwise_are_refused(rng, tmp_path, word):
+    g = Graph(rng, (2, 4, 5, 6))
+    path, x = g.save(tmp_path, spelled(g, word)), g.sample()
+    with pytest.raises(ValueError, match="onnxruntime-unoptimized"):
+        lowpcl.load_onnx(path)
+    model, (like,) = lowpcl.load_onnx(path, strict=False), UNOPTIMIZED
+    with pytest.raises(ValueError, match="onnxruntime-unoptimized"):
+        reference.run(model, x)
+    live = session(path, **SESSIONS[like]).run(None, {"x": x})[0]
+    assert_same(reference.run(model, x, like=like), live)
 
 
 def padded_to_another_scale(g):

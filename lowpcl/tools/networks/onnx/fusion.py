@@ -19,14 +19,13 @@ from .groups import Way
 from .pairs import stated
 from .parameters import CLAMPS, limits, quantized_type, stated_params
 from .simplify import is_qoperator
-from .wiring import NOBODY, Wiring
+from .wiring import NOBODY, Wiring, is_crossed
 
 WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 _FUSED = (
     *("Conv", "Gemm", "MatMul", "Add", "Mul", "Concat", "AveragePool", "GlobalAveragePool"),
     *("LeakyRelu", "Sigmoid", "Softmax"),
 )
-_CROSSED = ("MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
 
 
 def _is_dropped(clamp: Node, to: QParams) -> bool:
@@ -51,7 +50,7 @@ class Optimizer:
         self.is_open = is_open  # whether the file leaves a size open
 
     def _is_crossed(self, node: Node) -> bool:
-        return node.op in _CROSSED and (node.op != "MaxPool" or self.opset >= 12)
+        return is_crossed(node, self.opset)
 
     def _has_one_reader(self, name: str) -> bool:
         """Of a quantized tensor. Each reader of a DequantizeLinear gets a copy of that node."""

@@ -46,6 +46,12 @@ ELEMENTWISE = (
     *("Pow", "Exp", "Log", "Erf", "Gelu", "Sigmoid", "Tanh", "Elu", "Selu", "Celu", "Mish"),
     *("Softplus", "Softsign", "Sin", "Cos", "Mod", "Sum", "Mean"),
 )
+# The runtime can push a Transpose of their first operand into these.
+OF_FIRST_OPERAND = (
+    *(QUANTIZE, DEQUANTIZE, "Clip", "Split", "Pad", "Slice", "Tile", "Squeeze", "Unsqueeze"),
+    *("Resize", "MaxPool", "Softmax", "LogSoftmax", "ReduceMean", "ReduceMax", "ReduceSum"),
+    *("ArgMax", "Transpose", "Reshape", "Shape"),
+)
 _OF_IMAGES = (
     *("Conv", "ConvTranspose", "BatchNormalization", "InstanceNormalization", "LRN"),
     *("MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool"),

@@ -10,15 +10,10 @@ from lowpcl.core.checks import BYTE_TYPES
 
 from .file import DEQUANTIZE, QUANTIZE, Node
 from .fusion import Optimizer
-from .kinds import ELEMENTWISE
+from .kinds import ELEMENTWISE, OF_FIRST_OPERAND
 from .pairs import stated
 from .wiring import NOBODY
 
-_OF_FIRST_OPERAND = (
-    *(QUANTIZE, DEQUANTIZE, "Clip", "Split", "Pad", "Slice", "Tile", "Squeeze", "Unsqueeze"),
-    *("Resize", "MaxPool", "Softmax", "LogSoftmax", "ReduceMean", "ReduceMax", "ReduceSum"),
-    *("ArgMax", "Transpose", "Reshape", "Shape"),
-)
 _ENDS = ("Transpose", "Reshape", "Shape")  # these swallow a Transpose, or stop it
 _POOLS = ("AveragePool", "GlobalAveragePool")
 
@@ -61,7 +56,7 @@ class Layouts:
             return []
         if node.op == "Resize" and len(self._optimizer.describe(node.inputs[0]).shape) != 4:
             return []
-        if node.op in _OF_FIRST_OPERAND:
+        if node.op in OF_FIRST_OPERAND:
             return [node.inputs[0]]
         if node.op in (*ELEMENTWISE, "Concat"):
             return [name for name in node.inputs if self._optimizer.describe(name).shape]

@@ -3,7 +3,6 @@
 The one pair spans the range that the two share, so it rounds in other steps than either.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -30,28 +29,14 @@ def stated(node: Node) -> Stated | None:
     return Stated(scale.reshape(()), zero_point.reshape(()), zero_point.dtype) if is_usual else None
 
 
-def _is_pair(quantize: Node, wiring: Wiring) -> bool:
+def is_pair(quantize: Node, wiring: Wiring) -> bool:
     readers, params = wiring.readers[quantize.outputs[0]], stated(quantize)
     if quantize.label != QUANTIZE or not params or not readers:
         return False
     return all(node.label == DEQUANTIZE and stated(node) == params for node in readers)
 
 
-def rows_of_pairs(nodes: Sequence[Node], wiring: Wiring) -> list[list[Node]]:
-    """The QuantizeLinear nodes of each row of two pairs or more."""
-    rows: dict[Node, list[Node]] = {}  # by the last
-    for first in nodes:
-        if first.op != QUANTIZE or not _is_pair(first, wiring):
-            continue
-        second = wiring.only_reader(wiring.only_reader(first.outputs[0]).outputs[0])
-        if _is_pair(second, wiring):
-            types = {node.constants[node.inputs[2]].dtype for node in (first, second)}
-            if len(types) == 1:
-                rows[second] = [*rows.pop(first, [first]), second]
-    return list(rows.values())
-
-
-def _shared_range(first: Stated, second: Stated) -> Stated:
+def shared_range(first: Stated, second: Stated) -> Stated:
     if first == second:
         return first
     dtype = first.dtype
@@ -62,13 +47,17 @@ def _shared_range(first: Stated, second: Stated) -> Stated:
     return Stated(np.asarray(scale), zero_point, dtype)
 
 
-def merge(row: Sequence[Node], wiring: Wiring) -> None:
-    """Gives all pairs of a row the parameters of the one that the runtime keeps."""
-    merged, *others = filter(None, map(stated, row))
-    for other in others:
-        merged = _shared_range(merged, other)
-    names = [f"{row[0].outputs[0]}/scale", f"{row[0].outputs[0]}/zero point"]
-    row[0].constants.update(zip(names, (merged.scale, merged.zero_point), strict=True))
-    for quantize in row:
-        for node in (quantize, *wiring.readers[quantize.outputs[0]]):
-            node.inputs = [node.inputs[0], *names]
+def give(quantize: Node, readers: list[Node], params: Stated) -> None:
+    """Gives a pair other parameters."""
+    names = [f"{quantize.outputs[0]}/scale", f"{quantize.outputs[0]}/zero point"]
+    quantize.constants.update(zip(names, (params.scale, params.zero_point), strict=True))
+    for node in (quantize, *readers):
+        node.inputs = [node.inputs[0], *names]
+
+
+def new_pair(source: str, result: str, params: Stated, constants: dict[str, Array]) -> list[Node]:
+    stored = f"{source}/stored for {result}"
+    quantize = Node(QUANTIZE, [source], [stored], QUANTIZE, {}, constants)
+    dequantize = Node(DEQUANTIZE, [stored], [result], DEQUANTIZE, {}, constants)
+    give(quantize, [dequantize], params)
+    return [quantize, dequantize]

@@ -19,7 +19,7 @@ from lowpcl.tools.networks.layers import Layer
 from lowpcl.tools.networks.operators.custom import USER_OPERATORS
 from lowpcl.tools.networks.tensors import TensorInfo
 
-from . import dynamic, kinds, pairs
+from . import dynamic, kinds
 from .building import Draft, Graph
 from .evaluation import WrittenNode, evaluate, is_constant, results_of
 from .file import DEQUANTIZE, QUANTIZE, Node, OnnxFile, described
@@ -31,6 +31,7 @@ from .names import Names
 from .nodes import ROWS
 from .parameters import CLAMPS, is_needless, stated_params
 from .products import WeightsOnly
+from .rows import Rows
 from .simplify import is_qoperator, simplified
 from .weighted_groups import RoundedConstants, dequantized
 from .wiring import NOBODY, Wiring
@@ -65,19 +66,16 @@ class OnnxReader:
         # The runtime works out a Shape whose sizes it knows, and one that only a Reshape needs.
         is_open = any(0 in tensor.shape for tensor in file.inputs)
         whole = Wiring(self.nodes, file.outputs)
-        self.live = [
-            node
-            for node in self.nodes
-            if node.op != "Shape" or (is_open and not whole.only_reshapes(node.outputs[0]))
-        ]
-        self.wiring = Wiring(self.live, file.outputs)
-        self.rows = pairs.rows_of_pairs(self.nodes, self.wiring)
-        for row in self.rows if merges else []:
-            pairs.merge(row, self.wiring)
+        shapes_read = [node for node in self.nodes if node.op == "Shape"]
+        known = {n for n in shapes_read if not is_open or whole.only_reshapes(n.outputs[0])}
+        self.wiring = Wiring([node for node in self.nodes if node not in known], file.outputs)
+        self.rows, self.merges = Rows(self.nodes, self.wiring, file.opset, merges), merges
+        self.live = [node for node in self.nodes if node not in known]
+        self.wiring.connect(self.live, file.outputs)
         self.names = Names(self.graph, self.constants)
         for index, tensor in enumerate(file.inputs):
             self.names.plain[tensor.name] = self.graph.include(replace(tensor, shape=shapes[index]))
-        kept = {row[0].outputs[0]: row[-1].outputs[0] for row in self.rows}
+        kept = self.rows.kept
         self.optimizer = Optimizer(self.wiring, file.opset, self.names.describe, kept, is_open)
         self.origins: dict[int, Node] = {}  # of the layers that have a spelling, by number
         self.prepared: set[Node] = set()  # each QuantizeLinear that a group has done already
@@ -85,7 +83,7 @@ class OnnxReader:
 
     def is_same(self, params: QParams | None, other: QParams) -> bool:
         """Whether a layer between the two is needless. Merged pairs must not change that."""
-        return params == other and not self.rows
+        return params == other and not self.rows.kept
 
     def quantize(self, node: Node) -> None:
         to, (real, *_), (name,) = stated_params(node), node.inputs, node.outputs
@@ -278,6 +276,22 @@ class OnnxReader:
             return self.quantize if node.op == QUANTIZE else self.names.dequantize
         return self.translate if node.op in ROWS else None
 
+    def _doubt(self, node: Node) -> str:
+        """Why lowpcl cannot tell what the runtime makes of the pairs at a node, if so."""
+        if node in self.rows.unsure:
+            return "the scale changes at it, and ONNX Runtime may join it with another Transpose"
+        is_late = self.wiring.writer(node.input(0)).input(0) in self.rows.late
+        if is_late and node.input(2) and self.optimizer.rounds_constants(node):
+            return "ONNX Runtime rounds its float bias before it has merged the pairs ahead of it"
+        return ""
+
+    def _refuse_doubtful(self, node: Node) -> None:
+        """The node's layer stays, so that all numbers are the same under each preset."""
+        if self.merges and (doubt := self._doubt(node)):
+            problem = f'{doubt}, so only like="onnxruntime-unoptimized" runs it'
+            self.graph.layers[-1] = replace(self.graph.layers[-1], problem=problem)
+            self.missing.add(problem)
+
     def read(self, node: Node) -> None:
         if node.op in ("Shape", "Size"):
             shape = np.array(self.names.describe(node.inputs[0]).shape, np.int64)
@@ -352,6 +366,7 @@ class OnnxReader:
             try:
                 with np.errstate(all="ignore"):
                     self.read(node)
+                self._refuse_doubtful(node)
             except _MISFITS as error:
                 problem = str(error)
                 if isinstance(error, kinds.Missing):

@@ -38,8 +38,9 @@ class Readings:
         reader = OnnxReader(self.file, shapes, merges)
         model = reader.model()
         self.missing |= reader.missing
-        if self.open_sizes or reader.rows:
-            object.__setattr__(model, "source", OnnxSource(self, shapes, bool(reader.rows)))
+        has_rows = bool(reader.rows.kept or reader.rows.unsure)
+        if self.open_sizes or has_rows:
+            object.__setattr__(model, "source", OnnxSource(self, shapes, has_rows))
         return model
 
 

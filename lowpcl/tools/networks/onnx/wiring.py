@@ -11,7 +11,13 @@ _ORDER_KEEPING = (
     *("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice"),
     *("MaxPool", "GlobalMaxPool", *CLAMPS),
 )
+_CROSSED = ("MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
 NOBODY = Node("", [], [""])
+
+
+def is_crossed(node: Node, opset: int) -> bool:
+    """Whether ONNX Runtime copies a pair from one side of a node to the other."""
+    return node.op in _CROSSED and (node.op != "MaxPool" or opset >= 12)
 
 
 class Wiring:
