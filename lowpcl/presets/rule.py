@@ -5,6 +5,8 @@ from dataclasses import dataclass, fields
 from functools import cache
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+
 from lowpcl.core import checks
 from lowpcl.core.scaling import BOUND_ROUNDINGS, MULTIPLIER_WIDTHS, REAL_ROUNDINGS
 from lowpcl.core.stages import OVERFLOWS, RECIPES, FloatBias
@@ -60,7 +62,8 @@ class Rule:
             if isinstance(value := getattr(self, name), list):
                 object.__setattr__(self, name, tuple(value))
         for name in ("group", "accumulator"):  # TOML cannot hold numpy's integers
-            object.__setattr__(self, name, checks.as_integer(name, getattr(self, name)))
+            if isinstance(value := getattr(self, name), np.integer):
+                object.__setattr__(self, name, int(value))
 
     def __repr__(self) -> str:
         options = [f"{name}={value!r}" for name, value in self.options().items()]
