@@ -201,4 +201,13 @@ def faulty_candidates(trial: Scaling) -> list[Candidate]:
     """The simplest rules that fit, if there is enough evidence to believe so wide a search."""
     if trial.evidence.surprise(trial.results(_USUAL)) < _SURPRISE:
         return []
-    return simplest(all_candidates([trial], MULTIPLIER_FORMS) or all_candidates([trial], _WIDTHS))
+    found = all_candidates([trial], MULTIPLIER_FORMS) or all_candidates([trial], _WIDTHS)
+    return [c for c in simplest(found) if not _leans_on_its_clamp(c, trial)]
+
+
+def _leans_on_its_clamp(c: Candidate, trial: Scaling) -> bool:
+    """A fitted clamp explains any values at the ends, so other faults need their own evidence."""
+    if not (c.rule and c.rule.clamp) or c.fault == "narrow_clamp":
+        return False
+    clamped = trial.results(replace(_USUAL, clamp=c.rule.clamp))
+    return trial.evidence.surprise(clamped) < _SURPRISE
