@@ -118,6 +118,10 @@ def check_meaning(node: Node, operands: Sequence[TensorInfo]) -> None:
         raise Missing("it is cubic, which lowpcl takes only on floats; use the QDQ format")
     if node.op in _USUAL_ACTIVATIONS:
         _check_recurrent(node, operands[0])
+    if node.op == "Conv":  # the standard's rules for shapes let this pass
+        channels, taken = operands[0].shape[1:2], operands[1].shape[1:2]
+        if channels != tuple(size * node.get("group", 1) for size in taken):
+            raise ValueError("its weights do not fit the channels of its input")
     if node.op in ("Conv", "ConvInteger", "MaxPool", "AveragePool", "LpPool"):
         window = operands[1].shape[2:] if "Conv" in node.op else node.get("kernel_shape")
         if "SAME" in node.get("auto_pad", "") and np.any(

@@ -106,6 +106,8 @@ class SubgraphReader:
         if row.operator == "lstm":
             options["intermediate"] = self.stored_parameters(operator.indices("Intermediates")[4:])
         ordered = tuple(operands[role] for role in sorted(operands, key=lambda r: (r < 0, r)))
+        if not ordered:
+            raise ValueError("it has no input to work on")
         options = with_defaults(row.operator, options)
         if "computed" in options:
             options["computed"] = any(index in self.folded for index in inputs)
