@@ -154,7 +154,7 @@ def declared_kernels():
     """The names of the kernels in each portable folder of kernels/, found by their guards."""
     found = {}
     for path in sorted(Path(lowpcl.kernels.__file__).parent.rglob("*.cl")):
-        if path.parent.name in ("nvidia", "x86"):
+        if path.parent.name in ("cpu", "nvidia", "x86"):
             continue
         code = re.sub("//.*", "", path.read_text())
         tested = {name.lower() for name in re.findall(r"(?:#ifdef |defined\()(\w+)", code)}
