@@ -149,6 +149,19 @@ def test_every_tensor_of_public_models_on_aarch64(rng, like, names):
         assert_every_tensor(name, model, like, calls, live)
 
 
+@pytest.mark.parametrize("like", OLDER_MICRO)
+def test_every_tensor_of_public_models_on_older_micro(rng, like):
+    for name in IN_FIRMWARE:
+        model = load(name)
+        x = model.tensors[model.inputs[0]]
+        calls = [[some_input(rng, x)] for _ in range(3 if model.state else 1)]
+        data = data_path(f"models/{name}.tflite").read_bytes()
+        jobs = [(with_outputs(data, [index]), calls) for index in model.outputs]
+        by_tensor = on_older_micro(like.removeprefix("tflite-micro-"), jobs)
+        live = [[results[call][0] for results in by_tensor] for call in range(len(calls))]
+        assert_every_tensor(name, model, like, calls, live)
+
+
 @pytest.mark.parametrize("like", FIRMWARE)
 def test_every_tensor_of_public_models_in_firmware(rng, like):
     for name in IN_FIRMWARE:
@@ -216,3 +229,12 @@ def test_onnxruntime(rng, tmp_path, core):
     answers = on_aarch64(core, "onnxruntime", [(data, [[x]]) for _, _, data, x in cases])
     for (case, model, _, x), ((live,),) in zip(cases, answers, strict=True):
         np.testing.assert_array_equal(reference.run(model, x, like="onnxruntime-arm64"), live, case)
+
+
+def test_whole_networks_on_onnxruntime(rng):
+    paths = [data_path(f"onnx/net_{form}.onnx") for form in ("qdq", "qoperator")]
+    models = [lowpcl.load_onnx(path) for path in paths]
+    x = rng.normal(size=models[0].tensors[models[0].inputs[0]].shape).astype(np.float32)
+    lives = on_aarch64(A76, "onnxruntime", [(path.read_bytes(), [[x]]) for path in paths])
+    for model, [live] in zip(models, lives, strict=True):
+        np.testing.assert_equal(list(reference.run(model, x, like="onnxruntime-arm64")), live)
