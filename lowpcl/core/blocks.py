@@ -126,7 +126,7 @@ def check_reshaped(
 ) -> tuple[Tensor, Tensor, tuple[int, int, int], Shape]:
     """The arguments of matmul_reshaped: both operands, (M, N, K) and the batch shape."""
     checks.check_instance("blocks", blocks, Blocks)
-    checks.check_choice("overflow", overflow, ("raise", "wrap"))
+    checks.check_on_overflow(overflow)
     if not isinstance(shape, tuple | list) or len(shape) != 3:
         raise ValueError(f"shape is {shape!r}; pass (M, N, K)")
     m, n, k = (checks.as_integer("each size in shape", size, 0) for size in shape)

@@ -101,6 +101,10 @@ def require_all(name: str, values: Array, good: Any, remedy: str) -> None:
         raise ValueError(f"{name}{list(index) if index else ''} is {values[index]}; {remedy}")
 
 
+def check_on_overflow(overflow: object) -> None:
+    check_choice("overflow", overflow, ("raise", "wrap"))
+
+
 def as_integers(name: str, value: Any, low: int, high: int) -> Array:
     """Whole numbers in [low, high], of any shape, as a new int32 array."""
     values = np.asarray(detached(name, value) if not on_device(value) else None)

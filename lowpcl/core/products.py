@@ -83,7 +83,7 @@ def check_matmul(
     out: Tensor,
 ) -> Product:
     checks.check_choice("strategy", strategy, STRATEGIES)
-    checks.check_choice("overflow", overflow, ("raise", "wrap"))
+    checks.check_on_overflow(overflow)
     if blocks is not None:
         checks.check_instance("blocks", blocks, Blocks)
         if strategy in TUNED_STRATEGIES:

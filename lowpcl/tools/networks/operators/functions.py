@@ -133,7 +133,7 @@ class Functions:
         overflow: str = "raise",
         **operands: QArray,
     ) -> QArray:
-        checks.check_choice("overflow", overflow, ("raise", "wrap"))
+        checks.check_on_overflow(overflow)
         if checks.on_device(bias) and bias.dtype == FLOAT32:
             bias = self.to_host(bias)
         step, y, _, values = plan_call(operator, to, like, bias, **operands)
@@ -170,7 +170,7 @@ class Functions:
         [2, 1]
         """
         if isinstance(w, BlockQArray):
-            checks.check_choice("overflow", overflow, ("raise", "wrap"))
+            checks.check_on_overflow(overflow)
             return self.block_product(x, w, bias, to=to, activation=activation, like=like)
         like = "tflite-micro" if like is None else like
         if not isinstance(to, QParams) and to is not None:
